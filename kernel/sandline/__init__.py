@@ -1,0 +1,50 @@
+"""Exact commands and files in any sandbox: what Sandline reports is what happened."""
+
+from sandline._connect import connect
+from sandline._errors import (
+    CommandFailed,
+    CommandTimeout,
+    ConnectFailed,
+    ConnectionLost,
+    FileError,
+    IntegrityError,
+    InvalidRequest,
+    OutputLimitExceeded,
+    PluginError,
+    SandboxClosed,
+    SandlineError,
+    StdinClosed,
+    StreamConsumed,
+    Unsupported,
+)
+from sandline._process import Process
+from sandline._sandbox import Sandbox
+from sandline._streams import Reader, Writer
+from sandline._values import CommandResult, Receipt, Transfer
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CommandFailed",
+    "CommandResult",
+    "CommandTimeout",
+    "ConnectFailed",
+    "ConnectionLost",
+    "FileError",
+    "IntegrityError",
+    "InvalidRequest",
+    "OutputLimitExceeded",
+    "PluginError",
+    "Process",
+    "Reader",
+    "Receipt",
+    "Sandbox",
+    "SandboxClosed",
+    "SandlineError",
+    "StdinClosed",
+    "StreamConsumed",
+    "Transfer",
+    "Unsupported",
+    "Writer",
+    "connect",
+]

@@ -1,0 +1,105 @@
+"""Refusing what no sandbox could take exactly, before anything runs.
+
+Messages name arguments by position and variables by name, since values may be secret.
+"""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+from sandline._errors import InvalidRequest
+
+StrPath = str | os.PathLike[str]
+Command = str | Sequence[StrPath]
+
+WORD_LIMIT = 128 * 1024 - 1
+"""Linux's limit for one argument or one NAME=value."""
+
+_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_SHELL_OWNED = re.compile(
+    r"_|IFS|OPTIND|PPID|LINENO|SHLVL|E?UID|GROUPS|S?RANDOM|SECONDS|EPOCH(SECONDS|REALTIME)"
+    r"|FUNCNAME|HISTCMD|DIRSTACK|PIPESTATUS|SHELLOPTS|BASHOPTS|BASHPID"
+    r"|BASH_(ALIASES|ARG[CV]|ARGV0|CMDS|COMMAND|LINENO|SOURCE|SUBSHELL|VERSINFO)"
+)
+
+
+def encode(text: str) -> bytes:
+    """UTF-8, with the bytes of an undecodable file name restored."""
+    return text.encode("utf-8", "surrogateescape")
+
+
+def decode(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def check_word(value: object, what: str) -> str:
+    word = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(word, str):
+        raise InvalidRequest(f"{what} must be a str, not {type(word).__name__}")
+    if "\0" in word:
+        raise InvalidRequest(f"{what} holds a NUL, which the OS cannot pass; use stdin or a file")
+    try:
+        size = len(encode(word))
+    except UnicodeEncodeError:
+        raise InvalidRequest(f"{what} holds a lone surrogate, which UTF-8 cannot carry") from None
+    if size > WORD_LIMIT:
+        raise InvalidRequest(
+            f"{what} is {size:,} bytes and the OS allows {WORD_LIMIT:,}; use stdin or a file"
+        )
+    return word
+
+
+def check_path(path: StrPath, what: str = "the path") -> str:
+    if not (checked := check_word(path, what)):
+        raise InvalidRequest(f"{what} is empty; write '.' for the current directory")
+    return checked
+
+
+def check_command(command: Command) -> tuple[str, ...]:
+    if isinstance(command, str):
+        script = check_word(command, "the command")
+        # sh would take a leading - or + for an option of its own.
+        return ("/bin/sh", "-c", f" {script}" if script.startswith(("-", "+")) else script)
+    if isinstance(command, bytes) or not isinstance(command, Sequence):
+        raise InvalidRequest(f"a command is a str or a list of str, not {type(command).__name__}")
+    argv = tuple(check_word(word, f"argument {index}") for index, word in enumerate(command))
+    if not argv or not argv[0]:
+        raise InvalidRequest("the command names no program; pass a list such as ['ls', '-l']")
+    return argv
+
+
+def check_env(env: Mapping[str, str]) -> dict[str, str]:
+    checked = {}
+    for name, value in env.items():
+        if not isinstance(name, str) or not _VARIABLE_NAME.fullmatch(name):
+            shown = str(name).partition("=")[0]
+            raise InvalidRequest(
+                f"sh cannot carry the variable {shown!r}: a name is letters, digits and "
+                "underscores, and starts with no digit"
+            )
+        if _SHELL_OWNED.fullmatch(name):
+            raise InvalidRequest(f"sh keeps the variable {name} for itself; choose another name")
+        checked[name] = check_word(value, f"the variable {name}")
+        check_word(f"{name}={checked[name]}", f"the variable {name}")
+    return checked
+
+
+def check_user(user: str | int) -> str:
+    name = check_word(str(user), "the user")
+    if not name or name.startswith("-"):
+        raise InvalidRequest(f"{name!r} is not a user; pass a name or a numeric id")
+    return name
+
+
+def check_terminal(size: tuple[int, int]) -> tuple[int, int]:
+    match size:
+        case (int(columns), int(rows)) if 0 < columns < 65536 and 0 < rows < 65536:
+            return columns, rows
+    raise InvalidRequest(f"a terminal's size is (columns, rows), each 1 to 65535, not {size!r}")
+
+
+def too_many_arguments() -> InvalidRequest:
+    return InvalidRequest(
+        "the arguments and environment together pass the OS limit (a quarter of `ulimit -s`, "
+        "usually 2 MiB); use stdin or a file"
+    )

@@ -1,0 +1,61 @@
+"""The commands running in one sandbox."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from sandline._errors import SandboxClosed, SandlineError, Unsupported
+from sandline._hooks import Hooks
+from sandline._hookspecs import sandline_spawn
+from sandline._process import Process
+from sandline._requests import Capability, SpawnRequest
+from sandline._tasks import logger
+
+
+class Commands:
+    """Starts processes through the hooks, and sees that none outlives its scope or its sandbox."""
+
+    def __init__(self, hooks: Hooks, capabilities: frozenset[Capability]) -> None:
+        self.hooks = hooks
+        self.capabilities = capabilities
+        self._live: set[Process] = set()
+        self._closed = False
+
+    def require(self, *, user: str | None = None, terminal: object = None) -> None:
+        """Raise unless the sandbox is open and can do what is asked."""
+        if self._closed:
+            raise SandboxClosed("the sandbox is closed; use it inside its `async with` block")
+        if user is not None and "user" not in self.capabilities:
+            raise Unsupported(
+                f"this {self.hooks.name} sandbox cannot switch users; connect as root or as "
+                f"{user!r}, or set the option sudo=true where the target has it"
+            )
+        if terminal is not None and "terminal" not in self.capabilities:
+            raise Unsupported(f"this {self.hooks.name} sandbox has no terminals; run without one")
+
+    @asynccontextmanager
+    async def start(self, request: SpawnRequest) -> AsyncIterator[Process]:
+        """Yield a process that may still be starting, so that input need not wait a round trip."""
+        self.require(user=request.user, terminal=request.terminal)
+        process = Process(await self.hooks.call(sandline_spawn, request), request, self.hooks)
+        self._live.add(process)
+        try:
+            self.require()
+            yield process
+        except BaseException:
+            try:
+                await process._close()
+            except SandlineError as error:  # must not replace the caller's own exception
+                logger.warning("could not confirm that a command has ended: %s", error)
+            raise
+        else:
+            await process._close()
+        finally:
+            self._live.discard(process)
+
+    async def close(self) -> None:
+        self._closed = True
+        reason = SandboxClosed("the sandbox was closed while this command was running")
+        # Each process's own scope reports a failure to end it.
+        closing = [process._close(reason) for process in self._live]
+        await asyncio.gather(*closing, return_exceptions=True)

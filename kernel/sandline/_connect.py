@@ -1,0 +1,63 @@
+"""From a target string to an open sandbox."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from sandline import _discovery
+from sandline._commands import Commands
+from sandline._defaults import Defaults
+from sandline._errors import InvalidRequest, PluginError, Unsupported
+from sandline._hooks import Hooks
+from sandline._hookspecs import sandline_connect, sandline_spawn, sandline_wait_status
+from sandline._requests import ConnectRequest
+from sandline._sandbox import Sandbox
+from sandline._target import Options, parse_options, parse_target
+from sandline._tasks import uninterrupted
+
+
+@asynccontextmanager
+async def connect(
+    target: str = "local",
+    *,
+    via: Sandbox | str | None = None,
+    keep_background: bool = False,
+    options: Mapping[str, object] | None = None,
+) -> AsyncIterator[Sandbox]:
+    """Open the sandbox at `target`, such as `local` or `ssh://me@host/srv/work`.
+
+    `options` add to those in the target's query, and win over them. `via` reaches the target
+    through another sandbox, open or named by its own target.
+
+    Leaving the block, also by cancellation, ends every process that the sandbox started.
+    `keep_background` spares the background children of commands that have finished.
+    """
+    if not isinstance(target, str):
+        raise InvalidRequest(f"a target is a str such as 'local:/dir', not {type(target).__name__}")
+    place, query = parse_target(target)
+    name = place.scheme
+    plugin = await asyncio.to_thread(_discovery.load, "transport", name)  # SDKs import slowly
+    transport = Hooks(name, plugin, required=[sandline_connect])
+    model = getattr(plugin, "options_model", Options)
+    settings = parse_options(model, query | dict(options or {}), name)
+    if via is not None and not getattr(plugin, "accepts_via", False):
+        raise Unsupported(f"the {name} transport cannot go through another sandbox; leave out via")
+
+    async with AsyncExitStack() as stack:
+        if isinstance(via, str):
+            via = await stack.enter_async_context(connect(via, keep_background=keep_background))
+        request = ConnectRequest(
+            target=place, options=settings, via=via, keep_background=keep_background
+        )
+        connection = await stack.enter_async_context(transport.call(sandline_connect, request))
+        hooks = Hooks(name, connection, required=[sandline_spawn, sandline_wait_status])
+        if not hasattr(connection, "capabilities"):
+            raise PluginError(f"the {name} plugin's connection lacks a `capabilities` attribute")
+        commands = Commands(hooks, frozenset(connection.capabilities))
+        hooks.add_defaults(Defaults(commands))
+        try:
+            yield Sandbox(commands)
+        finally:
+            await uninterrupted(commands.close())

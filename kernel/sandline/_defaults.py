@@ -1,0 +1,42 @@
+"""The kernel's own implementations, used for each hook that a connection leaves out."""
+
+import asyncio
+
+from sandline._commands import Commands
+from sandline._files.single import read_file, write_file
+from sandline._hookspecs import hookimpl, sandline_forward_stream
+from sandline._requests import CHUNK, ForwardRequest, ReadRequest, WaitRequest, WriteRequest
+from sandline._tasks import together
+from sandline._values import Receipt
+
+
+class Defaults:
+    def __init__(self, commands: Commands) -> None:
+        self._commands = commands
+
+    @hookimpl(trylast=True)
+    async def sandline_forward_stream(self, request: ForwardRequest) -> int:
+        moved = turns = 0
+        while chunk := await request.source.read(CHUNK):
+            await request.sink(chunk)
+            moved += len(chunk)
+            turns += 1
+            if turns % 16 == 0:
+                await asyncio.sleep(0)  # two ends that never block must not starve the loop
+        return moved
+
+    @hookimpl(trylast=True)
+    async def sandline_wait(self, request: WaitRequest) -> int:
+        async def discard(chunk: bytes) -> None: ...
+
+        drains = [ForwardRequest(source=source, sink=discard) for source in request.unread]
+        await together(*(self._commands.hooks.call(sandline_forward_stream, d) for d in drains))
+        return await request.wait_status()
+
+    @hookimpl(trylast=True)
+    async def sandline_write_file(self, request: WriteRequest) -> Receipt:
+        return await write_file(self._commands, request)
+
+    @hookimpl(trylast=True)
+    async def sandline_read_file(self, request: ReadRequest) -> int:
+        return await read_file(self._commands, request)

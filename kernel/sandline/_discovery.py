@@ -1,0 +1,59 @@
+"""Finding plugins by entry point. Listing reads metadata; only `load` imports."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any, Literal
+
+from sandline._errors import PluginError
+from sandline._target import suggest
+
+if TYPE_CHECKING:
+    from importlib_metadata import EntryPoint
+
+Kind = Literal["transport", "provider", "command"]
+
+# Our own plugins, so that asking for one that is absent says what to install.
+_DISTRIBUTIONS: dict[Kind, dict[str, str]] = {
+    "transport": {"ssh": "sandline-ssh"},
+    "provider": {},
+    "command": {},
+}
+
+
+def installed(kind: Kind) -> list[EntryPoint]:
+    import importlib_metadata  # slow to import, and not needed until now
+
+    found = importlib_metadata.entry_points(group=f"sandline.{kind}s")
+    return sorted(found, key=lambda entry: (entry.name, distribution(entry)))
+
+
+def distribution(entry: EntryPoint) -> str:
+    return entry.dist.name if entry.dist else "an unknown distribution"
+
+
+@functools.cache
+def load(kind: Kind, name: str) -> Any:
+    """Import the one plugin of this kind and name."""
+    entry = _find(kind, name)
+    try:
+        return entry.load()
+    except (Exception, SystemExit) as error:
+        raise PluginError(
+            f"the {kind} {name!r} from {distribution(entry)} failed to load "
+            f"({type(error).__name__}: {error}); reinstall or remove {distribution(entry)}"
+        ) from error
+
+
+def _find(kind: Kind, name: str) -> EntryPoint:
+    entries = installed(kind)
+    matches = [entry for entry in entries if entry.name == name]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        owners = " and ".join(distribution(entry) for entry in matches)
+        raise PluginError(f"the {kind} {name!r} is provided by {owners}; uninstall all but one")
+    if owner := _DISTRIBUTIONS[kind].get(name):
+        raise PluginError(f"the {kind} {name!r} is not installed; install the {owner} distribution")
+    known = sorted({entry.name for entry in entries} | _DISTRIBUTIONS[kind].keys())
+    raise PluginError(f"no {kind} is named {name!r}{suggest(name, known)}")

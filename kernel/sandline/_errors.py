@@ -1,0 +1,114 @@
+"""Every error that Sandline raises.
+
+SandlineError
+├── CommandFailed, CommandTimeout, OutputLimitExceeded    the command ran; see `.result`
+├── InvalidRequest, Unsupported, PluginError              nothing ran; fix the call or the install
+├── ConnectFailed                                         nothing ran; safe to try again
+├── ConnectionLost, IntegrityError                        the outcome is unknown
+├── SandboxClosed, StdinClosed, StreamConsumed            the thing used has ended
+└── FileError                                             also the matching OSError
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sandline._values import CommandResult
+
+
+class SandlineError(Exception):
+    """The root of every error that Sandline raises."""
+
+
+class _EndedBadly(SandlineError):
+    def __init__(self, message: str, result: CommandResult) -> None:
+        super().__init__(message)
+        self.result = result
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (str(self), self.result)
+
+
+class CommandFailed(_EndedBadly):
+    """A command run with `check=True` exited with a status other than 0."""
+
+
+class CommandTimeout(_EndedBadly):
+    """A command ran out of time and its tree was ended. `result` has the output so far."""
+
+
+class OutputLimitExceeded(SandlineError):
+    """There was more data than the call may hold. From `run`, `result` has what fitted."""
+
+    def __init__(self, message: str, result: CommandResult | None = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class InvalidRequest(SandlineError, ValueError):
+    """A target, option or argument cannot be used as given."""
+
+
+class Unsupported(SandlineError):
+    """The sandbox lacks the capability that the call needs."""
+
+
+class PluginError(SandlineError):
+    """A plugin is missing, ambiguous or broken."""
+
+
+class ConnectFailed(SandlineError):
+    """The sandbox could not be reached, so the call did nothing."""
+
+
+class ConnectionLost(SandlineError):
+    """The link broke during the call. The call may or may not have taken effect."""
+
+
+class IntegrityError(SandlineError):
+    """Bytes were lost or changed on the way."""
+
+
+class SandboxClosed(SandlineError):
+    """The sandbox was closed before or during the call."""
+
+
+class StdinClosed(SandlineError):
+    """The command takes no more input: it has exited, or its stdin was closed."""
+
+
+class StreamConsumed(SandlineError):
+    """The output being read was discarded, by `wait()` or by leaving `spawn()`."""
+
+
+class FileError(SandlineError, OSError):
+    """A path could not be used. Catch it as `FileNotFoundError`, `PermissionError` and so on."""
+
+
+class _NotFound(FileError, FileNotFoundError): ...
+
+
+class _NotPermitted(FileError, PermissionError): ...
+
+
+class _IsADirectory(FileError, IsADirectoryError): ...
+
+
+class _NotADirectory(FileError, NotADirectoryError): ...
+
+
+_FILE_ERRORS: dict[int, type[FileError]] = {
+    errno.ENOENT: _NotFound,
+    errno.EACCES: _NotPermitted,
+    errno.EPERM: _NotPermitted,
+    errno.EISDIR: _IsADirectory,
+    errno.ENOTDIR: _NotADirectory,
+}
+
+
+def file_error(code: int, path: str, reason: str | None = None) -> FileError:
+    """Build the `FileError` that is also the built-in `OSError` for the errno `code`."""
+    return _FILE_ERRORS.get(code, FileError)(code, reason or os.strerror(code), path)

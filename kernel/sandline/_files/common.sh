@@ -1,0 +1,33 @@
+# shellcheck shell=sh
+# Shared by the file scripts. They report on stderr, in a last line that starts with "ok",
+# "errno" or "corrupt". Otherwise the last line is a tool's own complaint.
+
+export LC_ALL=C
+
+fail() {
+	echo "errno $1" >&2
+	exit 1
+}
+
+corrupt() {
+	echo "corrupt $*" >&2
+	exit 1
+}
+
+# sha256 SIZE: print the digest of stdin. OpenSSL is several times faster but slower to start.
+sha256() {
+	if [ "$1" -gt 1000000 ] && openssl dgst -sha256 -r </dev/null >/dev/null 2>&1; then
+		openssl dgst -sha256 -r
+	else
+		sha256sum
+	fi
+}
+
+# What a script leaves unfinished is named in $litter, and goes however the script ends.
+tidy() {
+	trap '' HUP INT PIPE TERM
+	[ -z "$litter" ] || [ ! -e "$litter" ] || rm -rf -- "$litter"
+}
+litter=
+trap tidy EXIT
+trap 'exit 1' HUP INT PIPE TERM

@@ -1,0 +1,21 @@
+"""Errors on the client's own disk, raised as the far side's are."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sandline._errors import SandlineError, file_error
+
+
+@contextmanager
+def local_errors(path: str) -> Iterator[None]:
+    try:
+        yield
+    except SandlineError:
+        raise
+    except OSError as error:
+        name = error.filename2 or error.filename
+        named = os.fsdecode(name) if isinstance(name, str | bytes | os.PathLike) else ""
+        shown = named if named and ".sandline-" not in named else path
+        raise file_error(error.errno or errno.EIO, shown, error.strerror) from error

@@ -1,0 +1,111 @@
+"""Running one of the file scripts, and turning its report into a result or an error."""
+
+import errno
+import os
+import secrets
+from contextlib import suppress
+
+from sandline._checks import decode
+from sandline._commands import Commands
+from sandline._errors import (
+    FileError,
+    IntegrityError,
+    OutputLimitExceeded,
+    SandlineError,
+    StdinClosed,
+    file_error,
+)
+from sandline._hookspecs import sandline_forward_stream
+from sandline._requests import ForwardRequest, Sink, Source, SpawnRequest
+from sandline._run import Capture
+from sandline._scripts import script
+from sandline._tasks import together
+
+# How the tools word each errno in the C locale: as glibc does, or as musl does.
+_ERRNO_BY_WORDS = {os.strerror(code): code for code in errno.errorcode} | {
+    "File exists": errno.ENOTDIR,  # from `mkdir -p`, about a parent that is a file
+    "Filename too long": errno.ENAMETOOLONG,
+    "Symbolic link loop": errno.ELOOP,
+    "Quota exceeded": errno.EDQUOT,
+    "Too many levels of symbolic links": errno.ELOOP,
+}
+
+
+def temporary_name() -> str:
+    return f".sandline-{secrets.token_hex(8)}"
+
+
+async def run_script(
+    commands: Commands,
+    names: tuple[str, ...],
+    path: str,
+    *arguments: str,
+    user: str | None,
+    source: Source | None = None,
+    sink: Sink | None = None,
+) -> list[str]:
+    """Run scripts on `path`, between `source` and `sink`. Return the words after "ok"."""
+    text = script(*(f"_files/{name}" for name in ("common.sh", *names)))
+    absolute = path.startswith("/")
+    # The script goes in the environment, so that no `pkill -f` matches its words.
+    request = SpawnRequest(
+        argv=("/bin/sh", "-c", 'eval "$sl_script"', "sh", path if absolute else f"./{path}", *arguments),
+        env={"sl_script": text},
+        cwd="/" if absolute else None,
+        user=user,
+        has_input=source is not None,
+    )
+    stderr = Capture(head=0, tail=16 << 10)
+    async with commands.start(request) as process:
+
+        async def feed() -> None:
+            with suppress(StdinClosed):  # the script gave up early, and its report says why
+                if source:
+                    forward = ForwardRequest(source=source, sink=process.stdin.write)
+                    await commands.hooks.call(sandline_forward_stream, forward)
+                await process.stdin.close()
+
+        await together(
+            feed(), process.stdout.forward(sink or Capture(0)), process.stderr.forward(stderr)
+        )
+        status = await process.wait_status()
+
+    report = decode(bytes(stderr)).removesuffix("\n")
+    last_line = report.rpartition("\n")[2].split()
+    if status == 0 and last_line[:1] == ["ok"]:
+        return last_line[1:]
+    raise _failure(report, status, path)
+
+
+def _failure(report: str, status: int, path: str) -> SandlineError:
+    if report.startswith("corrupt "):
+        return IntegrityError(f"{path!r} was not written as sent: {report.partition(' ')[2]}")
+    if report.startswith("errno "):
+        reason, _, place = report.removeprefix("errno ").partition(" at ")
+        return _refusal(reason, place.removeprefix("./") or path)
+    for complaint in report.split("\n"):
+        if code := _ERRNO_BY_WORDS.get(complaint.rpartition(": ")[2]):
+            detail = f"{os.strerror(code)} ({complaint})" if complaint.startswith("tar") else None
+            return file_error(code, path, detail)
+    return file_error(errno.EIO, path, f"The transfer failed with status {status} ({report!r})")
+
+
+def _refusal(reason: str, path: str) -> FileError | OutputLimitExceeded:
+    name, _, not_atomic = reason.partition(" ")
+    if name == "limit":
+        return too_large(path)
+    if name == "special":
+        return not_regular(path)
+    explanation = (
+        "Cannot be renamed into place with its owner kept; atomic=False (--no-atomic) allows "
+        "overwriting it where it lies"
+    )
+    return file_error(getattr(errno, name), path, explanation if not_atomic else None)
+
+
+def too_large(path: str) -> OutputLimitExceeded:
+    return OutputLimitExceeded(f"{path!r} is larger than limit=; raise it, or use download()")
+
+
+def not_regular(path: str) -> FileError:
+    return file_error(errno.EINVAL, path, "Not a regular file")

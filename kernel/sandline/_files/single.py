@@ -1,0 +1,82 @@
+"""The default file hooks."""
+
+import errno
+import hashlib
+
+from sandline._commands import Commands
+from sandline._errors import IntegrityError, file_error
+from sandline._files.script import run_script, temporary_name, too_large
+from sandline._requests import ReadRequest, Sink, Source, WriteRequest
+from sandline._values import Receipt
+
+
+async def write_file(commands: Commands, request: WriteRequest) -> Receipt:
+    source = _WithDigest(request.source, request.size, request.path)
+    size, sha256, atomic = await run_script(
+        commands,
+        ("write.sh",),
+        request.path,
+        str(request.size),
+        "" if request.mode is None else f"{request.mode:o}",
+        "" if request.atomic else "yes",
+        temporary_name(),
+        user=request.user,
+        source=source,
+    )
+    if (int(size), sha256) != (request.size, source.digest.hexdigest()):
+        raise IntegrityError(f"{request.path!r} does not hold the bytes that were sent")
+    return Receipt(size=int(size), sha256=sha256, atomic=atomic == "1")
+
+
+async def read_file(commands: Commands, request: ReadRequest) -> int:
+    limit = "" if request.limit is None else str(request.limit)
+    return await receive(commands, "read.sh", request, limit)
+
+
+async def receive(commands: Commands, script: str, request: ReadRequest, *arguments: str) -> int:
+    """Run a script that sends bytes, check them against its digest, and return their mode."""
+    sink = _Measured(request.sink, request.limit, request.path)
+    mode, sha256 = await run_script(
+        commands, ("send.sh", script), request.path, *arguments, user=request.user, sink=sink
+    )
+    if sha256 != sink.digest.hexdigest():
+        raise IntegrityError(f"the bytes that arrived from {request.path!r} are not those sent")
+    return int(mode, 8)
+
+
+class _WithDigest:
+    """A source followed by its SHA-256, which is withheld if its size is not as announced."""
+
+    def __init__(self, source: Source, size: int, path: str) -> None:
+        self.digest = hashlib.sha256()
+        self._source = source
+        self._left = size
+        self._path = path
+        self._finished = False
+
+    async def read(self, size: int, /) -> bytes:
+        if self._finished:
+            return b""
+        chunk = await self._source.read(size)
+        self._left -= len(chunk)
+        if self._left < 0 or (self._left and not chunk):
+            raise file_error(errno.EIO, self._path, "The source changed size while it was sent")
+        self.digest.update(chunk)
+        self._finished = not chunk
+        return chunk or f"{self.digest.hexdigest()}\n".encode()
+
+
+class _Measured:
+    def __init__(self, sink: Sink, limit: int | None, path: str) -> None:
+        self.digest = hashlib.sha256()
+        self._sink = sink
+        self._limit = limit
+        self._path = path
+        self._size = 0
+
+    async def __call__(self, chunk: bytes) -> None:
+        self._size += len(chunk)
+        if self._limit is not None and self._size > self._limit:  # it grew, or is under /proc
+            raise too_large(self._path)
+        self.digest.update(chunk)
+        await self._sink(chunk)

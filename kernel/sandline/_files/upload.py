@@ -1,0 +1,149 @@
+"""Sending a local file or tree."""
+
+import errno
+import hashlib
+import os
+import stat
+import tarfile
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+
+from sandline._checks import encode
+from sandline._commands import Commands
+from sandline._errors import file_error
+from sandline._files import Progress
+from sandline._files.local_errors import local_errors
+from sandline._files.script import not_regular, run_script, temporary_name
+from sandline._hookspecs import sandline_write_file
+from sandline._requests import CHUNK, WriteRequest
+from sandline._scripts import quote
+from sandline._tasks import in_thread, logger
+from sandline._values import Transfer
+
+
+async def upload(
+    commands: Commands,
+    source: str,
+    destination: str,
+    atomic: bool,
+    user: str | None,
+    progress: Progress | None,
+) -> Transfer:
+    with local_errors(source):
+        found = os.stat(source)
+    if stat.S_ISDIR(found.st_mode):
+        archive = _Archive(source)
+        with closing(archive.chunks()) as chunks:
+            stream = _FromDisk(lambda: _gather(chunks), source, progress)
+            script, name = ("unpack.sh",), temporary_name()
+            await run_script(commands, script, destination, name, user=user, source=stream)
+        return Transfer(files=len(archive.files), size=archive.size)
+
+    if not stat.S_ISREG(found.st_mode):
+        raise not_regular(source)
+    with local_errors(source):
+        file = open(source, "rb", buffering=0)  # noqa: SIM115, ASYNC230
+    with file:
+        request = WriteRequest(
+            path=destination,
+            source=_FromDisk(lambda: file.read(CHUNK), source, progress),
+            size=os.fstat(file.fileno()).st_size,
+            mode=found.st_mode & 0o777,
+            atomic=atomic,
+            user=user,
+        )
+        receipt = await commands.hooks.call(sandline_write_file, request)
+    return Transfer(files=1, size=receipt.size)
+
+
+class _FromDisk:
+    """A `Source` that does its blocking reads in a thread."""
+
+    def __init__(self, read: Callable[[], bytes], path: str, progress: Progress | None) -> None:
+        self._read = read
+        self._path = path
+        self._progress = progress
+        self._pending = b""
+        self._sent = 0
+
+    async def read(self, size: int, /) -> bytes:
+        with local_errors(self._path):
+            data = self._pending or await in_thread(self._read)
+        chunk, self._pending = data[:size], data[size:]
+        self._sent += len(chunk)
+        if self._progress:
+            self._progress(self._sent)
+        return chunk
+
+
+def _gather(chunks: Iterator[bytes]) -> bytes:
+    batch = bytearray()
+    for chunk in chunks:
+        batch += chunk
+        if len(batch) >= CHUNK:
+            break
+    return bytes(batch)
+
+
+class _Archive:
+    """A tree as the tar stream that unpack.sh describes. Links are stored, never followed."""
+
+    def __init__(self, root: str) -> None:
+        self.files: list[str] = []
+        self.size = 0
+        self._root = root
+        self._digest = hashlib.sha256()
+        self._finish: list[str] = []
+
+    def chunks(self) -> Generator[bytes, None, None]:
+        root = os.stat(self._root)
+        yield _header("tree", tarfile.DIRTYPE, 0o700)
+        yield from self._directory(self._root, ".")
+        self._finish.append(f'[ -z "$root_is_new" ] || chmod {root.st_mode & 0o1777:o} .')
+        yield from _note("files", "".join(f"{name}\0" for name in self.files))
+        yield from _note("finish", "\n".join(self._finish))
+        yield from _note("digest", f"{self.size} {self._digest.hexdigest()}\n")
+        yield bytes(2 * tarfile.BLOCKSIZE)
+
+    def _directory(self, directory: str, relative: str) -> Iterator[bytes]:
+        for entry in sorted(os.listdir(directory)):
+            path, name = os.path.join(directory, entry), f"{relative}/{entry}"
+            found, member = os.lstat(path), f"tree{name[1:]}"
+            mode = found.st_mode & 0o1777  # set-id bits would hand out the far account's rights
+            if stat.S_ISLNK(found.st_mode):
+                yield _header(member, tarfile.SYMTYPE, 0o777, link=os.readlink(path))
+            elif stat.S_ISDIR(found.st_mode):
+                yield _header(member, tarfile.DIRTYPE, mode | 0o700)
+                yield from self._directory(path, name)
+                if mode & 0o700 != 0o700:
+                    self._finish.append(f"chmod {mode:o} {quote(name)}")
+            elif stat.S_ISREG(found.st_mode):
+                self.files.append(name)
+                yield _header(member, tarfile.REGTYPE, mode, found.st_size)
+                yield from self._content(path, found.st_size)
+            else:
+                logger.warning("skipped %r: not a file, a directory or a link", path)
+
+    def _content(self, path: str, size: int) -> Iterator[bytes]:
+        left = size
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb", buffering=0) as file:
+            while (chunk := file.read(min(left + 1, CHUNK))) and len(chunk) <= left:
+                left -= len(chunk)
+                self._digest.update(chunk)
+                yield chunk
+        if left or chunk:
+            raise file_error(errno.EIO, path, "The file changed size while it was sent")
+        self.size += size
+        yield bytes(-size % tarfile.BLOCKSIZE)
+
+
+def _header(name: str, kind: bytes, mode: int, size: int = 0, link: str = "") -> bytes:
+    member = tarfile.TarInfo(name)
+    member.type, member.mode, member.size, member.linkname = kind, mode, size, link
+    return member.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
+
+
+def _note(name: str, text: str) -> Iterator[bytes]:
+    data = encode(text)
+    yield _header(name, tarfile.REGTYPE, 0o600, len(data))
+    yield data + bytes(-len(data) % tarfile.BLOCKSIZE)

@@ -1,0 +1,89 @@
+# shellcheck shell=sh disable=SC2154
+# PATH SIZE MODE MAY_COPY NAME: write a file, by way of a temporary one called NAME.
+# Stdin holds SIZE bytes, then their SHA-256 on a line. MODE, if given, is for a new file.
+
+path=$1 size=$2 mode=$3 may_copy=$4 name=$5
+
+links=0
+while [ -L "$path" ]; do
+	[ $((links += 1)) -le 40 ] || fail ELOOP
+	link=$(readlink -- "$path" && echo .) || exit
+	link=${link%??}
+	case $link in
+	/*) path=$link ;;
+	*) path=${path%/*}/$link ;;
+	esac
+done
+case $path in */ | */. | */..) fail EISDIR ;; esac
+[ -d "$path" ] && fail EISDIR
+parent=${path%/*}/
+
+owner=
+if [ -e "$path" ]; then
+	[ -f "$path" ] || fail special
+	old=$(stat -c '%a %u:%g' -- "$path") || exit
+	mode=${old% *} owner=${old#* }
+	# Root may write anything, but a file with no write bit was meant to stay as it is.
+	[ $((0$mode & 0222)) != 0 ] || fail EACCES
+	[ -w "$path" ] || dd count=0 conv=notrunc of="$path" || exit
+elif [ ! -d "$parent" ]; then
+	mkdir -p -- "$parent" || exit
+fi
+# Until it has its own mode, the new content is for our eyes only.
+[ "$mode" ] && umask 077
+
+# The file cannot be renamed into place; errno $1 says why.
+must_copy() {
+	[ "$may_copy" ] || fail "$1 not-atomic"
+	atomic=0
+}
+
+atomic=1 litter=$parent$name
+if [ "$owner" ] && [ ! -w "$parent" ]; then
+	must_copy EACCES
+	litter=${TMPDIR:-/tmp}/$name
+fi
+
+# Exactly SIZE bytes, since the digest follows them.
+receive() {
+	if [ "$size" -ge 1048576 ]; then
+		dd bs=1048576 count=$((size / 1048576)) iflag=fullblock status=none || return
+	fi
+	[ $((size % 1048576)) = 0 ] || dd bs=$((size % 1048576)) count=1 iflag=fullblock status=none
+}
+
+# verify FILE: set measured, or give up.
+verify() {
+	measured=$(sha256 "$size" <"$1") && measured=${measured%% *} || exit
+	[ "$measured" = "$expected" ] || corrupt "its SHA-256 differs"
+}
+
+set -C
+{ true >"$litter"; } 2>/dev/null || dd count=0 of="$litter" || exit
+set +C
+# In the background, because a shell runs no trap while it waits for a foreground command.
+{ receive <&3 >>"$litter" & } 3<&0
+wait "$!" || exit
+read -r expected || corrupt "it was cut short"
+verify "$litter"
+new=$(stat -c '%s %u:%g' -- "$litter") || exit
+[ "${new% *}" = "$size" ] || corrupt "its size differs"
+
+if [ "$atomic" = 1 ] && [ "$owner" ] && [ "$owner" != "${new#* }" ]; then
+	chown -- "$owner" "$litter" 2>/dev/null || must_copy EPERM
+fi
+if [ "$atomic" = 1 ]; then
+	[ -z "$mode" ] || chmod -- "$mode" "$litter" || exit
+	if ! complaint=$(mv -f -- "$litter" "$path" 2>&1); then
+		case $owner:$complaint in
+		?*:*[Bb]usy) must_copy EBUSY ;;
+		?*:*permitted) must_copy EPERM ;;
+		*) printf '%s\n' "$complaint" >&2 && exit 1 ;;
+		esac
+	fi
+fi
+if [ "$atomic" = 0 ]; then
+	dd if="$litter" of="$path" bs=1048576 status=none || exit
+	verify "$path"
+fi
+echo "ok ${new% *} $measured $atomic" >&2

@@ -1,0 +1,63 @@
+"""The hooks: everything that a plugin can supply or replace.
+
+A call reaches one implementation, the plugin's if it has one and otherwise the kernel's default.
+So implementations are plain `async def` and never decline.
+"""
+
+# mypy: disable-error-code="empty-body"
+
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+import pluggy
+
+from sandline._requests import (
+    Connection,
+    ConnectRequest,
+    ForwardRequest,
+    RawProcess,
+    ReadRequest,
+    SpawnRequest,
+    StatusRequest,
+    WaitRequest,
+    WriteRequest,
+)
+from sandline._values import Receipt
+
+hookimpl = pluggy.HookimplMarker("sandline")
+_hookspec = pluggy.HookspecMarker("sandline")(firstresult=True)
+
+
+@_hookspec
+def sandline_connect(request: ConnectRequest[Any]) -> AbstractAsyncContextManager[Connection]:
+    """Open the target. The connection that this yields implements the hooks below."""
+
+
+@_hookspec
+async def sandline_spawn(request: SpawnRequest) -> RawProcess:
+    """Start a command. If cancelled, leave nothing running."""
+
+
+@_hookspec
+async def sandline_wait_status(request: StatusRequest) -> int:
+    """Return the true exit status, consuming no output. Called once for each process."""
+
+
+@_hookspec
+async def sandline_wait(request: WaitRequest) -> int:
+    """Discard unread output, then return the status. The default builds on the status hook."""
+
+
+@_hookspec
+async def sandline_forward_stream(request: ForwardRequest) -> int:
+    """Move a stream to a sink, with backpressure, to its end. Return the bytes moved."""
+
+
+@_hookspec
+async def sandline_write_file(request: WriteRequest) -> Receipt:
+    """Write a file whole or not at all, and verify it. The default builds on spawn."""
+
+
+@_hookspec
+async def sandline_read_file(request: ReadRequest) -> int:
+    """Send a file to a sink, verify it, and return its mode. The default builds on spawn."""

@@ -1,0 +1,104 @@
+"""One user's presence on the far side, across lost links."""
+
+import asyncio
+import itertools
+from contextlib import suppress
+
+from sandline._errors import ConnectFailed, ConnectionLost, SandboxClosed, SandlineError
+from sandline._launcher.link import Link
+from sandline._launcher.shell import Site
+from sandline._tasks import Outcome, cancel, logger
+
+_LAST_TRY_SECONDS = 5
+
+
+class Account:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._numbers = itertools.count(1)
+        self._link: Link | None = None
+        self._attempt: Outcome[Link] | None = None
+        self._connecting: asyncio.Task[None] | None = None
+        self._claiming: asyncio.Task[None] | None = None
+        self._caller_knows_of_loss = False
+        self._closed = False
+
+    async def link(self) -> Link:
+        """The live link, made anew if the last one was lost."""
+        if self._closed:
+            raise SandboxClosed("the sandbox is closed; use it inside its `async with` block")
+        try:
+            link = await self._reach()
+        except SandlineError:
+            self._caller_knows_of_loss = True
+            raise
+        self._caller_knows_of_loss = False
+        if not self._claiming and self._site.has_link and not self._site.keep_background:
+            self._claiming = asyncio.create_task(self._keep_claim(link))
+        return link
+
+    async def close(self) -> None:
+        """End what this user started. Raises if that is unconfirmed and the caller cannot know."""
+        self._closed = True
+        await cancel(*filter(None, [self._claiming]))
+        try:
+            if self._link:
+                async with asyncio.timeout(_LAST_TRY_SECONDS):
+                    link = await self._reach()
+                await link.close()
+        except (ConnectFailed, ConnectionLost, TimeoutError) as error:
+            message = (
+                "the link is down, so the far side will end the sandbox's processes by itself, "
+                f"within two leases ({2 * self._site.options.lease:g} s)"
+            )
+            if not (self._caller_knows_of_loss or (self._link and self._link.failed_a_call)):
+                raise ConnectionLost(message) from error
+            logger.info(message)
+        finally:
+            await cancel(*filter(None, [self._connecting]))
+            if self._link:
+                await self._link.abandon()
+
+    async def _reach(self) -> Link:
+        if self._link and not self._link.warden.error:
+            return self._link
+        if not self._attempt or self._attempt.settled:
+            self._attempt = Outcome()
+            self._connecting = asyncio.create_task(self._connect(self._attempt))
+        return await self._attempt.get()
+
+    async def _connect(self, attempt: Outcome[Link]) -> None:
+        link = None
+        try:
+            if self._link:
+                await self._link.abandon()  # so that the transport drops its dead connections
+            link = Link(self._site, self._numbers)
+            await link.warden.far_side.get()
+        except BaseException as error:
+            try:
+                if link:
+                    await link.abandon()
+            finally:
+                closed = SandboxClosed("the sandbox was closed while it was connecting")
+                attempt.fail(error if isinstance(error, Exception) else closed)
+            if not isinstance(error, Exception):
+                raise
+        else:
+            self._link = link
+            attempt.set(link)
+
+    async def _keep_claim(self, link: Link) -> None:
+        """Reconnect unasked: the far side ends background children that stay unclaimed."""
+        options = self._site.options
+        try:
+            while True:
+                await link.ended.wait()
+                await link.abandon()
+                async with asyncio.timeout(2 * options.lease):
+                    while link.warden.error:
+                        await asyncio.sleep(options.keepalive)
+                        with suppress(SandlineError):
+                            link = await self._reach()
+        except TimeoutError:
+            logger.warning("the sandbox was unreachable past its lease; its processes have ended")
+            self._claiming = None

@@ -1,0 +1,93 @@
+"""One command on its way through a worker."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from sandline._errors import FileError, SandlineError, StdinClosed, StreamConsumed
+from sandline._launcher.shell import line
+from sandline._launcher.warden import Warden
+from sandline._pipe import Pipe
+from sandline._requests import RawProcess, SpawnRequest
+from sandline._tasks import Outcome
+
+
+class Command(RawProcess):
+    """The caller's side: its worker fills the outputs and empties `input`."""
+
+    def __init__(self, number: int, request: SpawnRequest, directory: str, warden: Warden) -> None:
+        self.number = number
+        self.directory = directory
+        self.has_input = request.has_input
+        self.request_line = line(
+            *("sl_run", str(number), "yes" if request.has_input else "", directory),
+            *(f"{name}={value}" for name, value in request.env.items()),
+            *("--", *request.argv),
+        )
+        self.input = Pipe()
+        self.outputs = (Pipe(), Pipe())
+        self.start = Outcome[None]()
+        self.status = Outcome[int]()
+        self.resize_terminal: Callable[[int, int], Awaitable[None]] | None = None
+        self._warden = warden
+        self._claimed = False
+
+    @property
+    def stdout(self) -> Pipe:
+        return self.outputs[0]
+
+    @property
+    def stderr(self) -> Pipe:
+        return self.outputs[1]
+
+    def claim(self) -> bool:
+        """Reserve the command for a worker, unless it was given up while it waited for one."""
+        self._claimed = not self.status.settled
+        return self._claimed
+
+    def exit(self, status: int) -> None:
+        self.status.set(status)
+        self.input.end()
+
+    def fail(self, error: SandlineError) -> None:
+        """Fail whatever is still open. What arrived whole stays good."""
+        self.start.fail(error)
+        self.status.fail(error)
+        self.input.end()
+        for output in self.outputs:
+            output.end(error)
+
+    async def started(self) -> None:
+        await self.start.get()
+
+    async def write(self, data: bytes) -> None:
+        self._require_running()
+        self.input.feed(data)
+        if self.input.full:
+            await self.input.room()
+            self._require_running()
+
+    def _require_running(self) -> None:
+        if self.status.settled:
+            raise self.status.error or StdinClosed("the command has exited and takes no input")
+
+    async def close_stdin(self) -> None:
+        if self.status.error:
+            raise self.status.error
+        self.input.end()
+
+    async def resize(self, columns: int, rows: int) -> None:
+        if self.resize_terminal:
+            await self.resize_terminal(columns, rows)
+
+    async def terminate(self) -> None:
+        if not self._claimed:
+            self.fail(SandlineError("the command was given up before it started"))
+            return
+        # The warden hears of a command just before we do; any sooner, it would find nothing.
+        with suppress(FileError):
+            await self.start.get()
+            await self._warden.stop(self.number)
+
+    async def aclose(self) -> None:
+        for output in self.outputs:
+            output.end(StreamConsumed("the spawn() block has ended; read inside it"))

@@ -1,0 +1,50 @@
+# shellcheck shell=sh disable=SC2154
+# Starting one command; shared by worker.sh and terminal.sh.
+# Given: sl_nonce, sl_tag, sl_warden (a process id), sl_guest (set after a user switch).
+# Every name starts with sl_, so that none changes a variable that the command inherits.
+
+# The byte \365 never occurs in UTF-8, so text is never mistaken for the start of a marker.
+sl_mark() {
+	printf '\365%s%s;' "$sl_nonce" "$1"
+}
+
+# sl_launch DIRECTORY NAME=VALUE... -- ARGV...
+# Turns this subshell into command $sl_id. Its stdout is already the command's.
+sl_launch() {
+	# As with su, another user may stay in a directory that it could not enter by name.
+	if ! cd -P -- "$1" && ! { [ "$sl_guest" ] && [ "$1" = "$PWD" ]; }; then
+		sl_mark "F$(sl_why_not "$1")"
+		exit
+	fi
+	shift
+	unset OLDPWD
+	read -r sl_pid sl_line </proc/self/stat
+	# With no warden to end it, the command must not start.
+	echo "began $sl_id $sl_pid ${sl_session:-$sl_pid}" >&9 || exit
+	sl_mark S
+	while [ "$1" != -- ]; do
+		export "${1?}"
+		shift
+	done
+	shift
+	export "$sl_tag=$sl_id"
+	sl_exec "$@"
+}
+
+# Prints the errno that explains why a directory cannot be entered.
+sl_why_not() {
+	sl_path=$1
+	while [ "$sl_path" ] && [ ! -e "$sl_path" ]; do
+		sl_path=${sl_path%/*}
+	done
+	if [ ! -d "$sl_path/" ]; then
+		echo 20
+	elif [ ! -x "$sl_path/" ]; then
+		echo 13
+	else
+		echo 2
+	fi
+}
+
+# Without its warden a worker is of no use; a failed redirection here ends the shell.
+exec 9>"/proc/$sl_warden/fd/9"

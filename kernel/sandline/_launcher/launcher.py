@@ -1,0 +1,103 @@
+"""The connection that a transport yields when all it has is shells."""
+
+import asyncio
+import dataclasses
+import posixpath
+from collections.abc import AsyncIterator, Collection
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, cast
+
+from sandline._errors import SandlineError
+from sandline._hookspecs import hookimpl
+from sandline._launcher.account import Account
+from sandline._launcher.command import Command
+from sandline._launcher.shell import OpenShell, Shell, ShellRequest, Site
+from sandline._launcher.warden import FarSide
+from sandline._requests import (
+    Capability,
+    Connection,
+    ConnectRequest,
+    RawProcess,
+    SpawnRequest,
+    StatusRequest,
+)
+from sandline._scripts import script
+from sandline._tasks import logger, uninterrupted
+
+
+@asynccontextmanager
+async def launch(
+    request: ConnectRequest[Any],
+    open_shell: OpenShell,
+    *,
+    capabilities: Collection[Capability] = (),
+) -> AsyncIterator[Connection]:
+    """Make a connection that keeps the whole contract out of a way to open shells.
+
+    `open_shell` is called many times, concurrently, and again after a link is lost. Its shells
+    must all be on one machine and see one another in /proc. It raises `ConnectFailed` when it
+    cannot open one. Commands start in `request.target.path`, or else where the shells do.
+
+    `capabilities` says what the shells can do: `terminal` and `user` if `open_shell` honours
+    those fields, and `link` if they can be cut off from a far side that lives on. Without
+    `user`, the launcher switches users itself where the far side lets it.
+    """
+    site = Site.of(request, open_shell, has_link="link" in capabilities)
+    accounts: dict[str | None, Account] = {None: Account(site)}
+    try:
+        far_side = await (await accounts[None].link()).warden.far_side.get()
+        yield _Launcher(site, far_side, accounts, frozenset(capabilities))
+    except BaseException:
+        try:
+            await uninterrupted(_close(accounts.values()))
+        except SandlineError as error:  # must not replace the caller's own exception
+            logger.warning("could not confirm that the sandbox has closed: %s", error)
+        raise
+    await uninterrupted(_close(accounts.values()))
+
+
+async def _close(accounts: Collection[Account]) -> None:
+    closing = [account.close() for account in accounts]
+    for outcome in await asyncio.gather(*closing, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+
+
+class _Launcher:
+    def __init__(
+        self,
+        site: Site,
+        far_side: FarSide,
+        accounts: dict[str | None, Account],
+        native: frozenset[Capability],
+    ) -> None:
+        self._site = site
+        self._directory = far_side.directory
+        self._accounts = accounts
+        self._transport_switches_user = "user" in native
+        can_switch = far_side.can_switch_user or site.options.sudo
+        self.capabilities: frozenset[Capability] = native | {"user"} if can_switch else native
+
+    @hookimpl
+    async def sandline_spawn(self, request: SpawnRequest) -> RawProcess:
+        if request.user not in self._accounts:
+            self._accounts[request.user] = Account(self._site_for(cast(str, request.user)))
+        link = await self._accounts[request.user].link()
+        directory = posixpath.join(self._directory, request.cwd) if request.cwd else self._directory
+        return await link.spawn(request, directory)
+
+    @hookimpl
+    async def sandline_wait_status(self, request: StatusRequest) -> int:
+        return await cast(Command, request.process).status.get()
+
+    def _site_for(self, user: str) -> Site:
+        """A user gets a warden and workers of its own, which own their pipes and processes."""
+
+        def open_shell(shell: ShellRequest) -> AbstractAsyncContextManager[Shell]:
+            if self._transport_switches_user:
+                return self._site.open_shell(dataclasses.replace(shell, user=user))
+            switch = script("_launcher/switch_user.sh").replace("\n", " ")
+            argv = ("sh", "-c", switch, "sh", user, self._directory, *shell.argv)
+            return self._site.open_shell(dataclasses.replace(shell, argv=argv))
+
+        return self._site.for_guest(open_shell)

@@ -1,0 +1,139 @@
+"""A warden and its pool of workers, for as long as the connection to them lasts."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+
+from sandline._checks import encode, too_many_arguments
+from sandline._errors import SandlineError
+from sandline._launcher.command import Command
+from sandline._launcher.shell import Site
+from sandline._launcher.warden import Warden
+from sandline._launcher.worker import TerminalWorker, Worker
+from sandline._requests import SpawnRequest
+from sandline._tasks import cancel
+
+_OPENING_AT_ONCE = 16
+_IDLE_SECONDS = 30
+_KEPT_WHEN_IDLE = 2
+_EXIT_SECONDS = 2
+
+
+class Link:
+    """Keeps one worker more than it needs, so that a command does not wait for a shell to open."""
+
+    def __init__(self, site: Site, numbers: Iterator[int]) -> None:
+        self._site = site
+        self._numbers = numbers
+        self._queue: deque[Command] = deque()
+        self._workers: dict[asyncio.Task[None], Worker] = {}
+        self._terminals: dict[Worker, Command] = {}
+        self._free: set[Worker] = set()
+        self._sleeping: dict[Worker, asyncio.Future[None]] = {}
+        self._closing = False
+        self.failed_a_call = False
+        self.ended = asyncio.Event()
+        self.warden = Warden(site, on_end=self._end)
+        self._dispatch(spare=1)
+
+    async def spawn(self, request: SpawnRequest, directory: str) -> Command:
+        """Queue a command for the next free worker."""
+        room = (await self.warden.far_side.get()).argument_room
+        words = [*request.argv, *map("=".join, request.env.items())]
+        if sum(len(encode(word)) + 9 for word in words) > room:  # a NUL and a pointer each
+            raise too_many_arguments()
+        if self.warden.error:
+            raise self.warden.error
+
+        command = Command(next(self._numbers), request, directory, self.warden)
+        if request.terminal:
+            number = next(self._numbers)
+            worker = TerminalWorker(self._site, number, self.warden, self._own_command)
+            self._terminals[worker] = command
+            self._start(worker, request.terminal)
+        else:
+            self._queue.append(command)
+            self._dispatch(spare=1)
+        return command
+
+    async def close(self) -> None:
+        self._closing = True
+        try:
+            await self.warden.close()
+            if leaving := [task for task, worker in self._workers.items() if worker.has_started]:
+                await asyncio.wait(leaving, timeout=_EXIT_SECONDS)
+        finally:
+            await self.abandon()
+
+    async def abandon(self) -> None:
+        """Drop every shell, and return once the transport has released them."""
+        await self.warden.abandon()
+        await cancel(*self._workers)
+
+    def _dispatch(self, spare: int) -> None:
+        """Wake or open as many workers as the queue needs."""
+        opening = sum(not worker.has_started for worker in self._free)
+        awake = len(self._free) - opening - len(self._sleeping)
+        for _ in range(min(len(self._queue) - awake, len(self._sleeping))):
+            self._sleeping.popitem()[1].set_result(None)
+        wanted = len(self._queue) + spare - len(self._free)
+        for _ in range(0 if self._closing else min(wanted, _OPENING_AT_ONCE - opening)):
+            worker = Worker(self._site, next(self._numbers), self.warden, self._next_command)
+            self._free.add(worker)
+            self._start(worker, None)
+
+    def _start(self, worker: Worker, terminal: tuple[int, int] | None) -> None:
+        task = asyncio.create_task(self._employ(worker, terminal))
+        self._workers[task] = worker
+        task.add_done_callback(self._workers.pop)
+
+    async def _employ(self, worker: Worker, terminal: tuple[int, int] | None) -> None:
+        error = await worker.run(terminal)
+        self._free.discard(worker)
+        command = worker.command or self._terminals.pop(worker, None)
+        if error and not command and not worker.has_started and len(self._queue) > len(self._free):
+            command = self._queue.popleft()
+        if error and command:
+            command.fail(error)
+            self.failed_a_call |= command.status.error is error
+        self._dispatch(spare=0)
+        if error and worker.has_started and not self._closing:
+            # Only this shell broke, or the warden would have cancelled us. It can clean up.
+            with suppress(SandlineError):
+                if command and command.status.error:
+                    await self.warden.stop(command.number)
+                self.warden.tell("dismiss", worker.number)
+
+    async def _next_command(self, worker: Worker) -> Command | None:
+        self._free.add(worker)
+        while True:
+            while self._queue:
+                if (command := self._queue.popleft()).claim():
+                    self._free.discard(worker)
+                    self._dispatch(spare=1)
+                    return command
+            alarm = self._sleeping[worker] = asyncio.get_running_loop().create_future()
+            try:
+                await asyncio.wait([alarm], timeout=_IDLE_SECONDS)
+            finally:
+                self._sleeping.pop(worker, None)
+            if not self._queue and not alarm.done() and len(self._free) > _KEPT_WHEN_IDLE:
+                self._free.discard(worker)
+                return None
+
+    async def _own_command(self, worker: Worker) -> Command | None:
+        command = self._terminals.pop(worker)
+        return command if command.claim() else None
+
+    def _end(self, error: SandlineError) -> None:
+        running = [worker.command for worker in self._workers.values() if worker.command]
+        for command in [*running, *self._queue, *self._terminals.values()]:
+            self.failed_a_call |= not command.status.settled
+            command.fail(error)
+        self._queue.clear()
+        if not self._closing:
+            self._closing = True
+            for task in self._workers:
+                task.cancel()
+        self.ended.set()

@@ -1,0 +1,10 @@
+# shellcheck shell=sh
+# USER DIRECTORY ARGV...: run ARGV as another user. Sent as one line, so lines end in ; or an opener.
+sl_name=$(id -un -- "$1") || exit;
+cd "$2" || exit;
+shift 2;
+case $(id -u) in
+"$(id -u -- "$sl_name")") exec "$@" ;;
+0) exec su -s /bin/sh -- "$sl_name" -c 'exec "$@"' sh "$@" ;;
+*) exec sudo -n -u "$sl_name" -- "$@" ;;
+esac

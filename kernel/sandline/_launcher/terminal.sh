@@ -1,0 +1,30 @@
+# shellcheck shell=sh disable=SC2154
+# Runs one command on the terminal that the transport opened, with worker.sh's markers.
+# This script arrives through that terminal, so with launch.sh it must stay under 4,096 bytes.
+
+sl_exec() {
+	exec "$@" 2>&1 9>&-
+}
+
+sl_run() {
+	sl_id=$1
+	shift 2
+	stty "$sl_modes" || exit
+	(sl_launch "$@")
+	sl_status=$?
+	echo "ended $sl_id" >&9
+	sl_mark "X$sl_status"
+}
+
+# Ctrl-C is for the command. A caught signal, unlike an ignored one, is reset for it.
+trap : INT QUIT
+read -r sl_pid sl_line sl_line sl_line sl_line sl_session sl_line </proc/self/stat
+[ "$sl_session" = "$sl_pid" ] || sl_session=
+
+# The request may be long and secret, so it travels raw and without echo.
+sl_modes=$(stty -g) && stty raw -echo -iexten || exit
+exec 2>/dev/null
+sl_mark "R$$"
+IFS= read -r sl_line && eval "$sl_line"
+# Stay until dismissed: a terminal that closes may drop output that is still on its way.
+exec sleep 2147483647

@@ -1,0 +1,82 @@
+# shellcheck shell=sh disable=SC2154,SC2086
+# Finding and ending process trees. Given: tag, the variable that marks our processes.
+
+# tagged PATTERN: list the processes that started with a matching value for $tag.
+tagged() {
+	for path in $(grep -lsE $nul_lines "^$tag=($1)\$" /proc/[0-9]*/environ); do
+		path=${path#/proc/}
+		echo "${path%/*}"
+	done
+}
+
+# Lists pid:state:parent:session:threads:start. The pid comes from the file's name, since a
+# process can put anything, newlines included, in its own name.
+processes() {
+	grep -asH '' /proc/[0-9]*/stat |
+		sed -n 's|^/proc/\([0-9]*\)/stat:.*) |\1 |; y/ /:/; /^[0-9]/p' |
+		cut -d: -f1,2,3,5,19,21
+}
+
+# Sets pid, parent, session and start from one row. Fails for a process that has exited.
+parse() {
+	IFS=:
+	set -- $1
+	unset IFS
+	pid=$1 parent=${3-} session=${4-} start=${6-}
+	[ "$start" ] && [ "$2:$5" != Z:1 ]
+}
+
+# Sets now, in the hundredths of a second that also measure a process's start.
+clock() {
+	read -r now _ </proc/uptime
+	now=$((${now%.*} * 100 + 1${now#*.} - 100))
+}
+
+# Sets members to the live processes of the tree that pattern, roots and sessions describe.
+# One that hides its tag is found by its session or its parent, and is remembered once seen.
+gather() {
+	marks=" $seen "
+	for pid in $roots $(tagged "$pattern"); do marks="$marks=$pid "; done
+	for session in $sessions; do marks="$marks@$session "; done
+	rest=$(processes) members='' roots='' seen='' grown=yes
+	while [ "$grown" ]; do
+		rows=$rest rest='' grown=''
+		for row in $rows; do
+			parse "$row" || continue
+			# A terminal's session is led by our own shell, which has yet to report the status.
+			[ "$pid" = "$session" ] && session=none
+			case $marks in
+			*" =$pid "* | *" $pid:$start "* | *" <$parent "* | *" @$session "*)
+				members="$members $pid" seen="$seen $pid:$start" grown=yes
+				marks="$marks<$pid @$pid "
+				;;
+			*) rest="$rest $row" ;;
+			esac
+		done
+	done
+	[ "$members" ]
+}
+
+# end_tree PATTERN ROOTS SESSIONS: TERM, then KILL after two seconds. Fails if some survive.
+end_tree() {
+	pattern=$1 roots=$2 sessions=$3 seen='' frozen=''
+	# Freeze the tree until it stops growing, so that no child is born between the list and TERM.
+	for _ in 1 2 3 4 5 6 7 8; do
+		gather || return 0
+		[ "$members" = "$frozen" ] && break
+		frozen=$members
+		kill -STOP $frozen
+	done
+	kill -TERM $frozen
+	kill -CONT $frozen
+	clock
+	grace=$((now + 200)) kills=0
+	while gather; do
+		clock
+		if [ "$now" -ge "$grace" ]; then
+			[ $((kills += 1)) -gt 100 ] && return 1
+			kill -KILL $members
+		fi
+		sleep 0.03
+	done
+}

@@ -1,0 +1,220 @@
+"""The client's end of warden.sh."""
+
+import asyncio
+import math
+import secrets
+from collections.abc import AsyncIterator, Callable
+from typing import NamedTuple
+
+from sandline._checks import decode
+from sandline._errors import ConnectFailed, SandboxClosed, SandlineError
+from sandline._launcher.markers import new_nonce
+from sandline._launcher.shell import (
+    LauncherOptions,
+    Noise,
+    OpenShell,
+    Shell,
+    Site,
+    ShellRequest,
+    as_loss,
+    first_line,
+    send_first,
+    shell_argv,
+)
+from sandline._pipe import Pipe
+from sandline._requests import CHUNK, Source
+from sandline._tasks import Outcome, cancel, together
+
+TOOLS = (
+    "cat chmod chown cut dd env grep id mkdir mv readlink rm sed setsid sha256sum sleep stat "
+    "stty tar tee xargs"
+)
+MISSED_KEEPALIVES = 4
+_CLOSE_SECONDS = 60
+# Each stop scans all processes, so a crowd of them shares scans. A line stays under PIPE_BUF.
+_STOPS_AT_ONCE = 4
+_COMMANDS_PER_STOP = 200
+
+
+class FarSide(NamedTuple):
+    warden_pid: int
+    can_switch_user: bool
+    argument_room: int
+    """The bytes that a command's arguments and added variables may take."""
+    directory: str
+
+
+class Warden:
+    """Ends process trees on the far side, and notices when the link to it is lost."""
+
+    def __init__(self, site: Site, on_end: Callable[[SandlineError], None]) -> None:
+        self.far_side = Outcome[FarSide]()
+        self.error: SandlineError | None = None
+        """Why this warden takes no more requests."""
+        self.heard = True
+        """Set by anything that arrives from the far side, on any shell."""
+        self._site = site
+        self._options = options = site.options
+        self._on_end = on_end
+        self._nonce = new_nonce()
+        self._noise = Noise()
+        self._outbox = Pipe()
+        self._to_stop: dict[int, Outcome[bool]] = {}
+        self._stopping: dict[int, list[Outcome[bool]]] = {}
+        self._closed = Outcome[bool]()
+        script = first_line(
+            *("pipe.sh", "trees.sh", "warden.sh"),
+            nonce=self._nonce,
+            tag=site.tag,
+            tools=TOOLS,
+            directory=site.directory or "",
+            keepalive=f"{options.keepalive:g}",
+            lease=math.ceil(options.lease / options.keepalive) if site.has_link else 0,
+            keep_background="yes" if site.keep_background else "",
+        )
+        self._task = asyncio.create_task(self._run(script))
+
+    def tell(self, *words: object) -> None:
+        self._outbox.feed(" ".join(map(str, words)).encode() + b"\n")
+
+    async def stop(self, command: int) -> None:
+        """End a command's tree, and return once it is gone."""
+        if self.error:
+            raise self.error
+        outcome = self._to_stop.setdefault(command, Outcome())
+        asyncio.get_running_loop().call_soon(self._send_stops)
+        _require_all_gone(await outcome.get())
+
+    async def close(self) -> None:
+        """End everything that the sandbox started, or raise why that could not be confirmed."""
+        try:
+            self.tell("close")
+            async with asyncio.timeout(_CLOSE_SECONDS):
+                all_gone = await self._closed.get()
+                await asyncio.wait([self._task])
+        except TimeoutError:
+            raise as_loss(TimeoutError("it never confirmed closing")) from None
+        finally:
+            await self.abandon()
+        _require_all_gone(all_gone)
+
+    async def abandon(self) -> None:
+        """Drop the shell. The far side takes that for a lost client."""
+        self._end(SandboxClosed("the sandbox was closed during this call"))
+        await cancel(self._task)
+
+    def _send_stops(self) -> None:
+        while len(self._stopping) < _STOPS_AT_ONCE:
+            # A batch is known by its first command, so that one cannot lead two at once.
+            batch = [c for c in self._to_stop if c not in self._stopping][:_COMMANDS_PER_STOP]
+            if not batch:
+                return
+            self._stopping[batch[0]] = [self._to_stop.pop(command) for command in batch]
+            self.tell("stop", *batch)
+
+    async def _run(self, script: bytes) -> None:
+        request = ShellRequest(argv=shell_argv(self._site.tag, "warden"))
+        try:
+            async with (
+                asyncio.timeout(self._options.connect_timeout) as deadline,
+                self._site.open_shell(request) as shell,
+            ):
+                try:
+                    await send_first(shell, script)
+                    await together(
+                        self._listen(shell, deadline), self._send(shell), self._keep_alive()
+                    )
+                except Exception as error:
+                    self._fail(error)  # now, since closing a dead shell may take a while
+        except Exception as error:
+            self._fail(error)
+        finally:
+            self._end(SandboxClosed("the sandbox was closed during this call"))
+
+    def _fail(self, error: Exception) -> None:
+        self._end(as_loss(error) if self.far_side.settled else self._noise.explain(error))
+
+    def _end(self, error: SandlineError) -> None:
+        if self.error:
+            return
+        self.error = error
+        self._outbox.end()
+        self.far_side.fail(error)
+        self._closed.fail(error)
+        for batch in [self._to_stop.values(), *self._stopping.values()]:
+            for outcome in batch:
+                outcome.fail(error)
+        self._on_end(error)
+
+    async def _send(self, shell: Shell) -> None:
+        while data := await self._outbox.read(CHUNK):
+            await shell.stdin.write(data)
+
+    async def _keep_alive(self) -> None:
+        await self.far_side.get()
+        # Counting beats rather than seconds, so that a blocked event loop is no silent link.
+        missed = 0
+        while self._site.has_link:
+            self.heard = False
+            await asyncio.sleep(self._options.keepalive)
+            missed = 0 if self.heard else missed + 1
+            if missed >= MISSED_KEEPALIVES:
+                raise TimeoutError(f"silent for {missed * self._options.keepalive:g} s")
+            self.tell("ping")
+
+    async def _listen(self, shell: Shell, deadline: asyncio.Timeout) -> None:
+        async def take_answers() -> None:
+            async for record in self._records(shell.stdout):
+                self._take(record)
+                deadline.reschedule(None)
+            if self.far_side.settled:
+                raise EOFError("the connection closed")
+
+        await together(self._noise.collect(shell.stderr), take_answers())
+        raise EOFError("it ended")
+
+    async def _records(self, source: Source) -> AsyncIterator[str]:
+        opening, greeted, pending = self._nonce.encode() + b"\0", False, b""
+        while chunk := await source.read(CHUNK):
+            self.heard = True
+            pending += chunk
+            if not greeted:
+                self._noise.add(chunk.partition(opening)[0])
+                before, found, after = pending.partition(opening)
+                greeted, pending = bool(found), after if found else before[-len(opening) :]
+            if greeted:
+                *records, pending = pending.split(b"\0")
+                for record in records:
+                    yield decode(record)
+
+    def _take(self, record: str) -> None:
+        verb, _, rest = record.partition(" ")
+        if verb == "hello":
+            pid, can_switch, stack, environment, directory = rest.split(" ", 4)
+            room = _argument_limit(stack) - int(environment)
+            self.far_side.set(FarSide(int(pid), can_switch == "1", room, directory))
+        elif verb == "refused":
+            raise ConnectFailed(f"the sandbox cannot be used: {rest}")
+        elif verb == "stopped":
+            result, first = rest.split()
+            for outcome in self._stopping.pop(int(first)):
+                outcome.set(result == "ok")
+            self._send_stops()
+        elif verb == "closed":
+            self._closed.set(rest == "ok")
+        elif verb == "lost":
+            raise TimeoutError("the far side heard nothing from us for its whole lease")
+
+
+def _argument_limit(stack_kib: str) -> int:
+    """Linux's rule, less room for the pointers and variables that we do not count."""
+    quarter = int(stack_kib) * 256 if stack_kib.isdigit() else math.inf
+    return int(max(min(quarter, 6 << 20), 128 << 10)) - (16 << 10)
+
+
+def _require_all_gone(all_gone: bool) -> None:
+    if not all_gone:
+        raise SandlineError(
+            "some processes survived SIGKILL: they belong to another user or are stuck in the "
+            "kernel; end them from an account that may"
+        )

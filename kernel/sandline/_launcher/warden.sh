@@ -1,0 +1,224 @@
+# shellcheck shell=sh disable=SC2154,SC2086,SC2046
+# The warden ends process trees: when asked, at closing, and when the client has vanished.
+# Given: nonce, tag, tools, directory, keepalive (seconds), lease (in keepalives; 0 for a client
+# that cannot come back) and keep_background.
+#
+# The client, the workers and a timer all write lines to one inbox, descriptor 9.
+# Answers go to the client as NUL-terminated records.
+
+say() {
+	printf '%s\0' "$*"
+}
+
+refuse() {
+	say "refused $*"
+	exit 1
+}
+
+running_commands() {
+	set | sed -n 's/^running_\([0-9]*\)=.*/\1/p'
+}
+
+# A finished command's session may still hold background children, so it is remembered in
+# $finished as id:session:time. The OS reuses the number of an empty session, so it counts as
+# ours only while it has a member that is older than the last time we knew it to be ours.
+prune() {
+	[ "$finished" ] || return 0
+	clock
+	alive='' kept=''
+	for row in $(processes); do
+		parse "$row" && [ "$session" != 0 ] && alive="$alive $session:$start"
+	done
+	for record in $finished; do
+		session=${record#*:} session=${session%:*}
+		case $alive in *" $session:"*) ;; *) continue ;; esac
+		for row in $alive; do
+			if [ "${row%:*}" = "$session" ] && [ "${row#*:}" -le "${record##*:}" ]; then
+				kept="$kept ${record%:*}:$((now + 100))"
+				break
+			fi
+		done
+	done
+	finished=$kept
+}
+
+# describe ID...: set pattern, roots and sessions for these commands, running or finished.
+describe() {
+	pattern=none roots='' sessions=''
+	for id; do
+		pattern="$pattern|$id"
+		eval "record=\${running_$id-}"
+		roots="$roots ${record%:*}" sessions="$sessions ${record#*:}"
+	done
+	prune
+	for record in $finished; do
+		case " $* " in *" ${record%%:*} "*)
+			record=${record#*:}
+			sessions="$sessions ${record%:*}"
+			;;
+		esac
+	done
+}
+
+# The same for every command there has been.
+describe_all() {
+	prune
+	describe $(running_commands) $(for record in $finished; do echo "${record%%:*}"; done)
+	pattern='[0-9]+'
+}
+
+forget() {
+	for id; do unset "running_$id"; done
+}
+
+# Commands first: dismissing a worker closes its command's stdin, which would look like EOF.
+end_running() {
+	set -- $(running_commands)
+	outcome=ok
+	if [ $# -gt 0 ]; then
+		describe "$@"
+		end_tree "$pattern" "$roots" "$sessions" || outcome=survivors
+		forget "$@"
+	fi
+	kill -USR2 $(tagged 'worker-[0-9]+')
+}
+
+leave() {
+	kill -KILL "$listener" "$timer"
+	kill -KILL $(tagged "timer-$$")
+	wait
+	exit 0
+}
+
+close() {
+	end_running
+	if [ ! "$keep_background" ]; then
+		describe_all
+		end_tree "$pattern" "$roots" "$sessions" || outcome=survivors
+		end_tree 'worker-[0-9]+|drain' '' ''
+	fi
+	say "closed $outcome"
+	leave
+}
+
+# Background children get one more lease, in which a client that reconnects can claim them.
+lose() {
+	if [ ! "$lost" ]; then
+		lost=yes quiet=0
+		say lost
+	fi
+	end_running
+	describe_all
+	seen=''
+	[ "$lease" != 0 ] && [ ! "$keep_background" ] && gather || close
+}
+
+# The warden of an earlier link may not know yet that its client has moved on.
+take_over() {
+	elders=$(tagged warden)
+	case " $(echo $elders) " in
+	*" $$ "*) ;;
+	*) refuse "its /proc or its grep cannot show a process's environment; it must be Linux" ;;
+	esac
+	for pid in $elders; do
+		[ "$pid" = $$ ] || [ ! -p "/proc/$pid/fd/9" ] || echo "handover $$" >"/proc/$pid/fd/9"
+	done
+	tries=0
+	for pid in $elders; do
+		while [ "$pid" != $$ ] && [ -p "/proc/$pid/fd/9" ] && [ $((tries += 1)) -lt 500 ]; do
+			sleep 0.03
+		done
+	done
+}
+
+export LC_ALL=C
+trap '' HUP INT TERM PIPE
+exec 2>/dev/null
+say "$nonce"
+
+missing=''
+for tool in $tools; do
+	command -v "$tool" >/dev/null || missing="$missing $tool"
+done
+[ "$missing" ] && refuse "it lacks these tools:$missing; install them, or BusyBox"
+dd count=0 iflag=fullblock </dev/null || refuse "its dd lacks iflag=fullblock; install GNU's"
+# A BusyBox grep without -z ends lines at a NUL anyway.
+nul_lines=$(echo | grep -qz '' && echo -z)
+
+case $directory in /~ | /~/*) directory=$HOME${directory#/~} ;; esac
+cd -P -- "${directory:-.}" || refuse "cannot enter $directory; create it or correct the target"
+directory=$PWD
+cd / || exit
+
+sl_pipe 8
+[ -p /proc/self/fd/8 ] || refuse "it needs a mounted /proc, and dash, bash or BusyBox as sh"
+exec 7<&0 9>/proc/self/fd/8
+take_over
+
+# Line by line, so that the client's messages never mix with the workers'.
+{
+	while read -r line; do echo "$line"; done
+	echo lost
+} <&7 >&9 &
+listener=$!
+{
+	export "$tag=timer-$$"
+	while sleep "$keepalive" 8<&- 9>&- >/dev/null && echo tick; do :; done
+} >&9 7<&- 8<&- &
+timer=$!
+
+environment=$(env)
+[ "$(id -u)" = 0 ] && command -v su >/dev/null && can_switch=1 || can_switch=0
+# shellcheck disable=SC3045 # dash, bash and BusyBox all have ulimit -s
+say "hello $$ $can_switch $(ulimit -s) ${#environment} $directory"
+
+finished='' lost='' quiet=0
+while read -r verb arguments; do
+	set -- $arguments
+	case $verb in
+	ping) [ "$lost" ] || quiet=0 ;;
+	tick)
+		say tick
+		jobs >/dev/null # lets the shell forget background jobs that have ended
+		prune
+		if [ "$lease" != 0 ] && [ $((quiet += 1)) -gt "$lease" ]; then
+			[ "$lost" ] && close
+			lose
+		fi
+		;;
+	began)
+		eval "running_$1=$2:$3"
+		[ "$lost" ] && lose
+		;;
+	ended)
+		eval "record=\${running_$1-}"
+		clock
+		[ "$record" ] && finished="$finished $1:${record#*:}:$((now + 100))"
+		forget "$1"
+		;;
+	stop)
+		# In the background, so that one stubborn tree holds up no other.
+		{
+			describe "$@"
+			end_tree "$pattern" "$roots" "$sessions" && outcome=ok || outcome=survivors
+			say "stopped $outcome $1"
+		} &
+		forget "$@"
+		;;
+	dismiss) kill -USR2 $(tagged "worker-$1") & ;;
+	nudge)
+		# WORKER PID FD NONCE: an empty marker, which settles what the bytes before it were.
+		grep -qs $nul_lines "^$tag=worker-$1\$" "/proc/$2/environ" &&
+			printf '\365%sN;' "$4" >"/proc/$2/fd/$3" &
+		;;
+	adopt) finished="$finished $1" ;;
+	handover)
+		end_running
+		prune
+		for record in $finished; do echo "adopt $record" >"/proc/$1/fd/9"; done
+		leave
+		;;
+	lost) lose ;;
+	close) close ;;
+	esac
+done <&8

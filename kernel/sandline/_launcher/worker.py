@@ -1,0 +1,190 @@
+"""The client's end of worker.sh and terminal.sh."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from sandline._errors import IntegrityError, SandlineError, file_error
+from sandline._launcher.command import Command
+from sandline._launcher.markers import Marker, Scanner, new_nonce
+from sandline._launcher.shell import (
+    Noise,
+    OpenShell,
+    Shell,
+    Site,
+    ShellRequest,
+    as_loss,
+    first_line,
+    send_first,
+    shell_argv,
+)
+from sandline._launcher.warden import Warden
+from sandline._requests import CHUNK, Source
+from sandline._tasks import together
+
+NextCommand = Callable[["Worker"], Awaitable[Command | None]]
+
+_SETTLE_SECONDS = 1.0
+"""A worker that is not ready this long after an exit is held by a background child."""
+_EXIT_SECONDS = 5.0
+_NUDGE_SECONDS = 0.005
+
+
+class Worker:
+    """One far shell. It runs the commands that `next_command` gives it, until that gives None."""
+
+    _scripts: tuple[str, ...] = ("pipe.sh", "launch.sh", "worker.sh")
+    _output_descriptors: tuple[int, ...] = (4, 5)
+
+    def __init__(self, site: Site, number: int, warden: Warden, next_command: NextCommand) -> None:
+        self.number = number
+        self.command: Command | None = None
+        self.has_started = False
+        self._site = site
+        self._warden = warden
+        self._next_command = next_command
+        self._nonce = new_nonce()
+        self._noise = Noise()
+        self._pid = 0
+        self._readiness = 0
+        self._ready = asyncio.Event()
+        self._exits = 0
+        self._deadline: asyncio.Timeout | None = None
+        self._leaving = False
+
+    async def run(self, terminal: tuple[int, int] | None) -> SandlineError | None:
+        """Work until dismissed, and return the error if the shell broke instead."""
+        argv = shell_argv(self._site.tag, f"worker-{self.number}")
+        try:
+            async with (
+                asyncio.timeout(self._site.options.connect_timeout) as self._deadline,
+                self._site.open_shell(ShellRequest(argv=argv, terminal=terminal)) as shell,
+            ):
+                script = first_line(
+                    *self._scripts,
+                    sl_nonce=self._nonce,
+                    sl_tag=self._site.tag,
+                    sl_warden=(await self._warden.far_side.get()).warden_pid,
+                    sl_guest="yes" if self._site.guest else "",
+                )
+                await send_first(shell, script)
+                await together(self._work(shell), self._receive(shell))
+        except Exception as error:
+            if not self._leaving:
+                return as_loss(error) if self.has_started else self._noise.explain(error)
+        return None
+
+    async def _work(self, shell: Shell) -> None:
+        await self._ready.wait()
+        self._set_deadline(None)
+        self.has_started = True
+        try:
+            while command := await self._next_command(self):
+                self._ready.clear()
+                self.command, self._exits = command, 0
+                async with asyncio.timeout(None) as self._deadline:
+                    await self._send(shell, command)
+                    await self._ready.wait()
+                self.command = self._deadline = None
+            self._leaving = True
+            await shell.stdin.write(b"exit\n")
+        except TimeoutError:
+            self._leaving, self._deadline = True, None
+            self._warden.tell("dismiss", self.number)
+        # Let it exit by itself: dropping a live shell may take its background children along.
+        await asyncio.sleep(_EXIT_SECONDS)
+        raise TimeoutError
+
+    async def _send(self, shell: Shell, command: Command) -> None:
+        await shell.stdin.write(command.request_line)
+        if command.has_input:
+            while (data := await command.input.read(CHUNK)) and not command.status.settled:
+                await shell.stdin.write(b"%d\n%s" % (len(data), data))
+            await shell.stdin.write(b"0\n")
+
+    async def _receive(self, shell: Shell) -> None:
+        merged = len(self._output_descriptors) == 1
+        stderr = self._noise.collect(shell.stderr) if merged else self._split(shell.stderr, 1)
+        await together(self._split(shell.stdout, 0), stderr)
+        raise EOFError("it ended")
+
+    async def _split(self, source: Source, stream: int) -> None:
+        scanner = Scanner(self._nonce)
+        while chunk := await self._read(source, stream, scanner.undecided):
+            self._warden.heard = True
+            for event in scanner.feed(chunk):
+                if isinstance(event, Marker):
+                    self._take(event, stream)
+                elif self.command:
+                    self.command.outputs[stream].feed(event)
+                elif not self.has_started:
+                    self._noise.add(event)
+            if self.command:
+                await self.command.outputs[stream].room()
+        # Before the start, the other stream may yet say what went wrong.
+        if self.has_started:
+            raise EOFError("the connection closed")
+
+    async def _read(self, source: Source, stream: int, undecided: bool) -> bytes:
+        if not (undecided and self.command):
+            return await source.read(CHUNK)
+        # The command may be waiting for an answer to the held bytes, so ask for more behind them.
+        descriptor = self._output_descriptors[stream]
+        words = ("nudge", self.number, self._pid, descriptor, self._nonce)
+        nudge = asyncio.get_running_loop().call_later(_NUDGE_SECONDS, self._warden.tell, *words)
+        try:
+            return await source.read(CHUNK)
+        finally:
+            nudge.cancel()
+
+    def _take(self, marker: Marker, stream: int) -> None:
+        streams = len(self._output_descriptors)
+        match marker.kind, self.command:
+            case "R", _:
+                self._pid = marker.number
+                self._readiness += 1
+                if self._readiness % streams == 0:
+                    self._ready.set()
+            case "S", Command() as command:
+                command.start.set(None)
+            case "F", Command() as command:
+                command.fail(file_error(marker.number, command.directory))
+            case "X", Command() as command:
+                if stream == 0 and not command.start.settled:
+                    raise EOFError("the far side could not start the command")
+                self._exit(command, marker.number, stream)
+            case "B", _:
+                raise IntegrityError("something on the far side killed the relay of the input")
+
+    def _exit(self, command: Command, status: int, stream: int) -> None:
+        # Whether the command ever ran is said on stdout, which stderr may overtake.
+        self._exits += 1
+        if command.start.settled:
+            command.exit(status)
+            command.outputs[stream].end()
+        if self._exits == len(self._output_descriptors):
+            for output in command.outputs:
+                output.end()
+            self._set_deadline(_SETTLE_SECONDS)
+
+    def _set_deadline(self, seconds: float | None) -> None:
+        if self._deadline and not self._deadline.expired():
+            now = asyncio.get_running_loop().time()
+            self._deadline.reschedule(None if seconds is None else now + seconds)
+
+
+class TerminalWorker(Worker):
+    """A far shell on a terminal. It runs one command, whose input is typed as it comes."""
+
+    _scripts = ("launch.sh", "terminal.sh")
+    _output_descriptors = (1,)
+
+    async def _send(self, shell: Shell, command: Command) -> None:
+        command.resize_terminal = shell.resize
+        await shell.stdin.write(command.request_line)
+        with suppress(SandlineError):
+            await command.start.get()
+        while (data := await command.input.read(CHUNK)) and not command.status.settled:
+            await shell.stdin.write(data)
+        if not command.status.settled:
+            await shell.stdin.write(b"\x04")

@@ -1,0 +1,88 @@
+# shellcheck shell=sh disable=SC2154
+# A worker runs commands one after another. Each request is one line on stdin, a call of sl_run.
+#
+# Markers, in the command's own streams so that they keep their place among its bytes:
+#   R<pid>     ready for a request; whatever came before is not a command's output
+#   S          the command is starting        F<errno>  its directory cannot be entered
+#   X<status>  it has exited                  B         its input was damaged
+#
+# Descriptors: 3 the link's stderr; 4, 5 and 6, 7 the read and write ends of the command's
+# stdout and stderr; 8 its stdin; 9 the warden's inbox. The warden dismisses a worker with USR2.
+
+# Input comes as "SIZE\n" and that many bytes; size 0 ends it.
+sl_feed() {
+	trap '' TERM
+	while read -r sl_size; do
+		[ "$sl_size" = 0 ] && return 0
+		# dd reads the whole frame before it writes, so a closed pipe (1 or 141) loses no place.
+		dd bs="$sl_size" count=1 iflag=fullblock 2>/dev/null
+		case $? in
+		0 | 1 | 141) ;;
+		*) sl_mark B >&3 && break ;;
+		esac
+	done
+	# The input was cut short, which must not look like its end. Wait to be dismissed.
+	exec sleep 2147483647
+}
+
+# The relays ignore TERM, so that a command's `pkill cat` does not cut its own output.
+sl_relay() {
+	trap '' TERM
+	exec cat 3>&- 4<&- 5<&- 6>&- 7>&- 9>&-
+}
+
+# Once the worker is gone, discard what background children write, or SIGPIPE would kill them.
+sl_keep_pipes_open() {
+	trap '' HUP TERM USR2
+	while read -r sl_line; do :; done
+	cat <&4 &
+	exec cat <&5
+}
+
+sl_exec() {
+	exec "$sl_setsid" -- "$@" <&8 2>&7 3>&- 4<&- 5<&- 6>&- 7>&- 8<&- 9>&-
+}
+
+# sl_run ID HAS_INPUT, then the arguments of sl_launch
+sl_run() {
+	sl_id=$1 sl_feeder=''
+	if [ "$2" ]; then
+		sl_pipe 8
+		{ sl_feed <&6 >&7 4<&- 5<&- 6<&- 7>&- 8<&- 9>&- & } 6<&0 7>/proc/self/fd/8
+		sl_feeder=$!
+	else
+		exec 8</dev/null
+	fi
+	shift 2
+	# In the foreground, because & would make the command ignore INT and QUIT.
+	(sl_launch "$@" >&6)
+	sl_status=$?
+	echo "ended $sl_id" >&9
+	sl_mark "X$sl_status" >&7
+	sl_mark "X$sl_status" >&6
+	exec 6>&- 7>&- 8<&-
+	# This outlasts the command if a background child holds a pipe; the client then dismisses us.
+	for sl_pid in "$sl_stdout_relay" "$sl_stderr_relay" $sl_feeder; do
+		wait "$sl_pid" || return
+	done
+}
+
+sl_setsid=$(command -v setsid)
+sl_pipe 4
+sl_pipe 5
+# Our own messages ("Killed") go to the keeper, which learns of our death when they end.
+sl_pipe 8
+exec 3>&2 2>/proc/self/fd/8
+sl_keep_pipes_open <&8 >/dev/null 2>&1 3>&- 9>&- &
+exec 8<&-
+
+while :; do
+	sl_mark "R$$" >&3
+	sl_mark "R$$"
+	exec 6>/proc/self/fd/4 7>/proc/self/fd/5
+	sl_relay <&4 &
+	sl_stdout_relay=$!
+	sl_relay <&5 >&3 &
+	sl_stderr_relay=$!
+	IFS= read -r sl_line && eval "$sl_line" || exit
+done

@@ -1,0 +1,123 @@
+"""The `local` transport: commands as child processes of this one, with no isolation.
+
+It starts them itself, which is faster than going through a shell, and leaves ending their trees
+to the launcher's warden.
+"""
+
+import asyncio
+import itertools
+import os
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import cast
+
+from sandline._errors import InvalidRequest, Unsupported
+from sandline._hookspecs import hookimpl
+from sandline._launcher.shell import Shell, ShellRequest, Site
+from sandline._launcher.warden import Warden
+from sandline._local.child import Child
+from sandline._requests import (
+    Capability,
+    Connection,
+    ConnectRequest,
+    RawProcess,
+    SpawnRequest,
+    StatusRequest,
+)
+from sandline._target import Options
+from sandline._tasks import uninterrupted
+
+
+@hookimpl
+@asynccontextmanager
+async def sandline_connect(request: ConnectRequest[Options]) -> AsyncIterator[Connection]:
+    if request.target.host or request.target.user or request.target.port:
+        raise InvalidRequest("local takes a directory and no host: write local:/dir")
+    if sys.platform != "linux":
+        raise Unsupported("local needs Linux; from here, use a remote target such as ssh://")
+    connection = _Local(Site.of(request, _open_shell, has_link=False))
+    try:
+        connection.directory = (await (await connection.warden()).far_side.get()).directory
+        yield connection
+    finally:
+        await uninterrupted(connection.close())
+
+
+@asynccontextmanager
+async def _open_shell(request: ShellRequest) -> AsyncIterator[Shell]:
+    child = Child(SpawnRequest(argv=request.argv), directory=None)
+    try:
+        yield child
+    finally:
+        await child.close_stdin()  # which a warden takes as its cue to clean up and exit
+        await uninterrupted(child.status.get())
+        await child.aclose()
+
+
+class _Local:
+    def __init__(self, site: Site) -> None:
+        self.capabilities: frozenset[Capability] = frozenset(
+            ["terminal", "user"] if os.geteuid() == 0 else ["terminal"]
+        )
+        self.directory = "/"
+        self.site = site
+        self.running: dict[int, _Command] = {}
+        self._numbers = itertools.count(1)
+        self._warden: Warden | None = None
+        self._replacing = asyncio.Lock()
+
+    async def warden(self) -> Warden:
+        """The warden; a new one if a command has killed the last."""
+        async with self._replacing:
+            if not self._warden or self._warden.error:
+                if self._warden:
+                    await self._warden.abandon()
+                self._warden = Warden(self.site, on_end=lambda error: None)
+                for number, command in self.running.items():
+                    self._warden.tell("began", number, command.pid, command.pid)
+            await self._warden.far_side.get()
+            return self._warden
+
+    def tell(self, *words: object) -> None:
+        if self._warden:
+            self._warden.tell(*words)
+
+    async def close(self) -> None:
+        if self._warden and self._warden.far_side.error:
+            await self._warden.abandon()
+        elif self._warden:
+            await (await self.warden()).close()
+
+    @hookimpl
+    async def sandline_spawn(self, request: SpawnRequest) -> RawProcess:
+        await self.warden()
+        return _Command(request, next(self._numbers), self)
+
+    @hookimpl
+    async def sandline_wait_status(self, request: StatusRequest) -> int:
+        return await cast(Child, request.process).status.get()
+
+
+class _Command(Child):
+    """A child that the warden knows of."""
+
+    def __init__(self, request: SpawnRequest, number: int, connection: _Local) -> None:
+        directory = connection.directory
+        super().__init__(
+            request,
+            directory=os.path.join(directory, request.cwd) if request.cwd else directory,
+            tag=(connection.site.tag, str(number)),
+        )
+        self._number = number
+        self._connection = connection
+        connection.running[number] = self
+        connection.tell("began", number, self.pid, self.pid)
+
+    def _exited(self) -> None:
+        super()._exited()
+        del self._connection.running[self._number]
+        self._connection.tell("ended", self._number)
+
+    async def terminate(self) -> None:
+        await (await self._connection.warden()).stop(self._number)

@@ -1,0 +1,64 @@
+"""A bounded buffer between a producer and one reader."""
+
+import asyncio
+from collections import deque
+
+from sandline._requests import CHUNK
+
+
+class Pipe:
+    """A `Source` that something else fills. Bytes fed before the end are read before the end."""
+
+    def __init__(self, limit: int = CHUNK) -> None:
+        self._limit = limit
+        self._chunks: deque[bytes] = deque()
+        self._size = 0
+        self._error: BaseException | None = None
+        self._readable = asyncio.Event()
+        self._writable = asyncio.Event()
+        self.ended = False
+
+    @property
+    def full(self) -> bool:
+        return self._size >= self._limit and not self.ended
+
+    def feed(self, data: bytes) -> None:
+        """Add bytes without waiting. After the end they are dropped."""
+        if data and not self.ended:
+            self._chunks.append(data)
+            self._size += len(data)
+            self._readable.set()
+
+    async def room(self) -> None:
+        """Wait until the reader has caught up, or the pipe has ended."""
+        while self.full:
+            self._writable.clear()
+            await self._writable.wait()
+
+    def end(self, error: BaseException | None = None) -> None:
+        """Follow the buffered bytes with EOF, or with `error`. Only the first end counts."""
+        if not self.ended:
+            self.ended, self._error = True, error
+            self._readable.set()
+            self._writable.set()
+
+    async def read(self, size: int, /) -> bytes:
+        while not self._chunks:
+            if self._error:
+                raise self._error
+            if self.ended:
+                return b""
+            self._readable.clear()
+            await self._readable.wait()
+
+        taken = []
+        while self._chunks and size:
+            chunk = self._chunks.popleft()
+            if len(chunk) > size:
+                self._chunks.appendleft(chunk[size:])
+                chunk = chunk[:size]
+            taken.append(chunk)
+            size -= len(chunk)
+            self._size -= len(chunk)
+        self._writable.set()
+        return b"".join(taken)

@@ -1,0 +1,94 @@
+"""A running command, and the scope that owns it."""
+
+import asyncio
+from contextlib import suppress
+
+from sandline._checks import check_terminal
+from sandline._errors import InvalidRequest, SandlineError, StdinClosed, StreamConsumed
+from sandline._hooks import Hooks
+from sandline._hookspecs import sandline_wait
+from sandline._requests import RawProcess, SpawnRequest, WaitRequest
+from sandline._status import Status
+from sandline._streams import Reader, SourceOf, Writer
+from sandline._tasks import uninterrupted
+
+_LAST_WORDS_SECONDS = 5
+
+
+class Process:
+    """A command started by `Sandbox.spawn`. Unread output slows the command, as with pipes."""
+
+    def __init__(self, raw: RawProcess, request: SpawnRequest, hooks: Hooks) -> None:
+        self._raw = raw
+        self._has_terminal = request.terminal is not None
+        self._hooks = hooks
+        self._status = Status(raw, hooks)
+        self._release: asyncio.Task[None] | None = None
+        self.stdin = Writer(raw)
+        self.stdout = Reader(raw.stdout, hooks)
+        self.stderr = Reader(raw.stderr, hooks)
+
+    @property
+    def returncode(self) -> int | None:
+        """The exit status, once it is known."""
+        return self._status.code
+
+    async def wait_status(self) -> int:
+        """Return the exit status, consuming no output. It may block while output is unread."""
+        return await self._status.get()
+
+    async def wait(self) -> int:
+        """Discard all unread output and return the exit status, so waiting cannot deadlock.
+
+        A later read of a stream that lost bytes this way raises `StreamConsumed`.
+        """
+        return await (self.wait_status() if self._release else self._drain())
+
+    async def terminate(self) -> None:
+        """End the command's whole tree: TERM, then KILL after two seconds.
+
+        Returns once the tree is gone, even if cancelled. The output so far stays readable.
+        """
+        if not self._release:
+            await uninterrupted(self._raw.terminate())
+
+    async def resize(self, columns: int, rows: int) -> None:
+        """Change the size of the command's terminal."""
+        if not self._has_terminal:
+            raise InvalidRequest("this command has no terminal; spawn it with terminal=(80, 24)")
+        check_terminal((columns, rows))
+        if not self._release and self.returncode is None:
+            await self._raw.resize(columns, rows)
+
+    async def _drain(self) -> int:
+        unread = (SourceOf(self.stdout._discard), SourceOf(self.stderr._discard))
+        request = WaitRequest(process=self._raw, unread=unread, wait_status=self.wait_status)
+        return await self._hooks.call(sandline_wait, request)
+
+    async def _close(self, reason: SandlineError | None = None) -> None:
+        """End the command if it still runs, and release it. `reason` fails the pending calls."""
+        if not self._release:
+            if reason and self.returncode is None:
+                self._fail(reason)
+            self._release = asyncio.create_task(self._end())
+        await uninterrupted(asyncio.wait([self._release]))
+        self._release.result()
+
+    async def _end(self) -> None:
+        try:
+            if self._status.running:
+                await self._raw.terminate()
+                # The status travels behind the output. A stuck reader must not hold us here.
+                with suppress(TimeoutError, SandlineError):
+                    async with asyncio.timeout(_LAST_WORDS_SECONDS):
+                        await self._drain()
+        finally:
+            self.stdin._close(StdinClosed("the spawn() block has ended, and its command with it"))
+            self._fail(StreamConsumed("the spawn() block has ended; read and wait inside it"))
+            await self._status.stop()
+            await self._raw.aclose()
+
+    def _fail(self, error: SandlineError) -> None:
+        self._status.fail(error)
+        for stream in (self.stdin, self.stdout, self.stderr):
+            stream._close(error)

@@ -1,0 +1,187 @@
+"""The sandbox as its caller sees it."""
+
+import io
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Literal
+
+from sandline import _checks
+from sandline._checks import Command, StrPath, check_path
+from sandline._commands import Commands
+from sandline._errors import CommandFailed, InvalidRequest
+from sandline._files import Progress
+from sandline._files.download import download
+from sandline._files.upload import upload
+from sandline._hookspecs import sandline_read_file, sandline_write_file
+from sandline._process import Process
+from sandline._requests import Capability, ReadRequest, SpawnRequest, WriteRequest
+from sandline._run import Capture, run_to_end
+from sandline._streams import DEFAULT_LIMIT, Data, SourceOf, as_bytes
+from sandline._values import CommandResult, Receipt, Transfer
+
+User = str | int | None
+
+
+class Sandbox:
+    """A place to run commands and keep files, opened by `connect`.
+
+    Calls may run concurrently. Relative paths start at the target's directory. Any call can
+    raise `ConnectionLost`, after which its outcome is unknown and the next call reconnects.
+    """
+
+    def __init__(self, commands: Commands) -> None:
+        self._commands = commands
+
+    def __repr__(self) -> str:
+        return f"<Sandbox {self._commands.hooks.name}>"
+
+    @property
+    def capabilities(self) -> frozenset[Capability]:
+        """Which of `terminal`, `user` and `link` this sandbox has."""
+        return self._commands.capabilities
+
+    async def run(
+        self,
+        command: Command,
+        *,
+        input: Data | None = None,
+        timeout: float | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: StrPath | None = None,
+        user: User = None,
+        check: bool = False,
+        max_output: int = DEFAULT_LIMIT,
+        overflow: Literal["raise", "truncate"] = "raise",
+    ) -> CommandResult:
+        """Run a command to its end. A list is an argv; a string runs in a fresh `sh -c`.
+
+        After `timeout` seconds, or on cancellation, the command's whole tree is ended.
+        Past `max_output` bytes on either stream it is ended too, unless `overflow="truncate"`,
+        which keeps the head and the tail and counts the rest.
+        """
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise InvalidRequest(f"timeout is a positive number of seconds or None: {timeout!r}")
+        if not isinstance(max_output, int) or max_output < 0:
+            raise InvalidRequest(f"max_output is a number of bytes, not {max_output!r}")
+        if overflow not in ("raise", "truncate"):
+            raise InvalidRequest(f"overflow is 'raise' or 'truncate', not {overflow!r}")
+        data = b"" if input is None else as_bytes(input)
+        request = self._request(command, env, cwd, user, None, has_input=bool(data))
+        async with self._commands.start(request) as process:
+            result = await run_to_end(process, data, timeout, max_output, overflow == "truncate")
+        if check and result.returncode:
+            last_words = result.stderr[-500:].decode(errors="replace").strip()
+            detail = f"; its stderr ends with {last_words!r}" if last_words else ""
+            raise CommandFailed(f"the command exited with {result.returncode}{detail}", result)
+        return result
+
+    @asynccontextmanager
+    async def spawn(
+        self,
+        command: Command,
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: StrPath | None = None,
+        user: User = None,
+        terminal: tuple[int, int] | None = None,
+    ) -> AsyncIterator[Process]:
+        """Start a command and stream to and from it. Leaving the block ends it if it still runs.
+
+        `terminal=(columns, rows)` gives it a tty, whose output all arrives on stdout.
+        """
+        request = self._request(command, env, cwd, user, terminal, has_input=True)
+        async with self._commands.start(request) as process:
+            await process._raw.started()
+            yield process
+
+    async def write_file(
+        self, path: StrPath, data: Data, *, atomic: bool = True, user: User = None
+    ) -> Receipt:
+        """Write bytes, or text as UTF-8, and verify them on the far side.
+
+        Whatever happens, the file is wholly old or wholly new. Where it cannot be renamed into
+        place the call raises, unless `atomic=False` allows a verified copy over it.
+        """
+        payload = as_bytes(data)
+        stream = io.BytesIO(payload)
+
+        async def read(size: int) -> bytes:
+            return stream.read(size)
+
+        request = WriteRequest(
+            path=check_path(path),
+            source=SourceOf(read),
+            size=len(payload),
+            atomic=atomic,
+            user=self._user(user),
+        )
+        return await self._commands.hooks.call(sandline_write_file, request)
+
+    async def read_file(
+        self, path: StrPath, *, limit: int = DEFAULT_LIMIT, user: User = None
+    ) -> bytes:
+        """Read a regular file, verified. Past `limit` bytes, raise `OutputLimitExceeded`."""
+        if not isinstance(limit, int) or limit < 0:
+            raise InvalidRequest(f"limit is a number of bytes, not {limit!r}")
+        content = Capture(limit)
+        request = ReadRequest(
+            path=check_path(path), sink=content, limit=limit, user=self._user(user)
+        )
+        await self._commands.hooks.call(sandline_read_file, request)
+        return bytes(content)
+
+    async def upload(
+        self,
+        source: StrPath,
+        destination: StrPath,
+        *,
+        atomic: bool = True,
+        user: User = None,
+        progress: Progress | None = None,
+    ) -> Transfer:
+        """Copy a local file to `destination`, or merge a local directory's contents into it.
+
+        `atomic` is as for `write_file` and applies to a single file. `progress` is called with
+        the bytes sent so far.
+        """
+        paths = check_path(source, "the source"), check_path(destination, "the destination")
+        return await upload(self._commands, *paths, atomic, self._user(user), progress)
+
+    async def download(
+        self,
+        source: StrPath,
+        destination: StrPath,
+        *,
+        user: User = None,
+        progress: Progress | None = None,
+    ) -> Transfer:
+        """Copy a file to the local `destination`, or merge a directory's contents into it."""
+        paths = check_path(source, "the source"), check_path(destination, "the destination")
+        return await download(self._commands, *paths, self._user(user), progress)
+
+    def _user(self, user: User) -> str | None:
+        name = None if user is None else _checks.check_user(user)
+        self._commands.require(user=name)
+        return name
+
+    def _request(
+        self,
+        command: Command,
+        env: Mapping[str, str] | None,
+        cwd: StrPath | None,
+        user: User,
+        terminal: tuple[int, int] | None,
+        has_input: bool,
+    ) -> SpawnRequest:
+        variables = _checks.check_env(env or {})
+        if terminal is not None:
+            terminal = _checks.check_terminal(terminal)
+            variables.setdefault("TERM", "xterm-256color")
+        return SpawnRequest(
+            argv=_checks.check_command(command),
+            env=variables,
+            cwd=None if cwd is None else check_path(cwd, "cwd"),
+            user=self._user(user),
+            terminal=terminal,
+            has_input=has_input,
+        )

@@ -1,0 +1,31 @@
+"""Asking a transport once for each exit status, on behalf of everyone who waits for it."""
+
+import asyncio
+
+from sandline._hooks import Hooks
+from sandline._hookspecs import sandline_wait_status
+from sandline._requests import RawProcess, StatusRequest
+from sandline._tasks import Outcome, cancel
+
+
+class Status(Outcome[int]):
+    def __init__(self, process: RawProcess, hooks: Hooks) -> None:
+        super().__init__()
+        self.code: int | None = None
+        self._watcher = asyncio.create_task(self._watch(process, hooks))
+
+    @property
+    def running(self) -> bool:
+        """False once the transport has given a status, or an error in its place."""
+        return not self._watcher.done()
+
+    async def _watch(self, process: RawProcess, hooks: Hooks) -> None:
+        try:
+            self.code = await hooks.call(sandline_wait_status, StatusRequest(process=process))
+        except Exception as error:
+            self.fail(error)
+        else:
+            self.set(self.code)
+
+    async def stop(self) -> None:
+        await cancel(self._watcher)

@@ -1,0 +1,176 @@
+"""A process's streams as its caller sees them."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from sandline._errors import InvalidRequest, OutputLimitExceeded, StdinClosed, StreamConsumed
+from sandline._hooks import Hooks
+from sandline._hookspecs import sandline_forward_stream
+from sandline._requests import CHUNK, ForwardRequest, RawProcess, Sink, Source
+
+DEFAULT_LIMIT = 64 << 20
+
+Data = bytes | bytearray | memoryview | str
+
+
+def as_bytes(data: Data) -> bytes:
+    if isinstance(data, str):
+        try:
+            return data.encode()
+        except UnicodeEncodeError as error:
+            raise InvalidRequest(
+                f"the text has a lone surrogate at index {error.start}, which UTF-8 cannot carry; "
+                "pass bytes instead"
+            ) from None
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise InvalidRequest(f"data must be bytes or str, not {type(data).__name__}")
+    return bytes(data)
+
+
+class SourceOf:
+    """A `Source` made of a read function."""
+
+    def __init__(self, read: Callable[[int], Awaitable[bytes]]) -> None:
+        self._read = read
+
+    async def read(self, size: int, /) -> bytes:
+        return await self._read(size)
+
+
+class Reader:
+    """A command's stdout or stderr.
+
+    `b""` means that the command has exited and all its output was read, and nothing else.
+    A cancelled read loses nothing. Reads from several tasks take turns.
+    """
+
+    def __init__(self, source: Source, hooks: Hooks) -> None:
+        self._source = source
+        self._hooks = hooks
+        self._buffer = bytearray()
+        self._turn = asyncio.Lock()
+        self._at_end = False
+        self._error: BaseException | None = None
+
+    async def read(self, size: int = -1, /, *, limit: int = DEFAULT_LIMIT) -> bytes:
+        """Read up to `size` bytes as soon as there are any, or with no size, to the end.
+
+        Reading to the end raises `OutputLimitExceeded` past `limit`; the bytes stay readable.
+        """
+        if size == 0:
+            return b""
+        async with self._turn:
+            if size > 0:
+                return await self._next(size)
+            while len(self._buffer) <= limit and await self._fill():
+                pass
+            return self._take(len(self._buffer), limit, "the stream")
+
+    async def readline(self, *, limit: int = DEFAULT_LIMIT) -> bytes:
+        """Read one line with its newline; the last may lack one.
+
+        Raises `OutputLimitExceeded` for a line longer than `limit`; the bytes stay readable.
+        """
+        async with self._turn:
+            searched = 0
+            while (newline := self._buffer.find(b"\n", searched)) < 0:
+                searched = len(self._buffer)
+                if searched > limit or not await self._fill():
+                    return self._take(searched, limit, "a line")
+            return self._take(newline + 1, limit + 1, "a line")
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        """Yield chunks as they arrive. For lines, use `lines()`."""
+        while chunk := await self.read(CHUNK):
+            yield chunk
+
+    async def lines(self, *, limit: int = DEFAULT_LIMIT) -> AsyncIterator[bytes]:
+        """Yield each line, as `readline` gives it."""
+        while line := await self.readline(limit=limit):
+            yield line
+
+    async def forward(self, sink: Sink) -> int:
+        """Await `sink(chunk)` for the rest of the stream, and return the bytes moved."""
+        async with self._turn:
+            request = ForwardRequest(source=SourceOf(self._next), sink=sink)
+            return await self._hooks.call(sandline_forward_stream, request)
+
+    async def _next(self, size: int) -> bytes:
+        if self._buffer:
+            return self._take(size, size, "a chunk")
+        return await self._receive(size)
+
+    async def _fill(self) -> bool:
+        chunk = await self._receive(CHUNK)
+        self._buffer += chunk
+        return bool(chunk)
+
+    async def _receive(self, size: int) -> bytes:
+        if self._error:
+            raise self._error
+        chunk = b"" if self._at_end else await self._source.read(size)
+        if self._error and not self._at_end:
+            raise self._error
+        self._at_end = not chunk
+        return chunk
+
+    def _take(self, size: int, limit: int, what: str) -> bytes:
+        if size > limit:
+            raise OutputLimitExceeded(
+                f"{what} is longer than its limit; pass a larger limit=, or use read(n)"
+            )
+        with memoryview(self._buffer) as view:
+            taken = bytes(view[:size])
+        del self._buffer[:size]
+        return taken
+
+    async def _discard(self, size: int) -> bytes:
+        """Read on behalf of `wait()`, so that the caller's next read knows what it missed."""
+        async with self._turn:
+            if self._buffer:
+                chunk = self._take(size, size, "a chunk")
+            else:
+                chunk = b"" if self._at_end else await self._source.read(size)
+            if chunk:
+                self._buffer.clear()
+                self._error = self._error or StreamConsumed(
+                    "wait() discarded this output; to read while waiting, use wait_status()"
+                )
+            self._at_end = not chunk
+            return chunk
+
+    def _close(self, error: BaseException) -> None:
+        if not self._at_end:
+            self._error = self._error or error
+
+
+class Writer:
+    """A command's stdin."""
+
+    def __init__(self, process: RawProcess) -> None:
+        self._process = process
+        self._turn = asyncio.Lock()
+        self._error: BaseException | None = None
+
+    async def write(self, data: Data) -> None:
+        """Send bytes, or text as UTF-8, waiting while the command lags.
+
+        Writes from several tasks never mix. A cancelled write may have sent a first part.
+        Raises `StdinClosed` if the command is known to take no more.
+        """
+        payload = as_bytes(data)
+        async with self._turn:
+            for start in range(0, len(payload) or 1, CHUNK):
+                if self._error:
+                    raise self._error
+                await self._process.write(payload[start : start + CHUNK])
+
+    async def close(self) -> None:
+        """End the input after its last byte; on a terminal, type Ctrl-D. Safe to repeat."""
+        async with self._turn:
+            if not self._error:
+                await self._process.close_stdin()
+                self._error = StdinClosed("stdin was closed, so nothing more can be written to it")
+
+    def _close(self, error: BaseException) -> None:
+        self._error = self._error or error

@@ -1,0 +1,116 @@
+"""Target strings, and the options that come with them."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Mapping
+from typing import TypeVar
+from urllib.parse import unquote
+
+from pydantic import ConfigDict, Field, SecretStr, ValidationError
+
+from sandline._errors import InvalidRequest
+from sandline._values import Value
+
+_TARGET = re.compile(
+    r"(?P<scheme>[A-Za-z][A-Za-z0-9+._-]*)"
+    r"(?::(?://(?P<authority>[^/?]*))?(?P<path>[^?]*))?"
+    r"(?:\?(?P<query>.*))?",
+    re.DOTALL,
+)
+_ADDRESS = re.compile(r"(?:\[(?P<ipv6>[^\[\]]+)\]|(?P<host>[^:\[\]]*))(?::(?P<port>[0-9]{1,5}))?")
+_EXAMPLES = "local, local:/dir or ssh://user@host:port/dir"
+
+
+class Target(Value):
+    """Where a sandbox is: `scheme://user:password@host:port/path`, percent-decoded."""
+
+    scheme: str
+    user: str | None = None
+    password: SecretStr | None = Field(default=None, exclude=True)
+    host: str | None = None
+    port: int | None = None
+    path: str | None = None
+    """Absolute; `/~` and `/~/x` stand for the home directory and a place under it."""
+
+
+class Options(Value):
+    """The base of a plugin's options. Unknown names are refused."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+def parse_target(text: str) -> tuple[Target, dict[str, object]]:
+    """Split a target from its query. Errors never quote it, since it may hold a password."""
+    match = _TARGET.fullmatch(text.strip())
+    if not match or not text.isprintable():
+        raise InvalidRequest(f"a target starts with its scheme and is one line, as in {_EXAMPLES}")
+    scheme, path = match["scheme"].lower(), _decode(match["path"] or "")
+    if path and not path.startswith("/"):
+        raise InvalidRequest(
+            f"a target's path is absolute: write {scheme}:/dir, {scheme}:/~/dir for a directory "
+            f"under the home, or {scheme}://name for a host"
+        )
+    login, _, location = (match["authority"] or "").rpartition("@")
+    user, has_password, password = login.partition(":")
+    address = _ADDRESS.fullmatch(location)
+    if not address or (address["port"] and not 0 < int(address["port"]) < 65536):
+        raise InvalidRequest(
+            f"the target's address must be host or host:port, with a port from 1 to 65535, as in "
+            f"{scheme}://host:22/dir or {scheme}://[::1]/dir; percent-encode / and ? in a password"
+        )
+    target = Target(
+        scheme=scheme,
+        user=_decode(user) or None,
+        password=SecretStr(_decode(password)) if has_password else None,
+        host=_decode(address["ipv6"] or address["host"]) or None,
+        port=int(address["port"]) if address["port"] else None,
+        path=path or None,
+    )
+    return target, _parse_query(match["query"] or "")
+
+
+def _parse_query(query: str) -> dict[str, object]:
+    """A repeated name gives a list. `+` stays a plus, since values are often file names."""
+    values: dict[str, list[str]] = {}
+    for pair in filter(None, query.split("&")):
+        name, has_value, value = pair.partition("=")
+        values.setdefault(_decode(name), []).append(_decode(value) if has_value else "true")
+    return {name: found if len(found) > 1 else found[0] for name, found in values.items()}
+
+
+def _decode(text: str) -> str:
+    try:
+        decoded = unquote(text, errors="strict")
+    except UnicodeDecodeError:
+        raise InvalidRequest("the target's %-escapes are not UTF-8; write a % as %25") from None
+    if "\0" in decoded:
+        raise InvalidRequest("a target cannot hold a NUL (%00)")
+    return decoded
+
+
+def parse_options(model: type[OptionsT], values: Mapping[str, object], owner: str) -> OptionsT:
+    """Validate `values`, naming each mistake without quoting what may be a secret."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors(include_input=False):
+            name = str(problem["loc"][0]) if problem["loc"] else ""
+            if problem["type"] == "extra_forbidden":
+                problems.append(f"no option {name!r}{suggest(name, sorted(model.model_fields))}")
+            else:
+                reason = problem["msg"].removeprefix("Value error, ")
+                problems.append(f"option {name!r}: {reason}" if name else reason)
+        raise InvalidRequest(f"{owner}: {'; '.join(problems)}") from None
+
+
+def suggest(name: str, known: list[str]) -> str:
+    """The end of a message about a mistyped `name`."""
+    if close := difflib.get_close_matches(name, known, n=1):
+        return f"; did you mean {close[0]!r}?"
+    return f"; choose from {', '.join(known)}" if known else "; there are none"

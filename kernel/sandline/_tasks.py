@@ -1,0 +1,83 @@
+"""Concurrency that leaves no task behind."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any, Generic, ParamSpec, TypeVar
+
+logger = logging.getLogger("sandline")
+
+_T = TypeVar("_T")
+_P = ParamSpec("_P")
+
+
+async def together(*coroutines: Coroutine[Any, Any, object]) -> None:
+    """Run all to their end. The first error cancels the rest and is raised as itself."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        await asyncio.gather(*tasks)
+    except BaseException:
+        await cancel(*tasks)
+        raise
+
+
+async def cancel(*tasks: "asyncio.Future[Any]") -> None:
+    """Cancel tasks whose outcome no longer matters, and wait until they have unwound."""
+    if pending := [task for task in tasks if task.cancel()]:
+        await uninterrupted(asyncio.wait(pending))
+    for task in tasks:
+        if not task.cancelled():
+            task.exception()
+
+
+async def uninterrupted(cleanup: Coroutine[Any, Any, _T]) -> _T:
+    """Finish `cleanup` however often the caller is cancelled, then pass the cancellation on.
+
+    `cleanup` must bound its own time.
+    """
+    task = asyncio.create_task(cleanup)
+    cancellation = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    if cancellation is None:
+        return task.result()
+    if not task.cancelled() and task.exception():
+        logger.warning("clean-up after a cancellation failed: %s", task.exception())
+    raise cancellation
+
+
+async def in_thread(function: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
+    """Like `asyncio.to_thread`, but never abandons the thread, so clean-up cannot race with it."""
+    return await uninterrupted(asyncio.to_thread(function, *args, **kwargs))
+
+
+class Outcome(Generic[_T]):
+    """A value or an error, settled once. Unlike a future, it outlives a cancelled waiter."""
+
+    def __init__(self) -> None:
+        self._settled = asyncio.Event()
+        self._value: _T
+        self.error: BaseException | None = None
+
+    @property
+    def settled(self) -> bool:
+        return self._settled.is_set()
+
+    def set(self, value: _T) -> None:
+        if not self.settled:
+            self._value = value
+            self._settled.set()
+
+    def fail(self, error: BaseException) -> None:
+        if not self.settled:
+            self.error = error
+            self._settled.set()
+
+    async def get(self) -> _T:
+        await self._settled.wait()
+        if self.error:
+            raise self.error
+        return self._value
