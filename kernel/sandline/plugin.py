@@ -19,7 +19,7 @@ from sandline._requests import (
     WriteRequest,
 )
 from sandline._target import Options, Target
-from sandline._tasks import cancel, together, uninterrupted
+from sandline._tasks import Outcome, cancel, together, uninterrupted
 from sandline._values import Value
 
 __all__ = [
@@ -29,6 +29,7 @@ __all__ = [
     "ForwardRequest",
     "LauncherOptions",
     "Options",
+    "Outcome",
     "Pipe",
     "RawProcess",
     "ReadRequest",

@@ -1,5 +1,6 @@
 """Fetching a file or tree to the local disk."""
 
+import dataclasses
 import errno
 import os
 import stat
@@ -9,7 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import IO
 
 from sandline._commands import Commands
-from sandline._errors import file_error
+from sandline._errors import OutputLimitExceeded, file_error
 from sandline._files import Progress
 from sandline._files.extract import extract
 from sandline._files.local_errors import local_errors
@@ -28,14 +29,18 @@ async def download(
     with local_errors(destination), _spool(target) as file:
         sink = _ToDisk(file, progress)
         request = ReadRequest(path=source, sink=sink, user=user)
+        # Where only a tree could go, no byte of a file need be fetched to find that out.
+        wants_tree = destination.endswith(os.sep) or os.path.isdir(target)
         try:
-            mode = await commands.hooks.call(sandline_read_file, request)
+            probe = dataclasses.replace(request, limit=0 if wants_tree else None)
+            with suppress(OutputLimitExceeded):
+                mode = await commands.hooks.call(sandline_read_file, probe)
         except IsADirectoryError:
             # The whole archive is verified before any of it is parsed.
             await receive(commands, "pack.sh", request)
             file.seek(0)
             return await in_thread(extract, file, target)
-        if destination.endswith(os.sep):
+        if wants_tree:
             raise file_error(errno.EISDIR, destination)
         file.flush()
         _put_in_place(file.name, target, mode & 0o777)
@@ -62,8 +67,6 @@ def _put_in_place(temporary: str, target: str, mode: int) -> None:
     except FileNotFoundError:
         os.makedirs(os.path.dirname(target), exist_ok=True)
     else:
-        if stat.S_ISDIR(old.st_mode):
-            raise file_error(errno.EISDIR, target)
         if not stat.S_ISREG(old.st_mode):
             raise not_regular(target)
         if not (old.st_mode & 0o222 and os.access(target, os.W_OK)):

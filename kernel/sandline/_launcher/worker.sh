@@ -12,6 +12,7 @@
 # Input comes as "SIZE\n" and that many bytes; size 0 ends it.
 sl_feed() {
 	trap '' TERM
+	exec <&6 >&7 4<&- 5<&- 6<&- 7>&- 8<&- 9>&-
 	while read -r sl_size; do
 		[ "$sl_size" = 0 ] && return 0
 		# dd reads the whole frame before it writes, so a closed pipe (1 or 141) loses no place.
@@ -34,6 +35,8 @@ sl_relay() {
 # Once the worker is gone, discard what background children write, or SIGPIPE would kill them.
 sl_keep_pipes_open() {
 	trap '' HUP TERM USR2
+	# By exec: for a redirected function call, the shell would keep copies of these open.
+	exec <&8 >/dev/null 2>&1 3>&- 8<&- 9>&-
 	while read -r sl_line; do :; done
 	cat <&4 &
 	exec cat <&5
@@ -48,7 +51,7 @@ sl_run() {
 	sl_id=$1 sl_feeder=''
 	if [ "$2" ]; then
 		sl_pipe 8
-		{ sl_feed <&6 >&7 4<&- 5<&- 6<&- 7>&- 8<&- 9>&- & } 6<&0 7>/proc/self/fd/8
+		{ sl_feed & } 6<&0 7>/proc/self/fd/8
 		sl_feeder=$!
 	else
 		exec 8</dev/null
@@ -73,7 +76,7 @@ sl_pipe 5
 # Our own messages ("Killed") go to the keeper, which learns of our death when they end.
 sl_pipe 8
 exec 3>&2 2>/proc/self/fd/8
-sl_keep_pipes_open <&8 >/dev/null 2>&1 3>&- 9>&- &
+sl_keep_pipes_open &
 exec 8<&-
 
 while :; do

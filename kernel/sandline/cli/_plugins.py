@@ -1,0 +1,46 @@
+"""`sandline plugins`."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from typing import get_args
+
+import click
+
+from sandline import _discovery
+from sandline._errors import PluginError
+from sandline.cli._output import plain
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+def plugins(as_json: bool) -> None:
+    """List the installed plugins, and say why any does not load."""
+    rows = [
+        {
+            "kind": kind,
+            "name": entry.name,
+            "distribution": _discovery.distribution(entry),
+            "version": entry.dist.version if entry.dist else None,
+            "error": _load_error(kind, entry.name),
+        }
+        for kind in get_args(_discovery.Kind)
+        for entry in _discovery.installed(kind)
+    ]
+    if as_json:
+        click.echo(json.dumps({"version": 1, "plugins": rows}, indent=2))
+        return
+    table = [["KIND", "NAME", "DISTRIBUTION", "VERSION", "STATUS"]]
+    table += [[plain(cell or "ok").replace("\n", " ") for cell in row.values()] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for cells in table:
+        click.echo("  ".join(map(str.ljust, cells, widths)).rstrip())
+
+
+def _load_error(kind: _discovery.Kind, name: str) -> str | None:
+    try:
+        with redirect_stdout(sys.stderr):  # a plugin that prints must not spoil the JSON
+            _discovery.load(kind, name)
+    except PluginError as error:
+        return str(error)
+    return None

@@ -1,0 +1,61 @@
+"""`sandline run`."""
+
+import asyncio
+import signal
+
+import click
+
+from sandline._tasks import cancel
+from sandline.cli._options import OpenSandbox, cwd_option, env_option, sandbox_options, user_option
+from sandline.cli._runner import run_async
+from sandline.cli._stdio import attach
+
+
+class _TimedOut(click.ClickException):
+    exit_code = 124
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@sandbox_options()
+@click.option(
+    "--timeout",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="SECONDS",
+    help="End the command's whole tree after this long.",
+)
+@env_option
+@cwd_option
+@user_option
+@click.argument("command", nargs=-1, required=True)
+def run(
+    open_sandbox: OpenSandbox,
+    timeout: float | None,
+    env: dict[str, str],
+    cwd: str | None,
+    user: str | None,
+    command: tuple[str, ...],
+) -> int:
+    """Run a command, streaming its input and output.
+
+    Several words are a program and its arguments; a single word is a script for `sh -c`.
+    Exits with the command's status, 124 after a timeout, or 125 if Sandline itself failed.
+    """
+
+    async def main() -> int:
+        words = command if len(command) > 1 else command[0]
+        async with open_sandbox() as box, box.spawn(words, env=env, cwd=cwd, user=user) as process:
+            streaming = asyncio.create_task(attach(process))
+            try:
+                await asyncio.wait([streaming], timeout=timeout)
+                if streaming.done() or process.returncode is not None:
+                    return await streaming
+                await process.terminate()
+                await streaming
+            finally:
+                await cancel(streaming)
+        raise _TimedOut(f"the command ran past its timeout of {timeout:g} s and was ended")
+
+    try:
+        return run_async(main())
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE

@@ -1,0 +1,12 @@
+"""The transport half of the contract."""
+
+from sandline_contract._transport.files import Files
+from sandline_contract._transport.launching import Launching
+from sandline_contract._transport.links import Links
+from sandline_contract._transport.streams import Streams
+from sandline_contract._transport.trees import Trees
+from sandline_contract._transport.waiting import Waiting
+
+
+class TransportContract(Streams, Waiting, Launching, Files, Trees, Links):
+    """Inherit this and supply a `target` fixture: a target string, or a `Subject`."""

@@ -1,0 +1,160 @@
+"""F1 to F4: single files."""
+
+import asyncio
+import os
+import random
+
+import pytest
+
+import sandline
+from sandline_contract._rig import (
+    ALL_BYTES,
+    MIB,
+    Rig,
+    assert_same,
+    contract_test,
+    eventually,
+    noise,
+    sha256,
+)
+
+
+class Files:
+    @contract_test
+    async def test_F1_the_receipt_counts_bytes_and_matches_the_disk(self, rig: Rig) -> None:
+        for content in ("é😀\r\n", b"", ALL_BYTES, noise(MIB), noise(MIB + 1), noise(32 * MIB)):
+            data = content.encode() if isinstance(content, str) else content
+            receipt = await rig.box.write_file(rig.path("f"), content)
+            assert (receipt.size, receipt.sha256, receipt.atomic) == (len(data), sha256(data), True)
+            assert await rig.digest("f") == sha256(data)
+            assert_same(await rig.box.read_file(rig.path("f")), data)
+
+    @contract_test
+    async def test_F1_a_read_raises_at_its_limit(self, rig: Rig) -> None:
+        await rig.sh("printf 12345 >f")
+        assert await rig.box.read_file(rig.path("f"), limit=5) == b"12345"
+        for path in (rig.path("f"), "/proc/self/status"):  # the second claims to be empty
+            with pytest.raises(sandline.OutputLimitExceeded):
+                await rig.box.read_file(path, limit=4)
+
+    @contract_test
+    async def test_F1_a_file_goes_up_and_comes_down(self, rig: Rig) -> None:
+        data, source, copy = noise(3 * MIB + 5), rig.local_dir / "a", rig.local_dir / "new" / "b"
+        source.write_bytes(data)
+        source.chmod(0o751)
+        sent = await rig.box.upload(source, rig.path("sub/f"))
+        assert await rig.digest("sub/f") == sha256(data)
+        fetched = await rig.box.download(rig.path("sub/f"), copy)
+        assert sent == fetched == sandline.Transfer(files=1, size=len(data))
+        assert_same(copy.read_bytes(), data)
+        assert copy.stat().st_mode & 0o777 == 0o751
+
+    @contract_test
+    async def test_F2_a_cancelled_write_leaves_the_file_whole(self, rig: Rig) -> None:
+        old, new = b"old", noise(16 * MIB)
+        source = rig.local_dir / "new"
+        source.write_bytes(new)
+        for offset in (0, MIB, 9 * MIB, len(new)):
+            await rig.box.write_file(rig.path("f"), old)
+
+            def cancel_at_offset(sent: int, offset: int = offset) -> None:
+                if sent >= offset:
+                    call.cancel()  # noqa: B023
+
+            call = asyncio.create_task(
+                rig.box.upload(source, rig.path("f"), progress=cancel_at_offset)
+            )
+            await asyncio.wait([call])
+            assert call.cancelled()
+            assert await rig.digest("f") in (sha256(old), sha256(new))
+            assert await rig.names() == ["f"]
+
+    @contract_test
+    async def test_F2_a_cut_write_leaves_the_file_whole(self, rig: Rig) -> None:
+        link = rig.link("cut_after")
+        old, new = b"old", noise(4 * MIB)
+
+        async def tidy() -> bool:
+            return await rig.names() == ["f"]
+
+        for offset in random.Random(0).sample(range(len(new)), 3):
+            await rig.box.write_file(rig.path("f"), old)
+            link.cut_after(offset)
+            with pytest.raises(sandline.ConnectionLost):
+                await rig.box.write_file(rig.path("f"), new)
+            await eventually(tidy, "the temporary file to go")
+            assert await rig.digest("f") == sha256(old)
+
+    @contract_test
+    async def test_F2_a_copy_in_place_must_be_asked_for(self, rig: Rig) -> None:
+        user = "nobody" if await rig.is_root() and "user" in rig.box.capabilities else None
+        await rig.sh("chmod 755 . && mkdir d && echo old >d/f && chmod 666 d/f && chmod 555 d")
+        if user is None and await rig.is_root():  # for whom no directory is read-only
+            assert (await rig.box.write_file(rig.path("d/f"), "new", atomic=False)).atomic
+            return
+        with pytest.raises(PermissionError, match="atomic=False"):
+            await rig.box.write_file(rig.path("d/f"), "new", user=user)
+        assert await rig.sh("cat d/f") == "old"
+        receipt = await rig.box.write_file(rig.path("d/f"), "new", atomic=False, user=user)
+        assert (receipt.atomic, await rig.sh("cat d/f")) == (False, "new")
+        assert await rig.names("d") == ["f"]
+
+    @contract_test
+    async def test_F3_an_overwrite_keeps_mode_and_owner(self, rig: Rig) -> None:
+        await rig.sh("echo old >f; chmod 750 f; [ $(id -u) != 0 ] || chown 12:34 f; true")
+        before = await rig.sh("stat -c '%a %u %g' f")
+        await rig.box.write_file(rig.path("f"), "new")
+        assert await rig.sh("stat -c '%a %u %g' f; cat f") == f"{before}\nnew"
+
+    @contract_test
+    async def test_F3_a_write_goes_through_links(self, rig: Rig) -> None:
+        await rig.sh("mkdir d; echo old >d/f; ln -s f d/near; ln -s d/near far; ln -s d/g dangling")
+        await rig.box.write_file(rig.path("far"), "new")
+        await rig.box.write_file(rig.path("dangling"), "made")
+        assert await rig.sh("[ -L far -a -L d/near -a -L dangling ] && cat d/f d/g") == "newmade"
+
+    @contract_test
+    async def test_F3_parents_are_created_with_the_usual_modes(self, rig: Rig) -> None:
+        await rig.box.write_file(rig.path("a/b/f"), "x")
+        usual = await rig.sh("mkdir d; echo >d/g; stat -c %a d d/g")
+        assert await rig.sh("stat -c %a a/b a/b/f") == usual
+
+    @contract_test
+    async def test_F3_a_read_only_file_is_refused(self, rig: Rig) -> None:
+        await rig.sh("echo old >f; chmod 444 f")
+        for atomic in (True, False):
+            with pytest.raises(PermissionError):
+                await rig.box.write_file(rig.path("f"), "new", atomic=atomic)
+        assert (await rig.sh("cat f"), await rig.names()) == ("old", ["f"])
+
+    @contract_test
+    async def test_F4_any_legal_name_works(self, rig: Rig) -> None:
+        names = ["a b", " ", "it's", '"', "a\nb", "end\n", "-rf", "-", "$(x)", "*", "\\", "~", "é😀"]
+        for name in [*names, "x" * 255, os.fsdecode(b"\xff\x81")]:
+            await rig.box.write_file(rig.path(f"{name}/{name}"), b"data")
+            assert await rig.sh('cat "./$1/$1"', name) == "data", name
+            assert await rig.box.read_file(rig.path(f"{name}/{name}")) == b"data", name
+
+    @contract_test
+    async def test_F4_failures_are_the_matching_oserror_with_the_path(self, rig: Rig) -> None:
+        await rig.sh("mkdir d; echo >f; mkfifo fifo; ln -s loop loop; echo >locked; chmod 0 locked")
+        read, write = rig.box.read_file, lambda path: rig.box.write_file(path, "x")
+        cases = [
+            (read, "absent", FileNotFoundError),
+            (read, "d", IsADirectoryError),
+            (write, "d", IsADirectoryError),
+            (write, "new/", IsADirectoryError),
+            (read, "f/x", NotADirectoryError),
+            (write, "f/x", NotADirectoryError),
+            (write, "f/x/y", NotADirectoryError),
+            (write, "locked", PermissionError),
+            *[(call, name, OSError) for call in (read, write) for name in ("fifo", "loop")],
+            (write, "x" * 256, OSError),
+            *([] if await rig.is_root() else [(read, "locked", PermissionError)]),
+        ]
+        for call, name, kind in cases:
+            with pytest.raises(kind) as caught:
+                await call(rig.path(name))
+            assert isinstance(caught.value, sandline.SandlineError)
+            assert caught.value.filename == rig.path(name)
+        assert await rig.names() == ["d", "f", "fifo", "locked", "loop"]

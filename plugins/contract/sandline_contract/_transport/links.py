@@ -1,0 +1,114 @@
+"""C1 to C4: links that break."""
+
+import asyncio
+import json
+import sys
+from collections.abc import Awaitable
+
+import pytest
+
+import sandline
+from sandline_contract._rig import MIB, Rig, assert_same, contract_test, noise, not_checked
+
+_CLIENT = """
+import asyncio, json, sys, sandline
+async def main(target, via, options, scratch):
+    async with sandline.connect(target, via=via, options=options) as box:
+        async with box.spawn("sleep 300 & echo $$ $! >pids; cat >f && echo >done", cwd=scratch) as p:
+            await p.stdin.write(b"half")
+            await p.wait()
+asyncio.run(main(*json.load(sys.stdin)))
+"""
+
+
+def _seconds(rig: Rig, option: str, default: float) -> float:
+    return float(str(rig.subject.options.get(option, default)))
+
+
+async def _assert_all_lost(calls: list[Awaitable[object]], within: float) -> None:
+    outcomes = await asyncio.wait_for(asyncio.gather(*calls, return_exceptions=True), within)
+    for outcome in outcomes:
+        assert isinstance(outcome, sandline.ConnectionLost), outcome
+        assert not isinstance(outcome, OSError)
+
+
+class Links:
+    @contract_test
+    async def test_C1_a_cut_fails_every_pending_call_and_the_next_reconnects(self, rig: Rig) -> None:
+        link = rig.link("cut")
+        async with rig.spawn("sleep 300") as process:
+            calls: list[Awaitable[object]] = [
+                asyncio.create_task(rig.run("echo once >>runs; sleep 300")),
+                asyncio.create_task(process.stdout.read()),
+                asyncio.create_task(process.stdin.write(bytes(64 * MIB))),
+                asyncio.create_task(process.wait_status()),
+            ]
+            await rig.wait_for_file("runs")
+            link.cut()
+            await _assert_all_lost(calls, within=10)
+        assert await rig.sh("cat runs") == "once"
+
+    @contract_test
+    async def test_C1_silence_is_noticed_and_the_next_call_reconnects(self, rig: Rig) -> None:
+        link = rig.link("silence")
+        call = asyncio.create_task(rig.run("echo $$ >>runs; exec sleep 300"))
+        await rig.wait_for_file("runs")
+        link.silence()
+        await _assert_all_lost([call], within=30)
+        pids = (await rig.sh("cat runs")).split()
+        assert len(pids) == 1
+        await rig.wait_until_dead(pids, _seconds(rig, "lease", 120) + 10)
+
+    @contract_test
+    async def test_C2_the_far_side_ends_a_vanished_clients_commands(self, rig: Rig) -> None:
+        rig.need("link")
+        async with rig.connect() as probe:
+            if not await rig.sees_the_same_machine(probe):
+                not_checked("each connection is a new sandbox, so none can watch another")
+        subject = rig.subject
+        settings = json.dumps([subject.target, subject.via, dict(subject.options), rig.dir])
+        client = await asyncio.create_subprocess_exec(
+            sys.executable, "-c", _CLIENT, stdin=asyncio.subprocess.PIPE
+        )
+        try:
+            assert client.stdin
+            client.stdin.write(settings.encode())
+            client.stdin.close()
+            await rig.wait_for_file("f")
+        finally:
+            client.kill()
+            await client.wait()
+        pids = (await rig.sh("cat pids")).split()
+        await rig.wait_until_dead(pids, _seconds(rig, "lease", 120) + 10)
+        assert await rig.names() == ["f", "pids"]
+
+    @contract_test
+    async def test_C2_a_cut_is_not_the_end_of_the_input(self, rig: Rig) -> None:
+        link = rig.link("cut")
+        async with rig.spawn("trap '' TERM; echo $$ >pid; cat >f && echo >done") as process:
+            await process.stdin.write(b"half")
+            await rig.wait_for_file("f")
+            link.cut()
+            await _assert_all_lost([process.wait()], within=10)
+        await rig.wait_until_dead([await rig.sh("cat pid")], _seconds(rig, "lease", 120) + 10)
+        assert await rig.names() == ["f", "pid"]
+
+    @contract_test
+    async def test_C3_a_quiet_command_outlives_an_idle_limit(self, rig: Rig) -> None:
+        limit = _seconds(rig, "keepalive", 5) + 1.5
+        rig.link("cut_when_idle").cut_when_idle(limit)
+        result = await rig.run(f"sleep {limit + 0.5}; echo alive")
+        assert (result.returncode, result.stdout) == (0, b"alive\n")
+
+    @contract_test
+    async def test_C4_a_gap_raises_before_any_later_byte(self, rig: Rig) -> None:
+        link = rig.link("drop_message")
+        data, received = noise(4 * MIB), bytearray()
+        await rig.box.write_file(rig.path("data"), data)
+        async with rig.spawn("read x; cat data") as process:
+            link.drop_message()
+            with pytest.raises(sandline.IntegrityError):  # noqa: PT012
+                await process.stdin.write(b"go\n")
+                async for chunk in process.stdout:
+                    received += chunk
+        assert_same(bytes(received), data[: len(received)])

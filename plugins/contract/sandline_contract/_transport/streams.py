@@ -1,0 +1,197 @@
+"""S1 to S8: what goes in and what comes out."""
+
+import asyncio
+import os
+
+import pytest
+
+import sandline
+from sandline_contract._rig import ALL_BYTES, KIB, MIB, Rig, assert_same, contract_test, noise
+
+# Writes a mebibyte at a time for as long as it is let, and counts them in a file.
+_FLOOD = "while [ $((n += 1)) -le 300 ]; do echo >>progress; head -c 1048576 /dev/zero; done"
+
+
+def _resident_memory() -> int:
+    with open("/proc/self/statm") as statm:
+        return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+async def _read_exactly(stream: sandline.Reader, size: int) -> bytes:
+    data = bytearray()
+    while len(data) < size and (chunk := await stream.read(size - len(data))):
+        data += chunk
+    return bytes(data)
+
+
+class Streams:
+    @contract_test
+    async def test_S1_every_byte_value_is_exact_and_the_streams_stay_apart(self, rig: Rig) -> None:
+        data = ALL_BYTES * 3 + b"\r\n\x04\x03\x1a\x11\x13\n~.\xff"
+        result = await rig.run("tee in; { cat in; printf e; } >&2", input=data)
+        assert (result.returncode, result.stdout, result.stderr) == (0, data, data + b"e")
+
+    @contract_test
+    async def test_S1_nothing_is_added(self, rig: Rig) -> None:
+        for command in ("true", "exit 9", "kill -KILL $$", "kill -TERM 0", "kill -SEGV $$"):
+            result = await rig.run(f"ulimit -c 0; {command}")
+            assert (result.stdout, result.stderr) == (b"", b""), command
+
+    @contract_test
+    async def test_S1_large_input_arrives_whole(self, rig: Rig) -> None:
+        result = await rig.run("wc -c", input=noise(48 * MIB))
+        assert result.stdout.split() == [b"%d" % (48 * MIB)]
+
+    @contract_test
+    async def test_S1_both_directions_at_once(self, rig: Rig) -> None:
+        data = noise(8 * MIB + 1)
+        assert_same((await rig.run(["cat"], input=data)).stdout, data)
+
+    @contract_test
+    async def test_S2_stdin_ends_after_its_last_byte(self, rig: Rig) -> None:
+        async with rig.spawn("cat; echo end") as process:
+            for piece in (b"a", b"", b"b\n", b"no newline"):
+                await process.stdin.write(piece)
+            await process.stdin.close()
+            await process.stdin.close()
+            assert await process.stdout.read() == b"ab\nno newlineend\n"
+            with pytest.raises(sandline.StdinClosed):
+                await process.stdin.write(b"late")
+
+    @contract_test
+    async def test_S2_no_input_and_empty_input_are_eof(self, rig: Rig) -> None:
+        for data in (None, b"", ""):
+            result = await rig.run("cat; read x", input=data)
+            assert (result.returncode, result.stdout) == (1, b"")
+
+    @contract_test
+    async def test_S3_unread_input_is_no_error(self, rig: Rig) -> None:
+        assert (await rig.run("exit 3", input=bytes(64 * MIB))).returncode == 3
+        result = await rig.run("exec <&-; echo closed; exit 4", input=bytes(4 * MIB))
+        assert (result.returncode, result.stdout) == (4, b"closed\n")
+        assert (await rig.run(["cat"], input=b"next")).stdout == b"next"
+
+    @contract_test
+    async def test_S3_input_held_by_a_background_child_is_no_hang(self, rig: Rig) -> None:
+        result = await rig.run("exec 3<&0; sleep 300 <&3 & exit 5", input=bytes(16 * MIB))
+        assert result.returncode == 5
+
+    @contract_test
+    async def test_S4_a_late_reader_gets_the_tail(self, rig: Rig) -> None:
+        data = noise(MIB)
+        await rig.box.write_file(rig.path("data"), data)
+        script = "for i in 1 2 3 4 5 6 7 8; do echo >>progress; cat data; done; printf tail >&2"
+        async with rig.spawn(script) as process:
+            await rig.wait_until_still("progress")
+            assert_same(await process.stdout.read(), data * 8)
+            assert await process.stderr.read() == b"tail"
+            assert await process.stdout.read(1) == b""
+            assert await process.wait() == 0
+
+    @contract_test
+    async def test_S4_output_outlasts_the_exit(self, rig: Rig) -> None:
+        async with rig.spawn("head -c 30000 /dev/zero; echo err >&2") as process:
+            assert await process.wait_status() == 0
+            await rig.run("true")
+            assert await process.stderr.read() == b"err\n"
+            assert_same(await process.stdout.read(), bytes(30000))
+
+    @contract_test
+    async def test_S5_an_idle_reader_slows_the_command(self, rig: Rig) -> None:
+        before = _resident_memory()
+        async with rig.spawn(_FLOOD) as process:
+            assert await rig.wait_until_still("progress") < 64, "mebibytes taken with no reader"
+            assert _resident_memory() - before < 64 * MIB
+            assert (await rig.run("echo others go on")).stdout == b"others go on\n"
+            assert_same(await _read_exactly(process.stdout, 24 * MIB), bytes(24 * MIB))
+
+    @contract_test
+    async def test_S5_an_idle_command_slows_the_writer(self, rig: Rig) -> None:
+        async with rig.spawn("sleep 300") as process:
+            with pytest.raises(TimeoutError):  # noqa: PT012
+                for _ in range(128):
+                    await asyncio.wait_for(process.stdin.write(bytes(MIB)), 0.5)
+            assert (await rig.run("echo others go on")).stdout == b"others go on\n"
+
+    @contract_test
+    async def test_S6_long_lines_pass_through_a_live_process(self, rig: Rig) -> None:
+        async with rig.spawn(["cat"]) as process:
+            for size in (1, 4095, 4096, 4097, 64 * KIB, 8 * MIB):
+                line = noise(size - 1, seed=size).replace(b"\n", b"\r") + b"\n"
+                _, echo = await asyncio.gather(process.stdin.write(line), process.stdout.readline())
+                assert_same(echo, line)
+
+    @contract_test
+    async def test_S6_output_without_a_newline_is_not_held_back(self, rig: Rig) -> None:
+        async with rig.spawn(["cat"]) as process:
+            for value in ALL_BYTES:
+                await process.stdin.write(bytes([value]))
+                assert await asyncio.wait_for(process.stdout.read(KIB), 20) == bytes([value])
+
+    @contract_test
+    async def test_S6_readline_raises_at_its_limit_and_loses_nothing(self, rig: Rig) -> None:
+        async with rig.spawn("printf '12345\\n123456\\n'") as process:
+            assert await process.stdout.readline(limit=5) == b"12345\n"
+            with pytest.raises(sandline.OutputLimitExceeded):
+                await process.stdout.readline(limit=5)
+            assert await process.stdout.read() == b"123456\n"
+
+    @contract_test
+    async def test_S7_run_raises_rather_than_cut_output(self, rig: Rig) -> None:
+        fits = await rig.run("head -c 10000 /dev/zero", max_output=10_000)
+        assert (len(fits.stdout), fits.stdout_dropped) == (10_000, 0)
+        for command in ("head -c 10001 /dev/zero", "head -c 10001 /dev/zero >&2", "yes"):
+            with pytest.raises(sandline.OutputLimitExceeded) as caught:
+                await rig.run(command, max_output=10_000)
+            assert caught.value.result
+            assert len(caught.value.result.stdout + caught.value.result.stderr) == 10_000
+
+    @contract_test
+    async def test_S7_truncation_keeps_both_ends_and_counts_the_rest(self, rig: Rig) -> None:
+        data = noise(3 * MIB)
+        result = await rig.run("cat; echo ok >&2", input=data, max_output=100, overflow="truncate")
+        assert (result.stdout, result.stdout_dropped) == (data[:50] + data[-50:], len(data) - 100)
+        assert (result.returncode, result.stderr, result.stderr_dropped) == (0, b"ok\n", 0)
+
+    @contract_test
+    async def test_S8_the_terminal_has_its_size_and_is_resized(self, rig: Rig) -> None:
+        await _need_terminal(rig)
+        script = "stty -echo; [ -t 0 -a -t 1 -a -t 2 ] && stty size; read x; "
+        script += 'until [ "$(stty size)" = "50 132" ]; do sleep 0.05; done; echo "$x"; exit 6'
+        async with rig.spawn(script, terminal=(100, 30)) as process:
+            assert await process.stdout.readline() == b"30 100\r\n"
+            await process.resize(132, 50)
+            await process.stdin.write(b"typed\n")
+            assert await process.stdout.read() == b"typed\r\n"
+            assert await process.wait() == 6
+
+    @contract_test
+    async def test_S8_ctrl_c_reaches_the_command(self, rig: Rig) -> None:
+        await _need_terminal(rig)
+        async with rig.spawn("echo ready; exec sleep 300", terminal=(80, 24)) as process:
+            assert await process.stdout.readline() == b"ready\r\n"
+            await process.stdin.write(b"\x03")
+            assert await process.wait() == 130
+
+    @contract_test
+    async def test_S8_a_slow_reader_of_a_terminal_loses_nothing(self, rig: Rig) -> None:
+        await _need_terminal(rig)
+        script = "stty raw; " + _FLOOD.replace("300", "8") + "; printf tail"
+        async with rig.spawn(script, terminal=(80, 24)) as process:
+            await rig.wait_until_still("progress")
+            assert_same(await process.stdout.read(), bytes(8 * MIB) + b"tail")
+            assert await process.wait() == 0
+
+    @contract_test
+    async def test_S8_an_idle_reader_of_a_terminal_slows_the_command(self, rig: Rig) -> None:
+        await _need_terminal(rig)
+        async with rig.spawn("stty raw; " + _FLOOD, terminal=(80, 24)):
+            assert await rig.wait_until_still("progress") < 64, "mebibytes taken with no reader"
+
+
+async def _need_terminal(rig: Rig) -> None:
+    if "terminal" not in rig.box.capabilities:
+        with pytest.raises(sandline.Unsupported):
+            async with rig.spawn("true", terminal=(80, 24)):
+                pass
+    rig.need("terminal")

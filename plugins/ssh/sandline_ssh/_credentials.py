@@ -1,0 +1,82 @@
+"""Choosing the keys and the password to log in with."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import asyncssh
+from pydantic import SecretStr
+
+from sandline import ConnectFailed, InvalidRequest
+from sandline_ssh._config import HostConfig
+
+_USUAL_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
+
+
+class Credentials:
+    def __init__(self, config: HostConfig, password: str | None) -> None:
+        self._config = config
+        self._password = password
+        self._locked: list[Path] = []
+        self._offered: list[Path] = []
+        self._keys: list[asyncssh.SSHKeyPair] = []
+        named = [path.expanduser() for path in config.options.identity]
+        self._paths = named or config.paths("IdentityFile", *_USUAL_KEYS)
+        for path in self._paths:
+            self._load(path, required=bool(named))
+        self._only_these = bool(named or config.get("IdentitiesOnly"))
+
+    def _load(self, path: Path, required: bool) -> None:
+        passphrase = secret(self._config.options.passphrase, "SANDLINE_SSH_PASSPHRASE")
+        certificates = [c for c in self._config.paths("CertificateFile") if c.is_file()]
+        try:
+            self._keys += asyncssh.load_keypairs([path], passphrase, certificates)
+            self._offered.append(path)
+        except (OSError, ValueError) as error:
+            if isinstance(error, asyncssh.KeyEncryptionError) or "passphrase" in str(error).lower():
+                self._locked.append(path)  # the agent may hold it
+            elif required and not _public_half(path):
+                reason = error.strerror if isinstance(error, OSError) else error
+                raise InvalidRequest(
+                    f"cannot use the identity {path} ({reason}); name a private key file"
+                ) from error
+
+    def arguments(self) -> dict[str, Any]:
+        """For `asyncssh.connect`, which would otherwise fail on a key file that ssh passes over."""
+        arguments: dict[str, Any] = {
+            "client_keys": self._keys,  # if empty, asyncssh looks for its own usual ones
+            "client_certs": [],
+            "password": self._password,
+            "agent_identities": None,
+        }
+        if self._only_these:
+            halves = [_public_half(path) for path in self._paths if path not in self._offered]
+            if any(halves):
+                arguments["agent_identities"] = [half for half in halves if half]
+            elif not self._locked:
+                arguments["agent_path"] = None
+        return arguments
+
+    def refused(self) -> ConnectFailed:
+        tried = [*map(str, self._offered), *(["the password"] if self._password else [])]
+        if self._locked:
+            fix = f"{self._locked[0]} is locked: ssh-add it, or set SANDLINE_SSH_PASSPHRASE right"
+        else:
+            fix = "check the user, and name a key with identity=FILE or set SANDLINE_SSH_PASSWORD"
+        return ConnectFailed(
+            f"{self._config} refused the login as {self._config.user!r} "
+            f"(tried {', '.join(tried) or 'no key file'}); {fix}"
+        )
+
+
+def secret(option: SecretStr | None, variable: str) -> str | None:
+    return option.get_secret_value() if option is not None else os.environ.get(variable)
+
+
+def _public_half(path: Path) -> asyncssh.SSHKey | None:
+    for candidate in (Path(f"{path}.pub"), path):
+        try:
+            return asyncssh.read_public_key(candidate)
+        except (OSError, ValueError):
+            continue
+    return None

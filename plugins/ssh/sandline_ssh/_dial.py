@@ -1,0 +1,156 @@
+"""Opening one SSH connection as the user's own `ssh` would, and explaining a failure."""
+
+import asyncio
+import errno
+import os
+import random
+import shlex
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+import asyncssh
+
+from sandline import ConnectFailed, InvalidRequest, SandlineError
+from sandline.plugin import ConnectRequest
+from sandline_ssh._config import Address, HostConfig
+from sandline_ssh._credentials import Credentials, secret
+from sandline_ssh._host_keys import HostKeyCheck
+from sandline_ssh._options import SshOptions
+from sandline_ssh._via import socket_through
+
+_MOST_JUMPS = 8
+# sshd drops newcomers at random once ten logins are under way (MaxStartups).
+_RETRY_SECONDS = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
+
+
+@asynccontextmanager
+async def dial(request: ConnectRequest[SshOptions]) -> AsyncIterator[asyncssh.SSHClientConnection]:
+    target, options = request.target, request.options
+    destination = Address(target.host or "", target.port, target.user)
+    route = await asyncio.to_thread(_route, destination, options)
+    password = secret(options.password or target.password, "SANDLINE_SSH_PASSWORD")
+    async with AsyncExitStack() as stack:
+        connection = None
+        for config in route:
+            hop = _Hop(config, password if config is route[-1] else None, request, connection)
+            connection = await hop.open(stack)
+        assert connection
+        yield connection
+
+
+def _route(address: Address, options: SshOptions, depth: int = 0) -> list[HostConfig]:
+    """The jump hosts, then the host itself."""
+    if depth > _MOST_JUMPS:
+        raise InvalidRequest(f"ProxyJump goes round in a circle at {address.host!r}; correct it")
+    config = HostConfig(address, options)
+    if not (jumps := config.jumps):
+        return [config]
+    later = [HostConfig(jump, options) for jump in jumps[1:]]
+    return [*_route(jumps[0], options, depth + 1), *later, config]
+
+
+class _Hop:
+    def __init__(
+        self,
+        config: HostConfig,
+        password: str | None,
+        request: ConnectRequest[SshOptions],
+        previous: asyncssh.SSHClientConnection | None,
+    ) -> None:
+        self._config = config
+        self._password = password
+        self._via = None if previous else request.via
+        self._previous = previous
+
+    async def open(self, stack: AsyncExitStack) -> asyncssh.SSHClientConnection:
+        config = self._config
+        check = await asyncio.to_thread(HostKeyCheck, config)
+        credentials = await asyncio.to_thread(Credentials, config, self._password)
+        arguments = self._arguments(check) | credentials.arguments()
+        try:
+            # A little less than the launcher allows, so that the error can name the host.
+            async with asyncio.timeout(config.options.connect_timeout * 0.9):
+                for delay in _RETRY_SECONDS:
+                    try:
+                        return await self._connect(stack, arguments)
+                    except (asyncssh.ConnectionLost, ConnectionResetError):
+                        if self._via:
+                            raise
+                        await asyncio.sleep(delay * random.uniform(0.5, 1.5))
+                return await self._connect(stack, arguments)
+        except SandlineError:
+            raise
+        except (asyncssh.Error, OSError, ValueError) as error:
+            raise self._explain(error, check, credentials) from error
+
+    async def _connect(
+        self, stack: AsyncExitStack, arguments: dict[str, Any]
+    ) -> asyncssh.SSHClientConnection:
+        config, address = self._config, self._config.address
+        async with AsyncExitStack() as attempt:
+            if self._via:
+                tunnel = socket_through(self._via, config.host, config.port)
+                arguments = arguments | {"sock": await attempt.enter_async_context(tunnel)}
+            connection = await asyncssh.connect(
+                address.host, address.port or (), username=address.user or (), **arguments
+            )
+            attempt.push_async_callback(_hang_up, connection)
+            stack.push_async_exit(attempt.pop_all())
+        return connection
+
+    def _arguments(self, check: HostKeyCheck) -> dict[str, Any]:
+        config = self._config
+        arguments: dict[str, Any] = {
+            "config": config.files,
+            "client_factory": lambda: check,
+            "known_hosts": check.trusted,
+            "tunnel": self._previous,
+            "proxy_command": None,
+            "connect_timeout": None,
+            "keepalive_interval": config.options.keepalive,
+            "keepalive_count_max": 3,
+            "x509_trusted_certs": None,
+        }
+        if config.host_key_policy == "ignore":
+            arguments["server_host_key_algs"] = "default"
+        if not config.get("Ciphers"):
+            arguments["encryption_algs"] = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
+        if (command := config.get("ProxyCommand")) and not (self._previous or self._via):
+            line = command if isinstance(command, str) else shlex.join(command)
+            arguments["proxy_command"] = ["/bin/sh", "-c", f"exec {line}"]
+        return arguments
+
+    def _explain(
+        self, error: Exception, check: HostKeyCheck, credentials: Credentials
+    ) -> ConnectFailed:
+        where = self._config
+        match error:
+            case asyncssh.HostKeyNotVerifiable() if check.refusal:
+                return check.refusal
+            case asyncssh.HostKeyNotVerifiable():
+                problem = f"the host key of {where} is revoked, or signed by no known authority"
+                return ConnectFailed(f"{problem}; ask the host's owner")
+            case asyncssh.KeyExchangeFailed() if check.knows_host and "host key" in error.reason:
+                return check.changed()
+            case asyncssh.PermissionDenied():
+                return credentials.refused()
+            case socket.gaierror():
+                return ConnectFailed(f"no host is named {where.host!r}; check its spelling")
+            case TimeoutError():
+                problem = "did not answer in time; check that it is up, or raise connect_timeout"
+                return ConnectFailed(f"{where} {problem}")
+            case OSError(errno=int(code)) if code in errno.errorcode:
+                reason = os.strerror(code)
+            case _:
+                reason = str(error)
+        return ConnectFailed(
+            f"cannot reach {where} ({reason}); check the address, and that sshd listens there"
+        )
+
+
+async def _hang_up(connection: asyncssh.SSHClientConnection) -> None:
+    # Every shell on it is finished with, and a polite close would hang on a silent link.
+    connection.abort()
+    await connection.wait_closed()

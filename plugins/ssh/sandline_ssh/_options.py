@@ -1,0 +1,26 @@
+"""The options of `ssh://` targets."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, SecretStr
+
+from sandline.plugin import LauncherOptions
+
+HostKeyPolicy = Literal["strict", "accept-new", "ignore"]
+
+
+def _one_or_many(value: object) -> object:
+    return [value] if isinstance(value, str | Path) else value
+
+
+class SshOptions(LauncherOptions):
+    identity: Annotated[tuple[Path, ...], BeforeValidator(_one_or_many)] = ()
+    """Private key files, used instead of the config's and the agent's."""
+    passphrase: SecretStr | None = None
+    password: SecretStr | None = None
+    known_hosts: Path | None = None
+    host_keys: HostKeyPolicy | None = None
+    """By default the config's StrictHostKeyChecking decides, and failing that, `strict`."""
+    config: Path | None = None
+    """Read instead of ~/.ssh/config and /etc/ssh/ssh_config."""

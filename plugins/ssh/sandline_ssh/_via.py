@@ -1,0 +1,56 @@
+"""A TCP connection made from inside another sandbox."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import asyncssh
+
+from sandline import ConnectFailed, Process, Sandbox, SandlineError
+from sandline.plugin import cancel, together
+
+_RELAY = """
+command -v nc >/dev/null && exec nc -- "$1" "$2"
+command -v bash >/dev/null || { echo "it has neither nc nor bash" >&2; exit 1; }
+exec bash -c 'exec 3<>"/dev/tcp/$1/$2" || exit; cat <&0 >&3 & cat <&3; kill $!' bash "$@"
+"""
+
+
+@asynccontextmanager
+async def socket_through(via: Sandbox, host: str, port: int) -> AsyncIterator[socket.socket]:
+    """Yield a local socket whose other end is `host` as `via` sees it."""
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.setblocking(False)
+        async with via.spawn(["sh", "-c", _RELAY, "sh", host, str(port)]) as relay:
+            pump = asyncio.create_task(_pump(relay, ours))
+            try:
+                yield theirs
+            except (asyncssh.ConnectionLost, ConnectionResetError) as error:
+                await relay.terminate()
+                said = (await relay.stderr.read()).decode(errors="replace").strip()
+                raise ConnectFailed(
+                    f"the via sandbox cannot reach {host}:{port} ({said or error!s}); "
+                    "check the address as that sandbox sees it"
+                ) from error
+            finally:
+                await cancel(pump)
+
+
+async def _pump(relay: Process, ours: socket.socket) -> None:
+    loop = asyncio.get_running_loop()
+
+    async def send() -> None:
+        while data := await loop.sock_recv(ours, 1 << 18):
+            await relay.stdin.write(data)
+
+    async def receive() -> None:
+        await relay.stdout.forward(lambda data: loop.sock_sendall(ours, data))
+        raise EOFError
+
+    # However the relay ends, the SSH connection on the other end reports it as a lost link.
+    with suppress(EOFError, OSError, SandlineError):
+        await together(send(), receive())
+    with suppress(OSError):
+        ours.shutdown(socket.SHUT_RDWR)

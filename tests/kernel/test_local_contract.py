@@ -1,0 +1,37 @@
+import os
+import subprocess
+import sys
+import tempfile
+
+import pytest
+
+from sandline_contract import TransportContract
+from tests.support.programs import need, need_root
+
+# The interpreter may live where only root can read. It alone keeps the right to read there:
+# clearing the ambient set (prctl 47, 4) denies that right to every command that it starts.
+_PYTEST = "import ctypes, sys, pytest; ctypes.CDLL(None).prctl(47, 4, 0, 0, 0); sys.exit(pytest.main())"
+
+
+class TestLocal(TransportContract):
+    @pytest.fixture
+    def target(self):
+        return "local"
+
+
+def test_the_contract_holds_for_an_ordinary_user_too():
+    need_root()
+    drop = ["--reuid=54322", "--regid=54322", "--clear-groups"]
+    keep = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    with tempfile.TemporaryDirectory() as home:
+        os.chown(home, 54322, 54322)
+        result = subprocess.run(
+            [need("setpriv"), *drop, *keep, sys.executable, "-c", _PYTEST]
+            + ["-q", "--pyargs", "sandline_contract", "-p", "no:cacheprovider"],
+            env={"PATH": os.defpath, "HOME": home, "TMPDIR": home, "SANDLINE_TARGET": "local"},
+            cwd=home,
+            capture_output=True,
+            text=True,
+        )
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert " passed" in result.stdout

@@ -1,0 +1,36 @@
+"""The outside programs that tests need."""
+
+import os
+import shutil
+
+import pytest
+
+_PACKAGES = {
+    "bwrap": "bubblewrap",
+    "busybox": "busybox-static",
+    "dropbear": "dropbear-bin",
+    "dropbearkey": "dropbear-bin",
+    "setpriv": "util-linux",
+    "ssh": "openssh-client",
+    "ssh-add": "openssh-client",
+    "ssh-agent": "openssh-client",
+    "sshd": "openssh-server",
+}
+
+
+def unavailable(reason):
+    """Skip, except under CI, where everything is installed and a skip would hide a gap."""
+    if os.environ.get("CI"):
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+def need(program):
+    """The program's full path."""
+    path = shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
+    return path or unavailable(f"needs {program}: install {_PACKAGES.get(program, program)}")
+
+
+def need_root():
+    if os.geteuid() != 0:
+        pytest.skip("needs root")
