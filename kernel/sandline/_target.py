@@ -47,7 +47,7 @@ OptionsT = TypeVar("OptionsT", bound=Options)
 def parse_target(text: str) -> tuple[Target, dict[str, object]]:
     """Split a target from its query. Errors never quote it, since it may hold a password."""
     match = _TARGET.fullmatch(text.strip())
-    if not match or not text.isprintable():
+    if not match or not match[0].isprintable():
         raise InvalidRequest(f"a target starts with its scheme and is one line, as in {_EXAMPLES}")
     scheme, path = match["scheme"].lower(), _decode(match["path"] or "")
     if path and not path.startswith("/"):

@@ -10,7 +10,9 @@ from tests.support.programs import need, need_root
 
 # The interpreter may live where only root can read. It alone keeps the right to read there:
 # clearing the ambient set (prctl 47, 4) denies that right to every command that it starts.
-_PYTEST = "import ctypes, sys, pytest; ctypes.CDLL(None).prctl(47, 4, 0, 0, 0); sys.exit(pytest.main())"
+_PYTEST = (
+    "import ctypes, sys, pytest; ctypes.CDLL(None).prctl(47, 4, 0, 0, 0); sys.exit(pytest.main())"
+)
 
 
 class TestLocal(TransportContract):
@@ -19,15 +21,16 @@ class TestLocal(TransportContract):
         return "local"
 
 
+@pytest.mark.slow
 def test_the_contract_holds_for_an_ordinary_user_too():
     need_root()
     drop = ["--reuid=54322", "--regid=54322", "--clear-groups"]
     keep = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    arguments = ["-q", "--pyargs", "sandline_contract", "-p", "no:cacheprovider"]
     with tempfile.TemporaryDirectory() as home:
         os.chown(home, 54322, 54322)
         result = subprocess.run(
-            [need("setpriv"), *drop, *keep, sys.executable, "-c", _PYTEST]
-            + ["-q", "--pyargs", "sandline_contract", "-p", "no:cacheprovider"],
+            [need("setpriv"), *drop, *keep, sys.executable, "-c", _PYTEST, *arguments],
             env={"PATH": os.defpath, "HOME": home, "TMPDIR": home, "SANDLINE_TARGET": "local"},
             cwd=home,
             capture_output=True,

@@ -6,6 +6,10 @@ from sandline_contract import FaultProxy, Subject, TransportContract
 from tests.support import sshd
 
 
+def slow(value):
+    return pytest.param(value, marks=pytest.mark.slow)
+
+
 @contextmanager
 def subject(server, user, options=None):
     with FaultProxy(server.port) as proxy:
@@ -14,7 +18,7 @@ def subject(server, user, options=None):
 
 
 class TestOpenSSH(TransportContract):
-    @pytest.fixture(params=["bash", "dash", "root-bash", "root-dash"])
+    @pytest.fixture(params=["bash", "root-dash", slow("dash"), slow("root-bash")])
     def target(self, server, request):
         # One account keeps the default keepalive, to show that the defaults meet C1 and C3.
         with subject(server, request.param, {} if request.param == "bash" else None) as made:
@@ -24,7 +28,7 @@ class TestOpenSSH(TransportContract):
 class TestOpenSSHWithOtherTools(TransportContract):
     @pytest.fixture(
         scope="class",
-        params=[("busybox", "dash"), ("busybox", "root-dash"), ("bash", "bash")],
+        params=[("busybox", "dash"), slow(("busybox", "root-dash")), slow(("bash", "bash"))],
         ids=["busybox", "root-busybox", "bash-as-sh"],
     )
     @classmethod
@@ -39,6 +43,7 @@ class TestOpenSSHWithOtherTools(TransportContract):
             yield made
 
 
+@pytest.mark.slow
 class TestDropbear(TransportContract):
     @pytest.fixture(scope="class")
     @classmethod

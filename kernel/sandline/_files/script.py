@@ -49,7 +49,14 @@ async def run_script(
     absolute = path.startswith("/")
     # The script goes in the environment, so that no `pkill -f` matches its words.
     request = SpawnRequest(
-        argv=("/bin/sh", "-c", 'eval "$sl_script"', "sh", path if absolute else f"./{path}", *arguments),
+        argv=(
+            "/bin/sh",
+            "-c",
+            'eval "$sl_script"',
+            "sh",
+            path if absolute else f"./{path}",
+            *arguments,
+        ),
         env={"sl_script": text},
         cwd="/" if absolute else None,
         user=user,

@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2154
+# shellcheck shell=sh disable=SC2154,SC2034
 # DIRECTORY NAME: merge the archive on stdin into a directory, by way of a staging one called NAME.
 #
 # The archive holds tree/, then "files" (the NUL-terminated names of its regular files), "finish"

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from sandline._errors import FileError, SandlineError, StdinClosed, StreamConsumed
+from sandline._errors import FileError, SandboxClosed, SandlineError, StdinClosed, StreamConsumed
 from sandline._launcher.shell import line
 from sandline._launcher.warden import Warden
 from sandline._pipe import Pipe
@@ -81,7 +81,8 @@ class Command(RawProcess):
 
     async def terminate(self) -> None:
         if not self._claimed:
-            self.fail(SandlineError("the command was given up before it started"))
+            # Only closing the sandbox leaves a caller to see this; any other has gone.
+            self.fail(SandboxClosed("the sandbox was closed before this command started"))
             return
         # The warden hears of a command just before we do; any sooner, it would find nothing.
         with suppress(FileError):

@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2154
+# shellcheck shell=sh disable=SC2154,SC2034
 # Starting one command; shared by worker.sh and terminal.sh.
 # Given: sl_nonce, sl_tag, sl_warden (a process id), sl_guest (set after a user switch).
 # Every name starts with sl_, so that none changes a variable that the command inherits.

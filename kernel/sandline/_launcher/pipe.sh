@@ -1,4 +1,4 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2034,SC3040
 
 # sl_pipe FD: open the read end of a new, empty pipe, with no fork and no file.
 # Opening /proc/self/fd/FD for writing then gives a write end, as often as needed.

@@ -9,7 +9,16 @@ from typing import Any, Protocol, Self
 from pydantic import Field, model_validator
 
 from sandline._checks import encode
-from sandline._errors import ConnectFailed, ConnectionLost, IntegrityError, InvalidRequest, PluginError, SandboxClosed, SandlineError, StdinClosed
+from sandline._errors import (
+    ConnectFailed,
+    ConnectionLost,
+    IntegrityError,
+    InvalidRequest,
+    PluginError,
+    SandboxClosed,
+    SandlineError,
+    StdinClosed,
+)
 from sandline._requests import CHUNK, ConnectRequest, Source
 from sandline._scripts import quote, script
 from sandline._target import Options

@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2154,SC2086
+# shellcheck shell=sh disable=SC2154,SC2086,SC2013
 # Finding and ending process trees. Given: tag, the variable that marks our processes.
 
 # tagged PATTERN: list the processes that started with a matching value for $tag.
@@ -57,9 +57,9 @@ gather() {
 	[ "$members" ]
 }
 
-# end_tree PATTERN ROOTS SESSIONS: TERM, then KILL after two seconds. Fails if some survive.
+# Ends that same tree: TERM, then KILL after two seconds. Fails if some survive.
 end_tree() {
-	pattern=$1 roots=$2 sessions=$3 seen='' frozen=''
+	frozen=''
 	# Freeze the tree until it stops growing, so that no child is born between the list and TERM.
 	for _ in 1 2 3 4 5 6 7 8; do
 		gather || return 0

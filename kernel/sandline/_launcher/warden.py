@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import secrets
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
@@ -10,12 +9,10 @@ from sandline._checks import decode
 from sandline._errors import ConnectFailed, SandboxClosed, SandlineError
 from sandline._launcher.markers import new_nonce
 from sandline._launcher.shell import (
-    LauncherOptions,
     Noise,
-    OpenShell,
     Shell,
-    Site,
     ShellRequest,
+    Site,
     as_loss,
     first_line,
     send_first,

@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2154,SC2086,SC2046
+# shellcheck shell=sh disable=SC2154,SC2086,SC2046,SC2034
 # The warden ends process trees: when asked, at closing, and when the client has vanished.
 # Given: nonce, tag, tools, directory, keepalive (seconds), lease (in keepalives; 0 for a client
 # that cannot come back) and keep_background.
@@ -44,7 +44,7 @@ prune() {
 
 # describe ID...: set pattern, roots and sessions for these commands, running or finished.
 describe() {
-	pattern=none roots='' sessions=''
+	pattern=none roots='' sessions='' seen=''
 	for id; do
 		pattern="$pattern|$id"
 		eval "record=\${running_$id-}"
@@ -62,8 +62,11 @@ describe() {
 
 # The same for every command there has been.
 describe_all() {
-	prune
-	describe $(running_commands) $(for record in $finished; do echo "${record%%:*}"; done)
+	describe $(running_commands)
+	for record in $finished; do
+		record=${record#*:}
+		sessions="$sessions ${record%:*}"
+	done
 	pattern='[0-9]+'
 }
 
@@ -71,13 +74,15 @@ forget() {
 	for id; do unset "running_$id"; done
 }
 
-# Commands first: dismissing a worker closes its command's stdin, which would look like EOF.
+# The workers' shells go first, or they would report our kill as the command's own status.
+# Their helpers go last, since that closes a command's stdin, which would look like EOF.
 end_running() {
 	set -- $(running_commands)
 	outcome=ok
 	if [ $# -gt 0 ]; then
+		kill -USR1 $(tagged 'worker-[0-9]+')
 		describe "$@"
-		end_tree "$pattern" "$roots" "$sessions" || outcome=survivors
+		end_tree || outcome=survivors
 		forget "$@"
 	fi
 	kill -USR2 $(tagged 'worker-[0-9]+')
@@ -94,8 +99,9 @@ close() {
 	end_running
 	if [ ! "$keep_background" ]; then
 		describe_all
-		end_tree "$pattern" "$roots" "$sessions" || outcome=survivors
-		end_tree 'worker-[0-9]+|drain' '' ''
+		end_tree || outcome=survivors
+		pattern='worker-[0-9]+|drain' sessions=''
+		end_tree
 	fi
 	say "closed $outcome"
 	leave
@@ -109,17 +115,16 @@ lose() {
 	fi
 	end_running
 	describe_all
-	seen=''
-	[ "$lease" != 0 ] && [ ! "$keep_background" ] && gather || close
+	if [ "$lease" = 0 ] || [ "$keep_background" ] || ! gather; then
+		close
+	fi
 }
 
 # The warden of an earlier link may not know yet that its client has moved on.
 take_over() {
 	elders=$(tagged warden)
-	case " $(echo $elders) " in
-	*" $$ "*) ;;
-	*) refuse "its /proc or its grep cannot show a process's environment; it must be Linux" ;;
-	esac
+	echo "$elders" | grep -qx $$ ||
+		refuse "its /proc or its grep cannot show a process's environment; it must be Linux"
 	for pid in $elders; do
 		[ "$pid" = $$ ] || [ ! -p "/proc/$pid/fd/9" ] || echo "handover $$" >"/proc/$pid/fd/9"
 	done
@@ -200,7 +205,7 @@ while read -r verb arguments; do
 		# In the background, so that one stubborn tree holds up no other.
 		{
 			describe "$@"
-			end_tree "$pattern" "$roots" "$sessions" && outcome=ok || outcome=survivors
+			end_tree && outcome=ok || outcome=survivors
 			say "stopped $outcome $1"
 		} &
 		forget "$@"

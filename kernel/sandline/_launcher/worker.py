@@ -9,10 +9,9 @@ from sandline._launcher.command import Command
 from sandline._launcher.markers import Marker, Scanner, new_nonce
 from sandline._launcher.shell import (
     Noise,
-    OpenShell,
     Shell,
-    Site,
     ShellRequest,
+    Site,
     as_loss,
     first_line,
     send_first,
@@ -153,6 +152,8 @@ class Worker:
                 if stream == 0 and not command.start.settled:
                     raise EOFError("the far side could not start the command")
                 self._exit(command, marker.number, stream)
+            case "G", Command() as command if self._exits < streams:
+                raise EOFError("something on the far side killed the command's shell")
             case "B", _:
                 raise IntegrityError("something on the far side killed the relay of the input")
 

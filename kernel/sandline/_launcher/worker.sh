@@ -5,18 +5,20 @@
 #   R<pid>     ready for a request; whatever came before is not a command's output
 #   S          the command is starting        F<errno>  its directory cannot be entered
 #   X<status>  it has exited                  B         its input was damaged
+#   G          the worker has gone
 #
 # Descriptors: 3 the link's stderr; 4, 5 and 6, 7 the read and write ends of the command's
-# stdout and stderr; 8 its stdin; 9 the warden's inbox. The warden dismisses a worker with USR2.
+# stdout and stderr; 8 its stdin; 9 the warden's inbox. The warden ends this shell alone with
+# USR1, and dismisses it with all its helpers with USR2.
 
 # Input comes as "SIZE\n" and that many bytes; size 0 ends it.
 sl_feed() {
-	trap '' TERM
-	exec <&6 >&7 4<&- 5<&- 6<&- 7>&- 8<&- 9>&-
+	trap '' TERM USR1
+	exec <&6 >&7 2>/dev/null 4<&- 5<&- 6<&- 7>&- 8<&- 9>&-
 	while read -r sl_size; do
 		[ "$sl_size" = 0 ] && return 0
 		# dd reads the whole frame before it writes, so a closed pipe (1 or 141) loses no place.
-		dd bs="$sl_size" count=1 iflag=fullblock 2>/dev/null
+		dd bs="$sl_size" count=1 iflag=fullblock
 		case $? in
 		0 | 1 | 141) ;;
 		*) sl_mark B >&3 && break ;;
@@ -28,16 +30,26 @@ sl_feed() {
 
 # The relays ignore TERM, so that a command's `pkill cat` does not cut its own output.
 sl_relay() {
-	trap '' TERM
-	exec cat 3>&- 4<&- 5<&- 6>&- 7>&- 9>&-
+	trap '' TERM USR1
+	exec cat 2>/dev/null 3>&- 4<&- 5<&- 6>&- 7>&- 9>&-
 }
 
-# Once the worker is gone, discard what background children write, or SIGPIPE would kill them.
-sl_keep_pipes_open() {
-	trap '' HUP TERM USR2
+# The keeper outlives the worker. It reports a death that the relays would hide from the client.
+sl_keeper() {
+	trap '' HUP TERM USR1
+	trap sl_discard USR2
 	# By exec: for a redirected function call, the shell would keep copies of these open.
-	exec <&8 >/dev/null 2>&1 3>&- 8<&- 9>&-
+	exec <&8 2>/dev/null 8<&- 9>&-
 	while read -r sl_line; do :; done
+	{ sl_mark G && sl_mark G >&3; } &
+	wait
+	sl_discard
+}
+
+# Then it discards what background children write, or SIGPIPE would kill them.
+sl_discard() {
+	trap '' USR2
+	exec >/dev/null 3>&-
 	cat <&4 &
 	exec cat <&5
 }
@@ -76,7 +88,7 @@ sl_pipe 5
 # Our own messages ("Killed") go to the keeper, which learns of our death when they end.
 sl_pipe 8
 exec 3>&2 2>/proc/self/fd/8
-sl_keep_pipes_open &
+sl_keeper &
 exec 8<&-
 
 while :; do

@@ -99,7 +99,7 @@ class _Local:
         return await cast(Child, request.process).status.get()
 
 
-class _Command(Child):
+class _Command(Child, RawProcess):
     """A child that the warden knows of."""
 
     def __init__(self, request: SpawnRequest, number: int, connection: _Local) -> None:

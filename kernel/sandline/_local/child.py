@@ -11,11 +11,11 @@ from sandline._errors import ConnectFailed, SandlineError, StdinClosed, StreamCo
 from sandline._local.descriptors import Input, Output
 from sandline._local.start import start
 from sandline._pipe import Pipe
-from sandline._requests import RawProcess, SpawnRequest
+from sandline._requests import SpawnRequest
 from sandline._tasks import Outcome
 
 
-class Child(RawProcess):
+class Child:
     def __init__(
         self, request: SpawnRequest, directory: str | None, tag: tuple[str, str] | None = None
     ) -> None:

@@ -36,7 +36,9 @@ def put(
             with _progress_bar(source, total) as progress:
 
                 def upload(to: str) -> Awaitable[Transfer]:
-                    return box.upload(source, to, atomic=not no_atomic, user=user, progress=progress)
+                    return box.upload(
+                        source, to, atomic=not no_atomic, user=user, progress=progress
+                    )
 
                 transfer = await _copy(upload, source, destination)
         _report(transfer)

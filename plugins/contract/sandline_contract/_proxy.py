@@ -48,7 +48,11 @@ class FaultProxy(LinkControl):
         self._call(lambda: setattr(self, "_budget", size))
 
     def silence(self) -> None:
-        self._call(lambda: [setattr(end, "silent", True) for end in self._ends])
+        def fall_silent() -> None:
+            for end in self._ends:
+                end.silent = True
+
+        self._call(fall_silent)
 
     def cut_when_idle(self, seconds: float) -> None:
         self._idle_limit = seconds

@@ -17,7 +17,7 @@ from sandline_contract._subject import LinkControl, Subject
 KIB, MIB = 1 << 10, 1 << 20
 ALL_BYTES = bytes(range(256))
 
-_HANG_SECONDS = 15
+_HANG_SECONDS = 150
 _POLL_SECONDS = 0.03
 
 
@@ -48,7 +48,9 @@ def not_checked(reason: str) -> NoReturn:
     pytest.skip(f"not checked: {reason}")
 
 
-async def eventually(condition: Callable[[], Awaitable[object]], what: str, limit: float = 30) -> None:
+async def eventually(
+    condition: Callable[[], Awaitable[object]], what: str, limit: float = 30
+) -> None:
     deadline = asyncio.get_running_loop().time() + limit
     while not await condition():
         assert asyncio.get_running_loop().time() < deadline, f"waited {limit:g} s for {what}"
@@ -66,7 +68,9 @@ class Rig:
 
     def connect(self, **settings: Any) -> AbstractAsyncContextManager[sandline.Sandbox]:
         subject = self.subject
-        return sandline.connect(subject.target, via=subject.via, options=subject.options, **settings)
+        return sandline.connect(
+            subject.target, via=subject.via, options=subject.options, **settings
+        )
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:

@@ -4,10 +4,9 @@ import asyncio
 import errno
 import os
 import random
-import shlex
 import socket
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any
 
 import asyncssh
@@ -18,7 +17,7 @@ from sandline_ssh._config import Address, HostConfig
 from sandline_ssh._credentials import Credentials, secret
 from sandline_ssh._host_keys import HostKeyCheck
 from sandline_ssh._options import SshOptions
-from sandline_ssh._via import socket_through
+from sandline_ssh._tunnels import socket_through, socket_to_command
 
 _MOST_JUMPS = 8
 # sshd drops newcomers at random once ten logins are under way (MaxStartups).
@@ -76,7 +75,7 @@ class _Hop:
                     try:
                         return await self._connect(stack, arguments)
                     except (asyncssh.ConnectionLost, ConnectionResetError):
-                        if self._via:
+                        if self._via or config.get("ProxyCommand"):
                             raise
                         await asyncio.sleep(delay * random.uniform(0.5, 1.5))
                 return await self._connect(stack, arguments)
@@ -88,10 +87,9 @@ class _Hop:
     async def _connect(
         self, stack: AsyncExitStack, arguments: dict[str, Any]
     ) -> asyncssh.SSHClientConnection:
-        config, address = self._config, self._config.address
+        address = self._config.address
         async with AsyncExitStack() as attempt:
-            if self._via:
-                tunnel = socket_through(self._via, config.host, config.port)
+            if tunnel := self._tunnel():
                 arguments = arguments | {"sock": await attempt.enter_async_context(tunnel)}
             connection = await asyncssh.connect(
                 address.host, address.port or (), username=address.user or (), **arguments
@@ -99,6 +97,13 @@ class _Hop:
             attempt.push_async_callback(_hang_up, connection)
             stack.push_async_exit(attempt.pop_all())
         return connection
+
+    def _tunnel(self) -> AbstractAsyncContextManager[socket.socket] | None:
+        if self._via:
+            return socket_through(self._via, self._config.host, self._config.port)
+        if (command := self._config.get("ProxyCommand")) and not self._previous:
+            return socket_to_command(command)
+        return None
 
     def _arguments(self, check: HostKeyCheck) -> dict[str, Any]:
         config = self._config
@@ -113,13 +118,11 @@ class _Hop:
             "keepalive_count_max": 3,
             "x509_trusted_certs": None,
         }
-        if config.host_key_policy == "ignore":
-            arguments["server_host_key_algs"] = "default"
+        if not config.get("HostKeyAlgorithms"):
+            # Beside the known key's own, so that a key of another type is seen, and named.
+            arguments["server_host_key_algs"] = "+ssh-ed25519,ecdsa-sha2-nistp*,rsa-sha2-???"
         if not config.get("Ciphers"):
             arguments["encryption_algs"] = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
-        if (command := config.get("ProxyCommand")) and not (self._previous or self._via):
-            line = command if isinstance(command, str) else shlex.join(command)
-            arguments["proxy_command"] = ["/bin/sh", "-c", f"exec {line}"]
         return arguments
 
     def _explain(
@@ -132,8 +135,6 @@ class _Hop:
             case asyncssh.HostKeyNotVerifiable():
                 problem = f"the host key of {where} is revoked, or signed by no known authority"
                 return ConnectFailed(f"{problem}; ask the host's owner")
-            case asyncssh.KeyExchangeFailed() if check.knows_host and "host key" in error.reason:
-                return check.changed()
             case asyncssh.PermissionDenied():
                 return credentials.refused()
             case socket.gaierror():

@@ -37,7 +37,11 @@ class HostKeyCheck(asyncssh.SSHClient):
         if policy == "ignore" or (not self._keys and key in self._portless_keys):
             return True
         if self._keys:
-            self.refusal = self.changed(f"to {key.get_fingerprint()} ")
+            self.refusal = ConnectFailed(
+                f"the host key of {self._config} has changed to {key.get_fingerprint()}, so this "
+                f"may be an impostor; if you expected that, run: "
+                f"ssh-keygen -R '{self._name}' -f {self._where}"
+            )
         elif policy == "accept-new":
             self._remember(key)
         else:
@@ -46,16 +50,6 @@ class HostKeyCheck(asyncssh.SSHClient):
                 f"{self._where}; if it is right, connect once with the option host_keys=accept-new"
             )
         return self.refusal is None
-
-    def changed(self, detail: str = "") -> ConnectFailed:
-        return ConnectFailed(
-            f"the host key of {self._config} has changed {detail}and this may be an impostor; "
-            f"if you expected that, run: ssh-keygen -R '{self._name}' -f {self._where}"
-        )
-
-    @property
-    def knows_host(self) -> bool:
-        return bool(self._keys)
 
     @property
     def _where(self) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import shlex
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any
+from typing import Any, cast
 
 import asyncssh
 
@@ -67,7 +67,7 @@ class Pool:
                         "the account must be allowed to run commands, and terminals if you ask"
                     ) from error
                 try:
-                    yield shell
+                    yield cast(Channel, shell)
                 finally:
                     channel.abort()
                 return
@@ -88,7 +88,7 @@ class Pool:
 
 
 def _session(request: ShellRequest) -> dict[str, Any]:
-    settings = {
+    settings: dict[str, Any] = {
         "command": "exec " + shlex.join(request.argv),
         "encoding": None,
         "window": _WINDOW,

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+from collections.abc import Awaitable, Callable
 
 import pytest
 
@@ -129,7 +130,21 @@ class Files:
 
     @contract_test
     async def test_F4_any_legal_name_works(self, rig: Rig) -> None:
-        names = ["a b", " ", "it's", '"', "a\nb", "end\n", "-rf", "-", "$(x)", "*", "\\", "~", "é😀"]
+        names = [
+            "a b",
+            " ",
+            "it's",
+            '"',
+            "a\nb",
+            "end\n",
+            "-rf",
+            "-",
+            "$(x)",
+            "*",
+            "\\",
+            "~",
+            "é😀",
+        ]
         for name in [*names, "x" * 255, os.fsdecode(b"\xff\x81")]:
             await rig.box.write_file(rig.path(f"{name}/{name}"), b"data")
             assert await rig.sh('cat "./$1/$1"', name) == "data", name
@@ -139,7 +154,7 @@ class Files:
     async def test_F4_failures_are_the_matching_oserror_with_the_path(self, rig: Rig) -> None:
         await rig.sh("mkdir d; echo >f; mkfifo fifo; ln -s loop loop; echo >locked; chmod 0 locked")
         read, write = rig.box.read_file, lambda path: rig.box.write_file(path, "x")
-        cases = [
+        cases: list[tuple[Callable[[str], Awaitable[object]], str, type[OSError]]] = [
             (read, "absent", FileNotFoundError),
             (read, "d", IsADirectoryError),
             (write, "d", IsADirectoryError),

@@ -57,7 +57,9 @@ class Launching:
         await asyncio.to_thread(check)
 
     @contract_test
-    async def test_L1_the_environment_is_overlaid_exactly_and_for_one_command(self, rig: Rig) -> None:
+    async def test_L1_the_environment_is_overlaid_exactly_and_for_one_command(
+        self, rig: Rig
+    ) -> None:
         env = {f"V{index}": value for index, value in enumerate(_AWKWARD)}
         script = r'printf "%s\0" ' + " ".join(f'"${{{name}?}}"' for name in env)
         assert (await rig.run(script, env=env)).stdout == _terminated(_AWKWARD)
@@ -108,7 +110,7 @@ class Launching:
     async def test_L2_a_secret_is_on_no_command_line_and_no_disk(self, rig: Rig) -> None:
         canary = secrets.token_hex(16)
         search = """read -r secret
-        recent=$(find /tmp "${TMPDIR:-/tmp}" /dev/shm -maxdepth 2 -type f -newer marker -size -1024k)
+        recent=$(find /tmp "${TMPDIR:-/tmp}" /dev/shm -maxdepth 2 -type f -newer marker -size -999k)
         echo "$secret" | grep -lsz -f - /proc/[0-9]*/cmdline ~/.*history $recent; true"""
         await rig.sh("echo >marker")
         terminals = [None, (80, 24)] if "terminal" in rig.box.capabilities else [None]

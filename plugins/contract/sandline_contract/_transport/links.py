@@ -14,7 +14,8 @@ _CLIENT = """
 import asyncio, json, sys, sandline
 async def main(target, via, options, scratch):
     async with sandline.connect(target, via=via, options=options) as box:
-        async with box.spawn("sleep 300 & echo $$ $! >pids; cat >f && echo >done", cwd=scratch) as p:
+        script = "sleep 300 & echo $$ $! >pids; cat >f && echo >done"
+        async with box.spawn(script, cwd=scratch) as p:
             await p.stdin.write(b"half")
             await p.wait()
 asyncio.run(main(*json.load(sys.stdin)))
@@ -34,7 +35,9 @@ async def _assert_all_lost(calls: list[Awaitable[object]], within: float) -> Non
 
 class Links:
     @contract_test
-    async def test_C1_a_cut_fails_every_pending_call_and_the_next_reconnects(self, rig: Rig) -> None:
+    async def test_C1_a_cut_fails_every_pending_call_and_the_next_reconnects(
+        self, rig: Rig
+    ) -> None:
         link = rig.link("cut")
         async with rig.spawn("sleep 300") as process:
             calls: list[Awaitable[object]] = [

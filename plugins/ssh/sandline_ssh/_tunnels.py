@@ -1,6 +1,8 @@
-"""A TCP connection made from inside another sandbox."""
+"""Sockets that reach a host indirectly: from inside another sandbox, or by a ProxyCommand."""
 
 import asyncio
+import os
+import signal
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -8,12 +10,12 @@ from contextlib import asynccontextmanager, suppress
 import asyncssh
 
 from sandline import ConnectFailed, Process, Sandbox, SandlineError
-from sandline.plugin import cancel, together
+from sandline.plugin import cancel, together, uninterrupted
 
 _RELAY = """
 command -v nc >/dev/null && exec nc -- "$1" "$2"
 command -v bash >/dev/null || { echo "it has neither nc nor bash" >&2; exit 1; }
-exec bash -c 'exec 3<>"/dev/tcp/$1/$2" || exit; cat <&0 >&3 & cat <&3; kill $!' bash "$@"
+exec bash --norc -c 'exec 3<>"/dev/tcp/$1/$2" || exit; cat <&0 >&3 & cat <&3; kill $!' - "$@"
 """
 
 
@@ -36,6 +38,24 @@ async def socket_through(via: Sandbox, host: str, port: int) -> AsyncIterator[so
                 ) from error
             finally:
                 await cancel(pump)
+
+
+@asynccontextmanager
+async def socket_to_command(command: str) -> AsyncIterator[socket.socket]:
+    """Run a ProxyCommand as ssh does: in a shell, with its stderr left for the user to see."""
+    its_end, our_end = socket.socketpair()
+    with our_end:
+        with its_end:
+            process = await asyncio.create_subprocess_shell(
+                f"exec {command}", stdin=its_end, stdout=its_end, start_new_session=True
+            )
+        try:
+            yield our_end
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            await uninterrupted(process.wait())
 
 
 async def _pump(relay: Process, ours: socket.socket) -> None:

@@ -1,0 +1,100 @@
+"""Files when the far side or the disk misbehaves."""
+
+import errno
+import io
+import os
+import tarfile
+
+import pytest
+
+import sandline
+from sandline._files.extract import extract
+
+
+def archive(*members):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+        for name, kind, link in members:
+            member = tarfile.TarInfo(name)
+            member.type, member.linkname, member.mode = kind, link, 0o6755
+            tar.addfile(member)
+    buffer.seek(0)
+    return buffer
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        [("../escaped", tarfile.REGTYPE, "")],
+        [("{outside}/escaped", tarfile.REGTYPE, "")],
+        [("link", tarfile.SYMTYPE, "{outside}"), ("link/escaped", tarfile.REGTYPE, "")],
+        [("link", tarfile.SYMTYPE, "{outside}/secret"), ("link", tarfile.REGTYPE, "")],
+        [("hard", tarfile.LNKTYPE, "{outside}/secret")],
+        [("link", tarfile.SYMTYPE, "{outside}"), ("hard", tarfile.LNKTYPE, "link/secret")],
+        [("d", tarfile.DIRTYPE, ""), ("d/..", tarfile.DIRTYPE, "")],
+    ],
+)
+def test_a_hostile_archive_changes_nothing(tmp_path, members):
+    (tmp_path / "secret").write_text("safe")
+    filled = [(n.format(outside=tmp_path), k, to.format(outside=tmp_path)) for n, k, to in members]
+    with pytest.raises(sandline.IntegrityError):
+        extract(archive(*filled), str(tmp_path / "root"))
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["root", "secret"]
+    assert (tmp_path / "secret").read_text() == "safe"
+
+
+def test_a_download_makes_no_device_and_no_set_id_file(tmp_path, caplog):
+    extract(archive(("f", tarfile.REGTYPE, ""), ("dev", tarfile.CHRTYPE, "")), str(tmp_path))
+    assert os.listdir(tmp_path) == ["f"]
+    assert (tmp_path / "f").stat().st_mode & 0o7777 == 0o755
+    assert "skipped 'dev'" in caplog.text
+
+
+@pytest.mark.parametrize("tool", ["dd", "tee"])
+async def test_a_far_side_that_alters_bytes_is_caught(tmp_path, monkeypatch, tool):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / tool).write_text(f'#!/bin/sh\n/bin/{tool} "$@" | tr o 0\n')
+    (tmp_path / "bin" / tool).chmod(0o755)
+    (tmp_path / "f").write_text("old")
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    async with sandline.connect(f"local:{tmp_path}") as box:
+        with pytest.raises(sandline.IntegrityError):
+            await (
+                box.write_file("f", "more") if tool == "dd" else box.download("f", tmp_path / "g")
+            )
+    assert sorted(os.listdir(tmp_path)) == ["bin", "f"]
+    assert (tmp_path / "f").read_text() == "old"
+
+
+@pytest.mark.parametrize("tree", [False, True])
+@pytest.mark.parametrize("new_size", [3 << 20, 5 << 20])
+async def test_a_source_that_changes_size_is_not_reported_as_copied(tmp_path, tree, new_size):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "out").mkdir()
+    source = tmp_path / "in/f"
+    source.write_bytes(bytes(4 << 20))
+    paths = (source.parent, "out") if tree else (source, "out/f")
+    async with sandline.connect(f"local:{tmp_path}") as box:
+        with pytest.raises(sandline.FileError, match="changed size"):
+            await box.upload(*paths, progress=lambda sent: os.truncate(source, new_size))
+    assert os.listdir(tmp_path / "out") == []
+
+
+async def test_a_full_disk_leaves_the_old_content_and_no_litter(server, tmp_path):
+    (tmp_path / "f").write_bytes(bytes(2 << 20))
+    async with sandline.connect(server.target(path=f"{server.directory}/small")) as box:
+        await box.write_file("full/f", "old")
+        for call in (box.write_file("full/f", bytes(2 << 20)), box.upload(tmp_path, "full")):
+            with pytest.raises(sandline.FileError) as caught:
+                await call
+            assert caught.value.errno == errno.ENOSPC
+            assert (await box.run("ls -A full; cat full/f")).stdout == b"f\nold"
+
+
+async def test_a_bind_mounted_file_is_copied_only_when_allowed(server):
+    async with sandline.connect(server.target(path=f"{server.directory}/small")) as box:
+        with pytest.raises(OSError, match="atomic=False"):
+            await box.write_file("mounted", "new")
+        assert (server.directory / "mounted").read_text() == ""
+        assert not (await box.write_file("mounted", "new", atomic=False)).atomic
+    assert (server.directory / "mounted").read_text() == "new"

@@ -1,0 +1,62 @@
+import contextlib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import sandline
+from sandline._target import parse_target
+
+
+@pytest.mark.parametrize(
+    ("text", "fields", "query"),
+    [
+        ("local", {"scheme": "local"}, {}),
+        (" LOCAL:/a b/%23c#d\r\n", {"scheme": "local", "path": "/a b/#c#d"}, {}),
+        ("local:///a", {"scheme": "local", "path": "/a"}, {}),
+        ("x:?image=a:1&net", {"scheme": "x"}, {"image": "a:1", "net": "true"}),
+        ("x://Name?f=a+b&f=c%26", {"scheme": "x", "host": "Name"}, {"f": ["a+b", "c&"]}),
+        (
+            "ssh://me@corp@[::1]:2222/~/w",
+            {"scheme": "ssh", "user": "me@corp", "host": "::1", "port": 2222, "path": "/~/w"},
+            {},
+        ),
+    ],
+)
+def test_parsing(text, fields, query):
+    target, options = parse_target(text)
+    assert (target.model_dump(exclude_none=True), options) == (fields, query)
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("", "starts with its scheme"),
+        ("/some/dir", "local:/dir"),
+        ("me@host", "ssh://user@host"),
+        ("local:relative", "absolute"),
+        ("ssh://host:dir", "host:port"),
+        ("ssh://host:70000", "65535"),
+        ("ssh://::1", r"\[::1\]"),
+        ("local:/a%00", "NUL"),
+        ("local:/%ff", "%25"),
+    ],
+)
+def test_a_bad_target_says_how_to_write_it(text, advice):
+    with pytest.raises(sandline.InvalidRequest, match=advice):
+        parse_target(text)
+
+
+def test_a_password_is_never_shown():
+    target, _ = parse_target("ssh://me:hunter%402@host")
+    assert target.password.get_secret_value() == "hunter@2"
+    assert "hunter" not in repr(target) + target.model_dump_json()
+    with pytest.raises(sandline.InvalidRequest) as caught:
+        parse_target("ssh://me:hunter/2@host")
+    assert "hunter" not in str(caught.value)
+
+
+@given(st.text(alphabet="ab:/@[]?&=%09. \n"))
+def test_any_text_parses_or_is_refused(text):
+    with contextlib.suppress(sandline.InvalidRequest):
+        assert parse_target(text)[0].scheme

@@ -1,0 +1,186 @@
+"""Logging in as the user's own `ssh` would."""
+
+import shutil
+import socket
+import subprocess
+
+import asyncssh
+import pytest
+
+import sandline
+from tests.support import sshd
+from tests.support.plugins import assert_one_line, sandline_cli
+from tests.support.programs import need
+
+
+@pytest.fixture(autouse=True)
+def dot_ssh(tmp_path, monkeypatch):
+    """An empty ~/.ssh, and no agent."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+    (tmp_path / ".ssh").mkdir()
+    return tmp_path / ".ssh"
+
+
+@pytest.fixture
+def address(server, dot_ssh):
+    """Of a host whose key is known."""
+    shutil.copy(server.directory / "known_hosts", dot_ssh)
+    return f"127.0.0.1:{server.port}"
+
+
+@pytest.fixture
+def agent(server, monkeypatch):
+    path = server.directory / "agent.sock"
+    with subprocess.Popen([need("ssh-agent"), "-D", "-a", path], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        monkeypatch.setenv("SSH_AUTH_SOCK", str(path))
+        subprocess.run([need("ssh-add"), "-q", server.identity], check=True)
+        yield
+        process.terminate()
+
+
+async def who(target, via=None, **options):
+    async with sandline.connect(target, via=via, options=options) as box:
+        return (await box.run("echo $USER", check=True)).stdout.decode().strip()
+
+
+def lock(server, path):
+    key = asyncssh.read_private_key(server.identity)
+    key.write_private_key(path, passphrase="open sesame", rounds=1, ignore_few_rounds=True)
+    key.write_public_key(f"{path}.pub")
+
+
+async def test_the_usual_key_file(server, address, dot_ssh):
+    shutil.copy(server.identity, dot_ssh / "id_ed25519")
+    assert await who(f"ssh://dash@{address}") == "dash"
+
+
+async def test_the_agent(address, agent):
+    assert await who(f"ssh://dash@{address}") == "dash"
+
+
+async def test_a_locked_key_that_the_agent_holds(server, address, agent, tmp_path):
+    lock(server, tmp_path / "key")
+    assert await who(f"ssh://dash@{address}", identity=tmp_path / "key") == "dash"
+
+
+async def test_a_locked_key_needs_its_passphrase(server, address, tmp_path):
+    lock(server, tmp_path / "key")
+    target = f"ssh://dash@{address}?identity=~/key"
+    for options in ({}, {"passphrase": "wrong"}):
+        with pytest.raises(sandline.ConnectFailed, match=r"key is locked: ssh-add"):
+            await who(target, **options)
+    assert await who(target, passphrase="open sesame") == "dash"
+
+
+async def test_passwords(address, monkeypatch):
+    assert await who(f"ssh://dash@{address}", password=sshd.PASSWORD) == "dash"
+    assert await who(f"ssh://dash:pa%20ss%40word@{address}") == "dash"
+    with pytest.raises(sandline.ConnectFailed, match="refused the login") as caught:
+        await who(f"ssh://dash:hunter2@{address}")
+    assert "hunter2" not in str(caught.value)
+    monkeypatch.setenv("SANDLINE_SSH_PASSWORD", sshd.PASSWORD)
+    assert await who(f"ssh://dash@{address}") == "dash"
+
+
+async def test_ipv6(server):
+    try:
+        socket.create_connection(("::1", server.port)).close()
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
+    assert await who(server.target().replace("127.0.0.1", "[::1]")) == "bash"
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+async def test_an_alias_behind_jump_hosts(server, address, dot_ssh, proxy, newline):
+    config = f"""
+        Host Work
+            HostName 127.0.0.1
+            Port {server.port}
+            User dash
+            ProxyJump Gate,bash@{address}
+            RequestTTY force
+        Host Gate
+            HostName=127.0.0.1
+            Port {proxy.port}
+            User bash
+        Host *
+            IdentityFile ~/.ssh/absent
+            IdentityFile {server.identity}
+            UserKnownHostsFile ~/.ssh/absent ~/.ssh/known_hosts
+    """
+    (dot_ssh / "config").write_text(config, newline=newline)
+    assert await who("ssh://Work") == "dash"
+    assert proxy.connections == 1
+
+
+async def test_a_proxy_command(server, address, dot_ssh):
+    (dot_ssh / "config").write_text(
+        f"Host far\n HostName 127.0.0.1\n Port {server.port}\n"
+        f" ProxyCommand {need('busybox')} nc %h $((%p)) 2>/dev/null\n"
+    )
+    assert await who("ssh://dash@far", identity=server.identity) == "dash"
+
+
+async def test_jump_hosts_in_a_circle_are_refused(dot_ssh):
+    (dot_ssh / "config").write_text("Host *\n HostName 127.0.0.1\n ProxyJump gate\n")
+    with pytest.raises(sandline.InvalidRequest, match="circle"):
+        await who("ssh://gate")
+
+
+async def test_through_another_sandbox(server):
+    assert await who(server.target("dash"), via=server.target("bash")) == "dash"
+    with pytest.raises(sandline.ConnectFailed, match=r"via sandbox cannot reach 127\.0\.0\.1:1"):
+        await who(server.target(port=1), via="local")
+
+
+async def test_an_unknown_host_key_is_refused_until_accepted(server, dot_ssh):
+    target = f"ssh://dash@127.0.0.1:{server.port}?identity={server.identity}"
+    (dot_ssh / "known_hosts").write_text("a line that makes no sense, and no newline")
+    with pytest.raises(sandline.ConnectFailed, match=r"SHA256:.*host_keys=accept-new"):
+        await who(target)
+    assert await who(target, host_keys="accept-new") == "dash"
+    assert await who(target) == "dash"
+    stock = [need("ssh"), "-F/dev/null", f"-oUserKnownHostsFile={dot_ssh}/known_hosts"]
+    stock += ["-oBatchMode=yes", f"-i{server.identity}", f"-p{server.port}", "dash@127.0.0.1"]
+    assert subprocess.run([*stock, "true"], stdin=subprocess.DEVNULL).returncode == 0
+
+
+async def test_the_configs_host_key_policy_applies_unless_overridden(server, dot_ssh):
+    (dot_ssh / "config").write_text("StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n")
+    target = f"ssh://dash@127.0.0.1:{server.port}?identity={server.identity}"
+    assert await who(target) == "dash"
+    with pytest.raises(sandline.ConnectFailed, match="host key"):
+        await who(target, host_keys="strict")
+
+
+@pytest.mark.parametrize("algorithm", ["ssh-ed25519", "ecdsa-sha2-nistp256"])
+def test_a_changed_host_key_is_refused_even_with_accept_new(server, dot_ssh, algorithm):
+    other = asyncssh.generate_private_key(algorithm).export_public_key().decode()
+    (dot_ssh / "known_hosts").write_text(entry := f"[127.0.0.1]:{server.port} {other}")
+    target = f"ssh://dash@127.0.0.1:{server.port}?host_keys=accept-new"
+    assert_one_line(sandline_cli("run", "--on", target, "true"), "has changed", "ssh-keygen -R")
+    assert (dot_ssh / "known_hosts").read_text() == entry
+
+
+def test_a_refused_or_unusable_key_gets_one_line(address, tmp_path):
+    sshd.write_key(tmp_path / "other")
+    for name, words in {"other": ["refused the login as 'dash'"], "no": ["No such file"]}.items():
+        target = f"ssh://dash@{address}?identity={tmp_path / name}"
+        assert_one_line(sandline_cli("run", "--on", target, "true"), str(tmp_path / name), *words)
+
+
+async def test_a_host_that_never_answers(server):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        port = mute.getsockname()[1]
+        with pytest.raises(sandline.ConnectFailed, match=r"did not answer.*connect_timeout"):
+            await who(server.target(port=port), connect_timeout=0.5)
+
+
+async def test_an_account_that_cannot_run_commands_says_what_it_printed():
+    with (
+        sshd.openssh("ForceCommand echo This account is disabled") as server,
+        pytest.raises(sandline.ConnectFailed, match="This account is disabled"),
+    ):
+        await who(server.target("dash"))
