@@ -46,8 +46,9 @@ async def socket_to_command(command: str) -> AsyncIterator[socket.socket]:
     its_end, our_end = socket.socketpair()
     with our_end:
         with its_end:
+            stdio = its_end.fileno()
             process = await asyncio.create_subprocess_shell(
-                f"exec {command}", stdin=its_end, stdout=its_end, start_new_session=True
+                f"exec {command}", stdin=stdio, stdout=stdio, start_new_session=True
             )
         try:
             yield our_end
