@@ -85,7 +85,8 @@ def packaging(session: nox.Session) -> None:
     """Build every distribution, and use it from a clean environment outside the checkout."""
     install(session, "test", plugins=[Path("plugins/ssh"), Path("plugins/contract")])
     session.install("build")
-    session.run("pytest", "tests/packaging/check_packaging.py", *session.posargs)
+    checks = map(str, sorted(Path("tests/packaging").glob("check_*.py")))
+    session.run("pytest", "--timeout=1200", *checks, *session.posargs)
 
 
 @nox.session

@@ -1,8 +1,5 @@
-"""Each distribution, as a user installs it. Run by `nox -s packaging`, since it uses the index."""
+"""Each distribution, as a user installs it."""
 
-import os
-import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
@@ -12,33 +9,6 @@ from tests.support.plugins import assert_one_line
 from tests.support.programs import need
 
 ROOT = Path(__file__).parents[2]
-SOURCES = [ROOT, *sorted(path.parent for path in ROOT.glob("plugins/*/pyproject.toml"))]
-
-pytestmark = pytest.mark.timeout(1200)
-
-
-class Venv:
-    def __init__(self, directory):
-        self.directory = directory
-        subprocess.run([sys.executable, "-m", "venv", directory], check=True)
-
-    def run(self, program, *arguments, **env):
-        command = [self.directory / "bin" / program, *map(str, arguments)]
-        env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | env
-        return subprocess.run(command, cwd=self.directory, env=env, input=b"", capture_output=True)
-
-    def install(self, *requirements):
-        result = self.run("pip", "install", *requirements)
-        assert result.returncode == 0, result.stderr.decode()
-
-
-@pytest.fixture(scope="module")
-def wheels(tmp_path_factory):
-    """Built from their sdists, so both are checked."""
-    out = tmp_path_factory.mktemp("dist")
-    for source in SOURCES:
-        subprocess.run([sys.executable, "-m", "build", "-o", out, source], check=True)
-    return {wheel.name.partition("-")[0]: wheel for wheel in out.glob("*.whl")}
 
 
 @pytest.fixture(params=["wheel", "git"])
@@ -53,7 +23,6 @@ def requirement(request):
 
 
 def test_each_wheel_holds_one_typed_package_and_the_licence(wheels):
-    assert len(wheels) == len(SOURCES)
     for package, wheel in wheels.items():
         with zipfile.ZipFile(wheel) as archive:
             names = archive.namelist()
@@ -62,8 +31,7 @@ def test_each_wheel_holds_one_typed_package_and_the_licence(wheels):
         assert any(name.endswith("licenses/LICENSE") for name in names)
 
 
-def test_the_kernel_works_alone_and_the_plugin_adds_ssh(requirement, server, tmp_path):
-    venv = Venv(tmp_path)
+def test_the_kernel_works_alone_and_the_plugin_adds_ssh(requirement, server, venv):
     venv.install(requirement())
     assert venv.run("sandline", "run", "echo local").stdout == b"local\n"
     assert venv.run("python", "-c", "import asyncssh").returncode == 1
@@ -75,8 +43,7 @@ def test_the_kernel_works_alone_and_the_plugin_adds_ssh(requirement, server, tmp
     assert (result.returncode, result.stdout, result.stderr) == (0, b"remote\n", b"")
 
 
-def test_the_contract_suite_runs_from_its_wheel(wheels, tmp_path):
-    venv = Venv(tmp_path)
+def test_the_contract_suite_runs_from_its_wheel(wheels, venv):
     venv.install(wheels["sandline"], wheels["sandline_contract"])
     result = venv.run("pytest", "--pyargs", "sandline_contract", SANDLINE_TARGET="local")
     assert result.returncode == 0, result.stdout.decode()
