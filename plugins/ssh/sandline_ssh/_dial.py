@@ -119,8 +119,7 @@ class _Hop:
             "x509_trusted_certs": None,
         }
         if not config.get("HostKeyAlgorithms"):
-            # Beside the known key's own, so that a key of another type is seen, and named.
-            arguments["server_host_key_algs"] = "+ssh-ed25519,ecdsa-sha2-nistp*,rsa-sha2-???"
+            arguments["server_host_key_algs"] = check.algorithms
         if not config.get("Ciphers"):
             arguments["encryption_algs"] = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
         return arguments

@@ -9,6 +9,14 @@ import asyncssh
 from sandline import ConnectFailed
 from sandline_ssh._config import HostConfig
 
+# In OpenSSH's order. asyncssh would put RSA first, which dropbear offers even with no such key.
+_ALGORITHMS = {
+    "ssh-ed25519": "ssh-ed25519",
+    **{f"ecdsa-sha2-nistp{bits}": f"ecdsa-sha2-nistp{bits}" for bits in (256, 384, 521)},
+    "rsa-sha2-512": "ssh-rsa",
+    "rsa-sha2-256": "ssh-rsa",
+}
+
 
 class HostKeyCheck(asyncssh.SSHClient):
     def __init__(self, config: HostConfig) -> None:
@@ -28,6 +36,13 @@ class HostKeyCheck(asyncssh.SSHClient):
         # As in OpenSSH, an entry without a port vouches for a key but cannot contradict one.
         self._portless_keys, more_authorities, more_revoked, *_ = known.match(plain, "", None)
         self.trusted = (self._keys, [*authorities, *more_authorities], [*revoked, *more_revoked])
+
+    @property
+    def algorithms(self) -> list[str]:
+        """Those of the known keys first; then the rest, so that a changed key is seen and named."""
+        known = {key.get_algorithm() for key in self._keys or self._portless_keys}
+        certified = [f"{name}-cert-v01@openssh.com" for name in _ALGORITHMS if self.trusted[1]]
+        return certified + sorted(_ALGORITHMS, key=lambda name: _ALGORITHMS[name] not in known)
 
     def validate_host_public_key(
         self, host: str, addr: str, port: int, key: asyncssh.SSHKey
