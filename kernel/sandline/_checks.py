@@ -21,6 +21,10 @@ _SHELL_OWNED = re.compile(
     r"|FUNCNAME|HISTCMD|DIRSTACK|PIPESTATUS|SHELLOPTS|BASHOPTS|BASHPID"
     r"|BASH_(ALIASES|ARG[CV]|ARGV0|CMDS|COMMAND|LINENO|SOURCE|SUBSHELL|VERSINFO)"
 )
+_SIGNALS = (
+    *("HUP", "INT", "QUIT", "ILL", "ABRT", "FPE", "KILL", "USR1", "SEGV", "USR2", "PIPE", "ALRM"),
+    *("TERM", "CONT", "STOP", "TSTP", "WINCH"),
+)
 
 
 def encode(text: str) -> bytes:
@@ -96,6 +100,14 @@ def check_terminal(size: tuple[int, int]) -> tuple[int, int]:
         case (int(columns), int(rows)) if 0 < columns < 65536 and 0 < rows < 65536:
             return columns, rows
     raise InvalidRequest(f"a terminal's size is (columns, rows), each 1 to 65535, not {size!r}")
+
+
+def check_signal(name: str) -> str:
+    """Names rather than numbers, which differ between machines."""
+    short = name.removeprefix("SIG") if isinstance(name, str) else name
+    if short not in _SIGNALS:
+        raise InvalidRequest(f"{name!r} is not a signal's name; choose from {' '.join(_SIGNALS)}")
+    return short
 
 
 def too_many_arguments() -> InvalidRequest:

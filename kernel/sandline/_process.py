@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from sandline._checks import check_terminal
+from sandline._checks import check_signal, check_terminal
 from sandline._errors import InvalidRequest, SandlineError, StdinClosed, StreamConsumed
 from sandline._hooks import Hooks
 from sandline._hookspecs import sandline_wait
@@ -51,6 +51,12 @@ class Process:
         """
         if not self._release:
             await uninterrupted(self._raw.terminate())
+
+    async def send_signal(self, name: str) -> None:
+        """Send one signal, such as "INT", to the command's process group, if it still runs."""
+        name = check_signal(name)
+        if not self._release and self.returncode is None:
+            await self._raw.send_signal(name)
 
     async def resize(self, columns: int, rows: int) -> None:
         """Change the size of the command's terminal."""

@@ -68,8 +68,15 @@ class RawProcess(Protocol):
     async def resize(self, columns: int, rows: int) -> None:
         raise Unsupported("this transport cannot resize a terminal")
 
+    async def send_signal(self, name: str) -> None:
+        """Signal the command's process group. `name` is checked, and has no SIG prefix."""
+        raise Unsupported("this transport cannot send signals; use terminate()")
+
     async def terminate(self) -> None:
-        """End the command's whole tree, and return once it is gone. Consumes no output."""
+        """End the command's whole tree, and return once it is gone.
+
+        It consumes no output, and no member of the tree may see stdin end meanwhile.
+        """
 
     async def aclose(self) -> None:
         """Release everything held for a command that has exited or was terminated."""

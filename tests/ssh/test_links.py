@@ -28,6 +28,22 @@ async def test_connections_are_pooled_past_max_sessions(sessions):
             assert await asyncio.gather(*(hold(box) for _ in range(12))) == [0] * 12
 
 
+@pytest.mark.parametrize("terminal", [None, (80, 24)])
+@pytest.mark.parametrize("transport", ["local", "ssh"])
+async def test_a_signal_reaches_the_command(server, transport, terminal):
+    script = "trap 'exit 5' USR1; echo up; while :; do sleep 0.05; done"
+    async with (
+        sandline.connect(server.target() if transport == "ssh" else "local") as box,
+        box.spawn(script, terminal=terminal) as process,
+    ):
+        await process.stdout.readline()
+        with pytest.raises(sandline.InvalidRequest, match="USR1"):
+            await process.send_signal("USR3")
+        await process.send_signal("SIGUSR1")
+        assert await process.wait() == 5
+        await process.send_signal("KILL")
+
+
 async def test_commands_reuse_their_shells(server, proxy):
     async with sandline.connect(server.target(port=proxy.port)) as box:
         parents = {(await box.run("echo $PPID; cat >&2", input=b"x")).stdout for _ in range(40)}

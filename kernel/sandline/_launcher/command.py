@@ -1,5 +1,6 @@
 """One command on its way through a worker."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -28,6 +29,8 @@ class Command(RawProcess):
         self.start = Outcome[None]()
         self.status = Outcome[int]()
         self.resize_terminal: Callable[[int, int], Awaitable[None]] | None = None
+        self.stopping = asyncio.Lock()
+        """Held while the tree is being ended, during which its stdin must stay open."""
         self._warden = warden
         self._claimed = False
 
@@ -79,6 +82,9 @@ class Command(RawProcess):
         if self.resize_terminal:
             await self.resize_terminal(columns, rows)
 
+    async def send_signal(self, name: str) -> None:
+        self._warden.tell("signal", self.number, name)
+
     async def terminate(self) -> None:
         if not self._claimed:
             # Only closing the sandbox leaves a caller to see this; any other has gone.
@@ -87,7 +93,8 @@ class Command(RawProcess):
         # The warden hears of a command just before we do; any sooner, it would find nothing.
         with suppress(FileError):
             await self.start.get()
-            await self._warden.stop(self.number)
+            async with self.stopping:
+                await self._warden.stop(self.number)
 
     async def aclose(self) -> None:
         for output in self.outputs:

@@ -75,6 +75,8 @@ end_tree() {
 		clock
 		if [ "$now" -ge "$grace" ]; then
 			[ $((kills += 1)) -gt 100 ] && return 1
+			# Or a reader could act on the EOF that its writer's death gives it, before its own.
+			kill -STOP $members
 			kill -KILL $members
 		fi
 		sleep 0.03

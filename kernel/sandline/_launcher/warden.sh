@@ -210,6 +210,11 @@ while read -r verb arguments; do
 		} &
 		forget "$@"
 		;;
+	signal)
+		# On a terminal the command leads no group, since it shares one with our own shell.
+		eval "record=\${running_$1-}"
+		[ -z "$record" ] || kill -"$2" "-${record%:*}" || kill -"$2" "${record%:*}"
+		;;
 	dismiss) kill -USR2 $(tagged "worker-$1") & ;;
 	nudge)
 		# WORKER PID FD NONCE: an empty marker, which settles what the bytes before it were.

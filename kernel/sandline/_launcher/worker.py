@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from sandline._errors import IntegrityError, SandlineError, file_error
 from sandline._launcher.command import Command
@@ -89,7 +89,8 @@ class Worker:
             await shell.stdin.write(b"exit\n")
         except TimeoutError:
             self._leaving, self._deadline = True, None
-            self._warden.tell("dismiss", self.number)
+            async with self.command.stopping if self.command else nullcontext():
+                self._warden.tell("dismiss", self.number)
         # Let it exit by itself: dropping a live shell may take its background children along.
         await asyncio.sleep(_EXIT_SECONDS)
         raise TimeoutError
@@ -99,6 +100,8 @@ class Worker:
         if command.has_input:
             while (data := await command.input.read(CHUNK)) and not command.status.settled:
                 await shell.stdin.write(b"%d\n%s" % (len(data), data))
+            async with command.stopping:
+                pass
             await shell.stdin.write(b"0\n")
 
     async def _receive(self, shell: Shell) -> None:

@@ -7,6 +7,7 @@ to the launcher's warden.
 import asyncio
 import itertools
 import os
+import signal
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -119,5 +120,10 @@ class _Command(Child, RawProcess):
         del self._connection.running[self._number]
         self._connection.tell("ended", self._number)
 
+    async def send_signal(self, name: str) -> None:
+        if not self.status.settled:  # until then it is unreaped, so the id is still its own
+            os.killpg(self.pid, signal.Signals[f"SIG{name}"])
+
     async def terminate(self) -> None:
-        await (await self._connection.warden()).stop(self._number)
+        with self.stdin.held_open():
+            await (await self._connection.warden()).stop(self._number)

@@ -4,6 +4,8 @@ import asyncio
 import errno
 import os
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from sandline._errors import StdinClosed
 from sandline._pipe import Pipe
@@ -109,6 +111,16 @@ class Input:
             if not rest:
                 return
         raise StdinClosed("the command has exited or closed its stdin, and takes no input")
+
+    @contextmanager
+    def held_open(self) -> Iterator[None]:
+        """Keep the child from seeing EOF meanwhile, even if this is closed."""
+        copy = None if self._descriptor is None else os.dup(self._descriptor)
+        try:
+            yield
+        finally:
+            if copy is not None:
+                os.close(copy)
 
     async def _room(self, descriptor: int) -> None:
         self._writable.clear()

@@ -161,6 +161,15 @@ class Waiting:
             assert (await process.stdout.read(), await process.wait()) == (b"bye\n", 9)
 
     @contract_test
+    async def test_W5_a_child_does_not_take_termination_for_the_end_of_its_input(
+        self, rig: Rig
+    ) -> None:
+        async with rig.spawn("(trap '' TERM; cat >f && echo >done); true") as process:
+            await process.stdin.write(b"half")
+            await rig.wait_for_file("f")
+        assert await rig.names() == ["f"]
+
+    @contract_test
     async def test_W5_leaving_spawn_ends_the_tree(self, rig: Rig) -> None:
         terminals = [None, (80, 24)] if "terminal" in rig.box.capabilities else [None]
         for terminal in terminals:
