@@ -1,0 +1,135 @@
+"""A program for the host: lay out a sandbox, and become the bubblewrap that keeps it alive.
+
+Its one argument is the plan, as JSON. It prints bubblewrap's description of the namespaces, then
+"ready". It uses only the standard library, since the host may be another machine.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+SYSTEM = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+RESOLVER = "/etc/resolv.conf"
+# As process 1 it reaps orphans, and no signal from inside can end it.
+INIT = "trap '' INT; echo ready; exec >/dev/null 2>&1; while :; do sleep 2147483647 & wait; done"
+
+
+def descriptor(content: bytes) -> str:
+    """How bubblewrap takes data."""
+    number = os.memfd_create("sandline", 0)
+    os.pwrite(number, content, 0)
+    return str(number)
+
+
+def existing(path: str, role: str, *, directory: bool) -> str:
+    path = "/" + os.path.abspath(os.path.expanduser(path)).lstrip("/")
+    try:
+        mode = os.stat(path).st_mode
+    except OSError as error:
+        sys.exit(f"cannot use {path!r} as {role} ({error.strerror}); create it or correct the path")
+    if directory and not stat.S_ISDIR(mode):
+        sys.exit(f"cannot use {path!r} as {role}; name a directory")
+    return path
+
+
+def secrets_hidden(directory: str) -> Iterator[str]:
+    """Cover what not everyone may read: commands could, if it belongs to whoever starts them."""
+    with os.scandir(directory) as entries:
+        for entry in entries:
+            try:
+                mode = entry.stat(follow_symlinks=False).st_mode
+            except FileNotFoundError:
+                continue
+            if not stat.S_ISDIR(mode):
+                if not mode & stat.S_IROTH:
+                    yield from ("--ro-bind", os.devnull, entry.path)
+            elif mode & stat.S_IROTH and os.access(entry.path, os.R_OK | os.X_OK):
+                yield from secrets_hidden(entry.path)
+            else:
+                yield from ("--tmpfs", entry.path, "--remount-ro", entry.path)
+
+
+def host_system(plan: dict[str, Any]) -> Iterator[str]:
+    for path in SYSTEM:
+        if os.path.islink(path):
+            yield from ("--symlink", os.readlink(path), path)
+        else:
+            yield from ("--ro-bind-try", path, path)
+    yield from secrets_hidden("/etc")
+    name, uid, home = plan["user"]
+    passwd = f"{name}:x:{uid}:{uid}::{home}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"
+    group = f"{name}:x:{uid}:\nnogroup:x:65534:\n"
+    for path, text in (("/etc/passwd", passwd), ("/etc/group", group)):
+        yield from ("--ro-bind-data", descriptor(text.encode()), os.path.realpath(path))
+    if plan["network"]:  # it is often a link into /run
+        yield from ("--ro-bind-try", RESOLVER, os.path.realpath(RESOLVER))
+
+
+def own_system(plan: dict[str, Any]) -> Iterator[str]:
+    # An overlay even when read-only, so that making mount points leaves the directory as it is.
+    root = existing(plan["root"], "the root", directory=True)
+    yield from ("--overlay-src", root, "--tmp-overlay", "/")
+    if plan["network"]:
+        yield from ("--ro-bind-try", RESOLVER, RESOLVER)
+
+
+def scratch_space(plan: dict[str, Any]) -> Iterator[str]:
+    # Settings in /proc/sys are guarded by user id alone, which root's commands would pass.
+    yield from ("--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys", "--dev", "/dev")
+    for path in ("/tmp", "/var/tmp"):
+        yield from ("--perms", "1777", "--tmpfs", path)
+    for path in (plan["user"][2], *([] if plan["workspace"] else [plan["start"]])):
+        yield from ("--dir" if plan["private_root"] else "--tmpfs", path)
+
+
+def shared(plan: dict[str, Any]) -> Iterator[str]:
+    binds = []
+    if plan["workspace"]:
+        source = existing(plan["workspace"], "the workspace", directory=True)
+        if os.path.samefile(source, "/"):
+            sys.exit("a workspace of / would hide nothing; name a directory, or use local")
+        binds.append(("--bind", source, plan["start"]))
+    for mount in plan["mount"]:
+        source = existing(mount["source"], "a mount", directory=False)
+        destination = os.path.normpath(mount["destination"] or source)
+        if not destination.strip("/"):
+            sys.exit("a mount cannot cover /; use the option root, or give it a destination")
+        binds.append(("--bind" if mount["writable"] else "--ro-bind", source, destination))
+    for bind in sorted(binds, key=lambda bind: bind[2].count("/")):  # parents first
+        yield from bind
+
+
+def arguments(plan: dict[str, Any]) -> Iterator[str]:
+    uid = str(plan["user"][1])
+    yield from ("--unshare-all", "--unshare-user", "--disable-userns", "--uid", uid, "--gid", uid)
+    yield from ("--cap-drop", "ALL", "--as-pid-1", "--new-session", "--die-with-parent")
+    yield from ("--chdir", "/", "--clearenv", "--setenv", "PATH", plan["path"])
+    if plan["network"]:
+        yield "--share-net"
+    if plan["filter"]:
+        yield from ("--seccomp", descriptor(bytes.fromhex(plan["filter"])))
+    yield from own_system(plan) if plan["root"] else host_system(plan)
+    yield from scratch_space(plan)
+    yield from shared(plan)
+    if not plan["private_root"]:
+        yield from ("--remount-ro", "/")
+
+
+def main() -> None:
+    words = b"".join(os.fsencode(word) + b"\0" for word in arguments(json.loads(sys.argv[1])))
+    info = os.dup(1)
+    os.set_inheritable(info, True)
+    argv = ["bwrap", "--args", descriptor(words), "--info-fd", str(info), "sh", "-c", INIT]
+    try:
+        os.execvpe("bwrap", argv, {"PATH": os.environ.get("PATH", os.defpath)})
+    except FileNotFoundError:
+        sys.exit("bubblewrap is not installed; install it, as with `apt install bubblewrap`")
+
+
+if __name__ == "__main__":
+    main()

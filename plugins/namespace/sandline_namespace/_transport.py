@@ -1,0 +1,111 @@
+"""The hook that makes `namespace:` a target."""
+
+import asyncio
+import dataclasses
+import json
+import posixpath
+import sys
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from importlib.resources import files
+from typing import NamedTuple
+
+import sandline
+from sandline import ConnectFailed, InvalidRequest, Process, Sandbox
+from sandline.plugin import Connection, ConnectRequest, ShellRequest, hookimpl, launch
+from sandline_namespace._failures import explain
+from sandline_namespace._options import NamespaceOptions
+
+options_model = NamespaceOptions
+accepts_via = True
+
+_CREATE, _ENTER = (
+    files("sandline_namespace").joinpath(name).read_text() for name in ("_create.py", "_enter.py")
+)
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_PRIVATE_WORKSPACE = "/workspace"
+_INSTRUCTION_SIZE, _MOST_INSTRUCTIONS = 8, 4096
+
+
+class _User(NamedTuple):
+    name: str
+    uid: int
+    home: str
+
+
+@hookimpl
+@asynccontextmanager
+async def sandline_connect(request: ConnectRequest[NamespaceOptions]) -> AsyncIterator[Connection]:
+    target, options = request.target, request.options
+    if target.host or target.user or target.port:
+        raise InvalidRequest("a namespace takes a directory and no host: write namespace:/dir")
+    python = ["python3" if request.via else sys.executable, "-I", "-S", "-c"]
+    user = _User("root", 0, "/root") if options.private_root else _User("user", 1000, "/home/user")
+    environment = [f"PATH={_PATH}", f"HOME={user.home}", f"USER={user.name}", "LANG=C.UTF-8"]
+
+    async with nullcontext(request.via) if request.via else sandline.connect("local") as host:
+        workspace = await _workspace(host, target.path)
+        start = workspace or _PRIVATE_WORKSPACE
+        program = (await _filter(host, options.seccomp)).hex()
+        plan = options.model_dump(include={"mount", "network", "root", "private_root"})
+        plan |= {"workspace": workspace, "start": start, "user": user, "path": _PATH}
+
+        async with host.spawn([*python, _CREATE, json.dumps(plan | {"filter": program})]) as init:
+            address = await _address(init, options)
+            enter = [*python, _ENTER, *address, program, str(len(environment)), *environment]
+
+            def open_shell(shell: ShellRequest) -> AbstractAsyncContextManager[Process]:
+                return host.spawn([*enter, *shell.argv], terminal=shell.terminal)
+
+            # Nothing outlives the namespace, whatever was asked.
+            place = target.model_copy(update={"path": start})
+            inside = dataclasses.replace(request, target=place, keep_background=False)
+            # On another sandbox's terminal, that sandbox's shell would stay in control.
+            async with launch(
+                inside, open_shell, capabilities=() if request.via else {"terminal"}
+            ) as connection:
+                yield connection
+
+
+async def _workspace(host: Sandbox, path: str | None) -> str | None:
+    if path and f"{path}/".startswith("/~/"):
+        home = await host.run('printf %s "$HOME"', check=True)
+        path = home.stdout.decode(errors="surrogateescape") + path.removeprefix("/~")
+    return path and posixpath.normpath("/" + path.lstrip("/"))
+
+
+async def _filter(host: Sandbox, path: str | None) -> bytes:
+    """Read once, so that a command which can write the file cannot loosen later shells."""
+    if path is None:
+        return b""
+    wrong = InvalidRequest(
+        f"the seccomp filter {path!r} is not a compiled BPF program of 1 to {_MOST_INSTRUCTIONS} "
+        "instructions; export one with libseccomp's seccomp_export_bpf"
+    )
+    try:
+        program = await host.read_file(path, limit=_INSTRUCTION_SIZE * _MOST_INSTRUCTIONS)
+    except sandline.OutputLimitExceeded:
+        raise wrong from None
+    except sandline.FileError as error:
+        raise InvalidRequest(
+            f"cannot read the seccomp filter {path!r} ({error.strerror}); correct the path"
+        ) from error
+    if not program or len(program) % _INSTRUCTION_SIZE:
+        raise wrong
+    return program
+
+
+async def _address(init: Process, options: NamespaceOptions) -> tuple[str, str]:
+    """Wait for the namespaces, and return their first process and their identity."""
+    description = b""
+    try:
+        async with asyncio.timeout(options.connect_timeout):
+            while (line := await init.stdout.readline()) != b"ready\n":
+                if not line:
+                    said = (await init.stderr.read()).decode(errors="replace")
+                    raise explain(said, await init.wait(), options)
+                description += line
+    except TimeoutError:
+        raise ConnectFailed("the namespace did not start in time; raise connect_timeout") from None
+    facts, _ = json.JSONDecoder().raw_decode(description.decode(errors="replace"))
+    return str(facts["child-pid"]), str(facts["pid-namespace"])
