@@ -1,0 +1,147 @@
+"""asyncssh's `SFTPServer`, with every default that reaches this machine replaced."""
+
+import errno
+from collections.abc import AsyncIterator
+from typing import NoReturn, cast
+
+import asyncssh
+from asyncssh import SFTPAttrs, SFTPName, SFTPVFSAttrs
+
+from sandline import Sandbox
+from sandline_ssh._serve.open_file import OpenFile
+from sandline_ssh._serve.paths import Paths, operand, refusal, text
+from sandline_ssh._serve.spool import Spool
+
+MAX_OPEN_FILES = 256
+_MAX_READ = 4 << 20
+
+
+class Files(asyncssh.SFTPServer):
+    def __init__(
+        self, channel: asyncssh.SSHServerChannel[bytes], box: Sandbox, spool: Spool
+    ) -> None:
+        super().__init__(channel)
+        self.client_is_closing = False
+        """Set for one `close`. asyncssh also calls it for each file that a client left open."""
+        self.dropped_an_upload = False
+        self._box = box
+        self._spool = spool
+        self._paths = Paths(box)
+        self._open: list[OpenFile] = []
+
+    # Open files
+
+    async def open(self, path: bytes, pflags: int, attrs: SFTPAttrs) -> OpenFile:
+        if len(self._open) >= MAX_OPEN_FILES:
+            raise refusal(errno.EMFILE, f"A session may have {MAX_OPEN_FILES} files open")
+        file = await OpenFile.open(self._box, self._spool, path, pflags, attrs.permissions)
+        self._open.append(file)
+        return file
+
+    async def close(self, file_obj: object) -> None:
+        file = cast(OpenFile, file_obj)
+        asked, self.client_is_closing = self.client_is_closing, False
+        try:
+            if asked:
+                await file.land()
+            else:
+                self.dropped_an_upload |= file.changed
+        finally:
+            self._open.remove(file)
+            file.discard()
+
+    def exit(self) -> None:
+        while self._open:
+            self._open.pop().discard()
+
+    async def read(self, file_obj: object, offset: int, size: int) -> bytes:
+        return await cast(OpenFile, file_obj).read(offset, min(size, _MAX_READ))
+
+    async def write(self, file_obj: object, offset: int, data: bytes) -> int:
+        await cast(OpenFile, file_obj).write(offset, data)
+        return len(data)
+
+    def fstat(self, file_obj: object) -> SFTPAttrs:
+        return cast(OpenFile, file_obj).stat()
+
+    async def fsetstat(self, file_obj: object, attrs: SFTPAttrs) -> None:
+        await cast(OpenFile, file_obj).change(attrs)
+
+    async def fstatvfs(self, file_obj: object) -> SFTPVFSAttrs:
+        directory, slash, _ = cast(OpenFile, file_obj).path.rpartition(b"/")
+        return await self._paths.file_system(directory + slash)
+
+    # Paths. One with an upload under way answers for that upload, as its client expects.
+
+    async def stat(self, path: bytes) -> SFTPAttrs:
+        upload = self._upload_to(path)
+        return upload.stat() if upload else await self._paths.stat(path)
+
+    async def lstat(self, path: bytes) -> SFTPAttrs:
+        upload = self._upload_to(path)
+        return upload.stat() if upload else await self._paths.stat(path, follow=False)
+
+    async def setstat(self, path: bytes, attrs: SFTPAttrs) -> None:
+        upload = self._upload_to(path)
+        await (upload.change(attrs) if upload else self._paths.change(path, attrs))
+
+    async def lsetstat(self, path: bytes, attrs: SFTPAttrs) -> None:
+        upload = self._upload_to(path)
+        await (upload.change(attrs) if upload else self._paths.change(path, attrs, follow=False))
+
+    async def scandir(self, path: bytes) -> AsyncIterator[SFTPName]:
+        for entry in await self._paths.entries(path):
+            yield entry
+
+    async def realpath(self, path: bytes) -> bytes:
+        return await self._paths.do("realpath", path)
+
+    async def readlink(self, path: bytes) -> bytes:
+        return await self._paths.do("readlink", path)
+
+    async def statvfs(self, path: bytes) -> SFTPVFSAttrs:
+        return await self._paths.file_system(path)
+
+    async def mkdir(self, path: bytes, attrs: SFTPAttrs) -> None:
+        mode = 0o777 if attrs.permissions is None else attrs.permissions
+        await self._paths.do("mkdir", path, str(mode))
+
+    async def rmdir(self, path: bytes) -> None:
+        await self._paths.do("rmdir", path)
+
+    async def remove(self, path: bytes) -> None:
+        await self._paths.do("remove", self._settled(path))
+
+    async def rename(self, oldpath: bytes, newpath: bytes) -> None:
+        await self._paths.do("rename", self._settled(oldpath), operand(self._settled(newpath)))
+
+    async def posix_rename(self, oldpath: bytes, newpath: bytes) -> None:
+        await self._paths.do("replace", self._settled(oldpath), operand(self._settled(newpath)))
+
+    async def symlink(self, oldpath: bytes, newpath: bytes) -> None:
+        await self._paths.do("symlink", newpath, text(oldpath))
+
+    async def link(self, oldpath: bytes, newpath: bytes) -> None:
+        await self._paths.do("link", newpath, operand(self._settled(oldpath)))
+
+    def _upload_to(self, path: bytes) -> OpenFile | None:
+        return next((file for file in self._open if file.changed and file.path == path), None)
+
+    def _settled(self, path: bytes) -> bytes:
+        if self._upload_to(path):
+            raise refusal(errno.EBUSY, "The file is still being written; close it first")
+        return path
+
+    # By default these name the accounts of this machine, which are not the sandbox's.
+
+    def format_user(self, uid: int | None) -> str:
+        return str(uid)
+
+    def format_group(self, gid: int | None) -> str:
+        return str(gid)
+
+    def _refuse(self, *arguments: object, **named: object) -> NoReturn:
+        raise asyncssh.SFTPOpUnsupported("This server does not support that request")
+
+    # Every default that opens a path here first asks map_path, so new ones are refused too.
+    open56 = fsync = lock = unlock = map_path = reverse_map_path = _refuse

@@ -1,0 +1,163 @@
+"""A file that an SFTP client has open. The sandbox sees its changes at closing, or never."""
+
+import copy
+import errno
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Self
+
+from asyncssh import FXF_APPEND, FXF_CREAT, FXF_EXCL, FXF_READ, FXF_TRUNC, FXF_WRITE, SFTPAttrs
+
+from sandline import Sandbox
+from sandline_ssh._serve.paths import Paths, operand, refusal
+from sandline_ssh._serve.spool import Copy, Spool
+
+_STEP = 1 << 20
+_SETTABLE = ("uid", "gid", "permissions", "atime", "mtime")
+
+
+class OpenFile:
+    """Its content is the copy's bytes, followed by the old file's up to `_old_size`.
+
+    scp overwrites a file from its start and truncates it last, so the old bytes are fetched only
+    when they turn out to be needed.
+    """
+
+    def __init__(
+        self, box: Sandbox, spool: Spool, path: bytes, flags: int, attrs: SFTPAttrs, is_new: bool
+    ) -> None:
+        self.path = path
+        self.changed = is_new or bool(flags & FXF_WRITE and flags & FXF_TRUNC)
+        """Whether closing has anything to land."""
+        self._box = box
+        self._paths = Paths(box)
+        self._spool = spool
+        self._flags = flags
+        self._attrs = attrs
+        self._changes = SFTPAttrs()
+        self._old_size = 0 if self.changed else attrs.size or 0
+        self._failed = False
+        self._copy = Copy(spool)
+
+    @classmethod
+    async def open(
+        cls, box: Sandbox, spool: Spool, path: bytes, flags: int, mode: int | None
+    ) -> Self:
+        paths = Paths(box)
+        if flags & FXF_CREAT and flags & FXF_EXCL:
+            await paths.require_free(path)
+        if flags & (FXF_WRITE | FXF_CREAT):
+            umask, found = await paths.writable(path)
+        else:
+            umask, found = 0, await paths.stat(path)
+        if found is None:
+            if not flags & FXF_CREAT:
+                raise refusal(errno.ENOENT)
+            mode, now = (0o666 if mode is None else mode & 0o777) & ~umask, int(time.time())
+            attrs = SFTPAttrs(permissions=stat.S_IFREG | mode, atime=now, mtime=now)
+            return cls(box, spool, path, flags, attrs, is_new=True)
+
+        mode = found.permissions or 0
+        if stat.S_ISDIR(mode):
+            raise refusal(errno.EISDIR)
+        if not stat.S_ISREG(mode):
+            raise refusal(errno.EINVAL, "Not a regular file")
+        if flags & FXF_WRITE and not mode & 0o222:
+            raise refusal(errno.EACCES)  # as landing would, even for root
+        file = cls(box, spool, path, flags, found, is_new=False)
+        if not flags & FXF_WRITE:
+            try:
+                await file._copy.fetch(box, operand(path), file._old_size)
+            except BaseException:
+                file.discard()
+                raise
+            file._old_size = 0
+        return file
+
+    def stat(self) -> SFTPAttrs:
+        attrs = copy.copy(self._attrs)
+        _overlay(attrs, self._changes)
+        attrs.permissions = stat.S_IFREG | stat.S_IMODE(attrs.permissions or 0)
+        attrs.size = self._size
+        return attrs
+
+    async def read(self, offset: int, size: int) -> bytes:
+        if self._flags & FXF_WRITE and not self._flags & FXF_READ:
+            raise refusal(errno.EBADF, "The file is not open for reading")
+        await self._fetch_old_bytes()
+        return self._copy.read(offset, size)
+
+    async def write(self, offset: int, data: bytes) -> None:
+        with self._changing():
+            if self._flags & FXF_APPEND:
+                offset = self._size
+            if offset > self._copy.size:
+                await self._fetch_old_bytes()
+            self._copy.write(offset, data)
+
+    async def change(self, attrs: SFTPAttrs) -> None:
+        if attrs.size is not None:
+            with self._changing():
+                self._old_size = min(self._old_size, attrs.size)
+                await self._fetch_old_bytes()
+                self._copy.truncate(attrs.size)
+        if not self.changed:
+            await self._paths.change(self.path, attrs)
+        _overlay(self._changes, attrs)
+
+    async def land(self) -> None:
+        if self._failed:
+            raise refusal(errno.EIO, "A write failed, so the file was left as it was")
+        if not self.changed:
+            return
+        await self._fetch_old_bytes()
+        if self._flags & FXF_CREAT and self._flags & FXF_EXCL:
+            await self._paths.require_free(self.path)
+        mode = (self.stat().permissions or 0) & 0o777
+        await self._copy.land(self._box, operand(self.path), mode | stat.S_IRUSR)
+        if not mode & stat.S_IRUSR and self._changes.permissions is None:
+            self._changes.permissions = mode  # the copy had to be readable to be sent
+        if any(getattr(self._changes, name) is not None for name in _SETTABLE):
+            await self._paths.change(self.path, self._changes)
+
+    def discard(self) -> None:
+        self._copy.discard()
+
+    @property
+    def _size(self) -> int:
+        return max(self._copy.size, self._old_size)
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Clients close a file even after a failed write, which must not land what is left."""
+        if not self._flags & FXF_WRITE:
+            raise refusal(errno.EBADF, "The file is not open for writing")
+        self.changed = True
+        try:
+            yield
+        except BaseException:
+            self._failed = True
+            raise
+
+    async def _fetch_old_bytes(self) -> None:
+        if self._old_size > self._copy.size:
+            whole = Copy(self._spool)
+            try:
+                await whole.fetch(self._box, operand(self.path), self._attrs.size or 0)
+                if whole.size != self._attrs.size:
+                    raise refusal(errno.EIO, "Something else changed the file while it was open")
+                whole.truncate(self._old_size)
+                for offset in range(0, self._copy.size, _STEP):
+                    whole.write(offset, self._copy.read(offset, _STEP))
+                self._copy, whole = whole, self._copy
+            finally:
+                whole.discard()
+        self._old_size = 0
+
+
+def _overlay(attrs: SFTPAttrs, changes: SFTPAttrs) -> None:
+    for name in _SETTABLE:
+        if (value := getattr(changes, name)) is not None:
+            setattr(attrs, name, value)

@@ -1,0 +1,107 @@
+"""The near end of paths.sh: everything that SFTP asks about a path, short of its content."""
+
+import errno
+import functools
+import os
+import re
+from pathlib import Path
+
+from asyncssh import SFTPAttrs, SFTPName, SFTPVFSAttrs
+
+from sandline import CommandResult, Sandbox
+
+_ERRNO_BY_WORDS = {os.strerror(code): code for code in errno.errorcode}
+_ENTRY = re.compile(rb"([^/\n]+) \./([^/]+)/\n")
+_XARGS_SAW_A_FAILURE = 123
+
+
+def refusal(code: int, reason: str | None = None) -> OSError:
+    return OSError(code, reason or os.strerror(code))
+
+
+def text(path: bytes) -> str:
+    return path.decode("utf-8", "surrogateescape")
+
+
+def operand(path: bytes) -> str:
+    """A client's path in a form that no tool takes for an option, or for stdin."""
+    return text(path if path.startswith(b"/") else b"./" + path)
+
+
+@functools.cache
+def _script() -> str:
+    return Path(__file__).with_suffix(".sh").read_text("ascii")
+
+
+class Paths:
+    """Each method raises the `OSError` that the sandbox's tools met."""
+
+    def __init__(self, box: Sandbox) -> None:
+        self._box = box
+
+    async def do(self, operation: str, path: bytes, *arguments: str) -> bytes:
+        result = await self._run(operation, path, *arguments)
+        if result.returncode:
+            raise _error(result)
+        return result.stdout.removesuffix(b"\n")
+
+    async def stat(self, path: bytes, *, follow: bool = True) -> SFTPAttrs:
+        return _attributes(await self.do("stat" if follow else "lstat", path))
+
+    async def require_free(self, path: bytes) -> None:
+        await self.do("free", path)
+
+    async def writable(self, path: bytes) -> tuple[int, SFTPAttrs | None]:
+        """The sandbox's umask, and the attributes of the file if it exists."""
+        umask, _, facts = (await self.do("writable", path)).partition(b"\n")
+        return int(umask, 8), _attributes(facts) if facts else None
+
+    async def entries(self, path: bytes) -> list[SFTPName]:
+        result = await self._run("list", path)
+        # An entry that was removed while we listed is no failure.
+        vanished = result.returncode == _XARGS_SAW_A_FAILURE and all(
+            line.endswith(b"No such file or directory") for line in result.stderr.splitlines()
+        )
+        if result.returncode and not (vanished and result.stderr):
+            raise _error(result)
+        found = _ENTRY.findall(result.stdout)
+        return [SFTPName(name, attrs=_attributes(facts)) for facts, name in found]
+
+    async def change(self, path: bytes, attrs: SFTPAttrs, *, follow: bool = True) -> None:
+        # SFTP 3 sends the two ids together. Five digits, or chmod keeps a directory's set-id bits.
+        owner = None if attrs.uid is None else f"{attrs.uid}:{attrs.gid}"
+        mode = None if attrs.permissions is None else f"{attrs.permissions & 0o7777:05o}"
+        changes = (attrs.size, owner, mode, attrs.atime, attrs.mtime)
+        words = ("" if change is None else str(change) for change in changes)
+        await self.do("change", path, "yes" if follow else "", *words)
+
+    async def file_system(self, path: bytes) -> SFTPVFSAttrs:
+        *counts, free_inodes, longest_name = map(int, (await self.do("statvfs", path)).split())
+        return SFTPVFSAttrs(*counts, free_inodes, free_inodes, 0, 0, longest_name)
+
+    async def _run(self, operation: str, path: bytes, *arguments: str) -> CommandResult:
+        # The script goes in the environment, so that no `pkill -f` matches its words.
+        argv = ["/bin/sh", "-c", 'eval "$sl_script"', "sh", operation, operand(path), *arguments]
+        return await self._box.run(argv, env={"sl_script": _script()})
+
+
+def _attributes(facts: bytes) -> SFTPAttrs:
+    mode, *numbers = facts.split()
+    size, uid, gid, atime, mtime, links = map(int, numbers)
+    atime, mtime = (min(max(time, 0), 2**32 - 1) for time in (atime, mtime))  # all SFTP 3 carries
+    return SFTPAttrs(
+        permissions=int(mode, 16),
+        size=size,
+        uid=uid,
+        gid=gid,
+        atime=atime,
+        mtime=mtime,
+        nlink=links,
+    )
+
+
+def _error(result: CommandResult) -> OSError:
+    complaint = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    if code := _ERRNO_BY_WORDS.get(complaint.rpartition(": ")[2]):
+        return refusal(code)
+    return refusal(errno.EIO, complaint or f"The request failed with status {result.returncode}")

@@ -1,0 +1,69 @@
+"""Running a session's command in the sandbox."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+from sandline import InvalidRequest, Process, Sandbox, StdinClosed, Unsupported
+from sandline.plugin import cancel, together
+from sandline_ssh._serve.channel import Channel
+
+logger = logging.getLogger("sandline.ssh")
+
+_USERS_SHELL = 'exec "$(command -v "${SHELL:-bash}" || command -v bash || echo sh)"'
+
+
+async def relay(box: Sandbox, channel: Channel) -> int:
+    """Return the command's status once all its output is sent. Cancelling ends its tree."""
+    command = channel.raw.get_command()
+    env = {
+        name.decode(errors="replace"): value.decode(errors="surrogateescape")
+        for name, value in channel.raw.get_environment_bytes().items()
+    }
+    if terminal_type := channel.raw.get_terminal_type():
+        env["TERM"] = terminal_type
+    script = _USERS_SHELL if command is None else command
+    async with box.spawn(script, env=env, terminal=channel.terminal) as process:
+        await first_of(
+            together(
+                process.stdout.forward(channel.write_stdout),
+                process.stderr.forward(channel.write_stderr),
+                process.wait_status(),
+            ),
+            together(_feed(channel, process), _control(channel, process)),
+        )
+        return await process.wait_status()
+
+
+async def first_of(*coroutines: Coroutine[Any, Any, object]) -> None:
+    """Run all until one returns or raises, then cancel the rest."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+    finally:
+        await cancel(*tasks)
+
+
+async def _feed(channel: Channel, process: Process) -> None:
+    while chunk := await channel.read():
+        # As with sshd, input that the command will not take is dropped, so the client goes on.
+        with suppress(StdinClosed):
+            await process.stdin.write(chunk)
+    if not channel.terminal:  # where closing would type a Ctrl-D that the client never sent
+        await process.stdin.close()
+
+
+async def _control(channel: Channel, process: Process) -> None:
+    while True:
+        request = await channel.controls.get()
+        try:
+            if isinstance(request, str):
+                await process.send_signal(request)
+            else:
+                await process.resize(*request)
+        except (InvalidRequest, Unsupported) as error:  # SSH has no reply for either request
+            logger.warning("ignored a client's request: %s", error)

@@ -1,0 +1,223 @@
+"""Listening, admitting clients, and owning their sessions."""
+
+import asyncio
+import math
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import asyncssh
+
+from sandline import InvalidRequest, Sandbox, SandlineError
+from sandline.cli import plain
+from sandline.plugin import uninterrupted
+from sandline_ssh._serve import defaults
+from sandline_ssh._serve.channel import Channel
+from sandline_ssh._serve.keys import Grant, StrPath, load_host_key, read_authorized_keys
+from sandline_ssh._serve.relay import first_of, logger, relay
+from sandline_ssh._serve.sftp import answer_sftp
+from sandline_ssh._serve.spool import Spool
+
+MAX_LOGINS = 100
+"""Connections that have yet to log in. More are dropped."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Server:
+    """Where a running `serve` listens, and how a client can recognise it."""
+
+    host: str
+    port: int
+    host_key: str
+    """The public key, as in `ssh-ed25519 AAAA...`."""
+
+    @property
+    def known_hosts(self) -> str:
+        """A line for a client's known_hosts file, with its newline."""
+        place = self.host if self.port == 22 else f"[{self.host}]:{self.port}"
+        return f"{place} {self.host_key}\n"
+
+
+@asynccontextmanager
+async def serve(
+    box: Sandbox,
+    *,
+    authorized_keys: StrPath,
+    host_key: StrPath | None = None,
+    host: str = defaults.HOST,
+    port: int = 0,
+    max_sessions: int = defaults.MAX_SESSIONS,
+    login_timeout: float = defaults.LOGIN_TIMEOUT,
+    keepalive: float = defaults.KEEPALIVE,
+    max_spool: int = defaults.MAX_SPOOL,
+) -> AsyncIterator[Server]:
+    """Offer `box` to the SSH clients whose keys the file `authorized_keys` lists.
+
+    The file `host_key` is created if it is missing; with none, the key lasts for this block.
+    Port 0 takes a free one. Leaving the block drops every client and ends its commands, and
+    leaves `box` open.
+    """
+    _check(
+        box,
+        host,
+        port,
+        max_sessions=max_sessions,
+        login_timeout=login_timeout,
+        keepalive=keepalive,
+        max_spool=max_spool,
+    )
+    await asyncio.to_thread(read_authorized_keys, authorized_keys)
+    key = await asyncio.to_thread(load_host_key, host_key)
+    service = _Service(box, authorized_keys, max_sessions, Spool(max_spool))
+    try:
+        listener = await asyncssh.listen(
+            host,
+            port,
+            server_factory=partial(_Client, service),
+            server_host_keys=[key],
+            login_timeout=login_timeout,
+            keepalive_interval=keepalive,
+            keepalive_count_max=3,
+            encoding=None,
+            line_editor=False,
+            # Ports, sockets and tunnels are refused by `SSHServer`'s defaults.
+            agent_forwarding=False,
+            x11_forwarding=False,
+            password_auth=False,
+            kbdint_auth=False,
+            host_based_auth=False,
+            gss_host=None,
+        )
+    except (OSError, UnicodeError) as error:
+        code = getattr(error, "errno", None) or 0
+        reason = os.strerror(code) if code > 0 else "no such address"
+        raise InvalidRequest(
+            f"cannot listen on {host!r} port {port} ({reason}); choose another host or port"
+        ) from error
+    try:
+        address, port, *_ = listener.get_addresses()[0]
+        public = " ".join(key.export_public_key().decode(errors="replace").split()[:2])
+        yield Server(host=address, port=port, host_key=public)
+    finally:
+        listener.close()
+        await uninterrupted(service.close())
+
+
+def _check(box: object, host: object, port: object, **limits: object) -> None:
+    if not isinstance(box, Sandbox):
+        raise InvalidRequest("serve takes an open sandbox; get one from `sandline.connect`")
+    if not host or not isinstance(host, str):
+        raise InvalidRequest("host names no address; for every interface, write 0.0.0.0")
+    if not isinstance(port, int) or not 0 <= port <= 65535:
+        raise InvalidRequest(f"port is a number from 0 to 65535, not {port!r}")
+    for name, value in limits.items():
+        if not isinstance(value, int | float) or not 0 < value < math.inf:
+            raise InvalidRequest(f"{name} is a positive number, not {value!r}")
+
+
+class _Service:
+    """What all connections share."""
+
+    def __init__(
+        self, box: Sandbox, authorized_keys: StrPath, max_sessions: int, spool: Spool
+    ) -> None:
+        self.box = box
+        self.authorized_keys = authorized_keys
+        self.connections: set[asyncssh.SSHServerConnection] = set()
+        self.logging_in: set[asyncssh.SSHServerConnection] = set()
+        self.closed = False
+        self._max_sessions = max_sessions
+        self._spool = spool
+        self._sessions: set[asyncio.Task[None]] = set()
+
+    def require_room(self) -> None:
+        if len(self._sessions) >= self._max_sessions:
+            raise asyncssh.ChannelOpenError(
+                asyncssh.OPEN_RESOURCE_SHORTAGE,
+                f"all {self._max_sessions} sessions are in use; wait, or raise --max-sessions",
+            )
+
+    def start(self, channel: Channel) -> None:
+        session = asyncio.create_task(first_of(self._answer(channel), channel.until_gone()))
+        self._sessions.add(session)
+        session.add_done_callback(self._sessions.discard)
+        session.add_done_callback(lambda _: channel.raw.close())
+
+    async def close(self) -> None:
+        self.closed = True
+        connections = list(self.connections)
+        for connection in connections:
+            connection.close()
+        for connection in connections:
+            await connection.wait_closed()
+        if self._sessions:
+            await asyncio.wait(self._sessions)
+
+    async def _answer(self, channel: Channel) -> None:
+        await channel.started.wait()
+        try:
+            if channel.raw.get_subsystem():
+                status = await answer_sftp(self.box, self._spool, channel)
+            else:
+                status = await relay(self.box, channel)
+        except SandlineError as error:
+            # The channel closes with no status, which a client reports as a failure of ssh's own.
+            logger.warning("a session failed: %s", error)
+            newline = "\r\n" if channel.terminal else "\n"
+            await channel.write_stderr(f"sandline: {plain(str(error))}{newline}".encode())
+        else:
+            await channel.exit(status)
+
+
+class _Client(asyncssh.SSHServer):
+    def __init__(self, service: _Service) -> None:
+        self._service = service
+        self._connection: asyncssh.SSHServerConnection
+        self._address = ""
+        self._grants: dict[bytes, Grant] | None = None
+        self._grant = Grant(terminal=False)
+
+    def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
+        self._connection = conn
+        self._address = (conn.get_extra_info("peername") or ["a client"])[0]
+        if self._service.closed or len(self._service.logging_in) >= MAX_LOGINS:
+            conn.abort()
+        else:
+            self._service.connections.add(conn)
+            self._service.logging_in.add(conn)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._grants is not None and self._connection in self._service.logging_in:
+            logger.warning("%s did not log in with a listed key", self._address)
+        self._service.connections.discard(self._connection)
+        self._service.logging_in.discard(self._connection)
+
+    async def begin_auth(self, username: str) -> bool:
+        # Read for each connection, so that removing a line takes effect at once.
+        if self._grants is None:
+            path = self._service.authorized_keys
+            try:
+                self._grants = await asyncio.to_thread(read_authorized_keys, path)
+            except InvalidRequest as error:
+                logger.warning("nobody can log in: %s", error)
+                self._grants = {}
+        return True
+
+    def public_key_auth_supported(self) -> bool:
+        return True
+
+    def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
+        if grant := (self._grants or {}).get(key.public_data):
+            self._grant = grant
+        return grant is not None
+
+    def auth_completed(self) -> None:
+        self._service.logging_in.discard(self._connection)
+
+    async def session_requested(self) -> Channel:
+        # Async, so that nothing runs between this check and the session's taking its place.
+        self._service.require_room()
+        allowed = self._grant.terminal and "terminal" in self._service.box.capabilities
+        return Channel(allow_terminal=allowed, on_open=self._service.start)
