@@ -19,12 +19,26 @@ from sandline._errors import (
 )
 from sandline._process import Process
 from sandline._sandbox import Sandbox
+from sandline._steps.client import ModelClient
+from sandline._steps.entry import normalize_step, open_model
+from sandline._steps.values import (
+    AgentStep,
+    Message,
+    StopReason,
+    SystemMessage,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    Usage,
+    UserMessage,
+)
 from sandline._streams import Reader, Writer
 from sandline._values import CommandResult, Receipt, Transfer
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AgentStep",
     "CommandFailed",
     "CommandResult",
     "CommandTimeout",
@@ -33,6 +47,8 @@ __all__ = [
     "FileError",
     "IntegrityError",
     "InvalidRequest",
+    "Message",
+    "ModelClient",
     "OutputLimitExceeded",
     "PluginError",
     "Process",
@@ -42,9 +58,18 @@ __all__ = [
     "SandboxClosed",
     "SandlineError",
     "StdinClosed",
+    "StopReason",
     "StreamConsumed",
+    "SystemMessage",
+    "ToolCall",
+    "ToolResult",
+    "ToolSpec",
     "Transfer",
     "Unsupported",
+    "Usage",
+    "UserMessage",
     "Writer",
     "connect",
+    "normalize_step",
+    "open_model",
 ]

@@ -15,9 +15,23 @@ Kind = Literal["transport", "provider", "command"]
 
 # Our own plugins, so that asking for one that is absent says what to install.
 _DISTRIBUTIONS: dict[Kind, dict[str, str]] = {
-    "transport": {"ssh": "sandline-ssh"},
-    "provider": {},
-    "command": {},
+    "transport": {
+        "compose": "sandline-container",
+        "daytona": "sandline-daytona-pty",
+        "docker": "sandline-container",
+        "namespace": "sandline-namespace",
+        "podman": "sandline-container",
+        "pty": "sandline-daytona-pty",
+        "ssh": "sandline-ssh",
+    },
+    "provider": {"gemini": "sandline-gemini"},
+    "command": {
+        "acp": "sandline-acp",
+        "agent": "sandline-agent",
+        "certify": "sandline-contract",
+        "serve": "sandline-ssh",
+        "trace": "sandline-agent",
+    },
 }
 
 

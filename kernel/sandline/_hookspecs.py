@@ -22,6 +22,8 @@ from sandline._requests import (
     WaitRequest,
     WriteRequest,
 )
+from sandline._steps.provider import Model, ModelRequest, NormalizeRequest
+from sandline._steps.values import AgentStep
 from sandline._values import Receipt
 
 hookimpl = pluggy.HookimplMarker("sandline")
@@ -61,3 +63,13 @@ async def sandline_write_file(request: WriteRequest) -> Receipt:
 @_hookspec
 async def sandline_read_file(request: ReadRequest) -> int:
     """Send a file to a sink, verify it, and return its mode. The default builds on spawn."""
+
+
+@_hookspec
+def sandline_model(request: ModelRequest[Any]) -> AbstractAsyncContextManager[Model]:
+    """Open a provider's model. Raise `InvalidRequest` if it lacks a key or the like."""
+
+
+@_hookspec
+def sandline_normalize_step(request: NormalizeRequest) -> AgentStep:
+    """Translate a provider's raw reply. Pure and synchronous: no key, no network."""

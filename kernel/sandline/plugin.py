@@ -18,27 +18,49 @@ from sandline._requests import (
     WaitRequest,
     WriteRequest,
 )
+from sandline._steps.draft import CallDraft, StepDraft
+from sandline._steps.entry import provider_samples
+from sandline._steps.provider import (
+    Model,
+    ModelOptions,
+    ModelRequest,
+    NormalizeRequest,
+    RequestFailed,
+    Sample,
+    Samples,
+)
+from sandline._steps.secrets import Secrets
 from sandline._target import Options, Target
 from sandline._tasks import Outcome, cancel, together, uninterrupted
 from sandline._values import Value
 
 __all__ = [
+    "CallDraft",
     "Capability",
     "ConnectRequest",
     "Connection",
     "ForwardRequest",
     "LauncherOptions",
+    "Model",
+    "ModelOptions",
+    "ModelRequest",
+    "NormalizeRequest",
     "Options",
     "Outcome",
     "Pipe",
     "RawProcess",
     "ReadRequest",
+    "RequestFailed",
+    "Sample",
+    "Samples",
+    "Secrets",
     "Shell",
     "ShellRequest",
     "Sink",
     "Source",
     "SpawnRequest",
     "StatusRequest",
+    "StepDraft",
     "Target",
     "Value",
     "WaitRequest",
@@ -46,6 +68,7 @@ __all__ = [
     "cancel",
     "hookimpl",
     "launch",
+    "provider_samples",
     "together",
     "uninterrupted",
 ]

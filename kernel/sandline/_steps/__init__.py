@@ -1,0 +1,1 @@
+"""Models and their replies. Providers translate; the P guarantees are kept here."""

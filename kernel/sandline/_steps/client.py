@@ -1,0 +1,109 @@
+"""A model as its caller sees it: a safe history, a timeout and retries, around any provider."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Sequence
+
+from sandline._errors import InvalidRequest, PluginError, SandlineError
+from sandline._steps.history import replayable
+from sandline._steps.provider import Model, ModelOptions, RequestFailed
+from sandline._steps.secrets import Secrets
+from sandline._steps.values import AgentStep, Message, ToolSpec
+
+_log = logging.getLogger("sandline")
+
+
+class ModelClient:
+    """A model opened by `open_model`. Calls may run concurrently."""
+
+    def __init__(
+        self, provider: str, name: str, model: Model, options: ModelOptions, secrets: Secrets
+    ) -> None:
+        self.provider = provider
+        self.name = name
+        self.secrets = secrets
+        self._model = model
+        self._options = options
+
+    def __repr__(self) -> str:
+        return f"<ModelClient {self.provider}:{self.name}>"
+
+    async def step(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> AgentStep:
+        """Ask for the next reply. A request that fails is an error step; only misuse raises.
+
+        Error steps in `messages` are left out, as are the calls of a step that has no results.
+        """
+        history = replayable(messages, self.provider)
+        if not all(isinstance(tool, ToolSpec) for tool in tools):
+            raise InvalidRequest("tools is a list of sandline.ToolSpec")
+        attempts = 0
+        while True:
+            attempts += 1
+            try:
+                step = await self._request(history, tools)
+                break
+            except RequestFailed as failure:
+                step, delay = failure.step, self._delay(failure, attempts)
+            if delay is None:
+                break
+            if delay > self._options.max_retry_delay:
+                why = f"{step.error} (the server asks to wait {delay:g} s, past max_retry_delay)"
+                step = step.model_copy(update={"error": why})
+                break
+            _log.warning("%s; trying again in %.1f s", self.secrets.redact(step.error or ""), delay)
+            await asyncio.sleep(delay)
+        return step.model_copy(
+            update={
+                "provider": self.provider,
+                "model": step.model or self.name,
+                "attempts": attempts,
+                "error": step.error and self.secrets.redact(step.error),
+            }
+        )
+
+    async def _request(self, history: list[Message], tools: Sequence[ToolSpec]) -> AgentStep:
+        try:
+            async with asyncio.timeout(self._options.timeout) as limit:
+                step = await self._model.step(history, tools)
+        except (RequestFailed, SandlineError):
+            raise
+        except Exception as error:  # SDKs raise all sorts on a reply that they cannot parse
+            why = f"the request failed ({type(error).__name__}: {error})"
+            if limit.expired():
+                why = f"no complete reply came within the timeout of {self._options.timeout:g} s"
+            return AgentStep(stop_reason="error", error=why)
+        return checked_step(step, self.provider)
+
+    def _delay(self, failure: RequestFailed, attempts: int) -> float | None:
+        """How long to wait before another request, or None if there is to be none."""
+        status = failure.status
+        may_pass = status is None or status in (408, 429) or (status >= 500 and status != 501)
+        if not may_pass or failure.step.stop_reason != "error" or attempts > self._options.retries:
+            return None
+        if (asked := _seconds(failure.retry_after)) is not None:
+            return asked
+        backoff = 2.0 ** min(attempts - 1, 6) * random.uniform(0.75, 1.25)
+        return min(backoff, self._options.max_retry_delay)
+
+
+def checked_step(step: object, provider: str) -> AgentStep:
+    if not isinstance(step, AgentStep):
+        raise PluginError(f"the {provider} plugin gave a {type(step).__name__}, not an AgentStep")
+    return step
+
+
+def _seconds(retry_after: float | str | None) -> float | None:
+    from email.utils import parsedate_to_datetime  # slow to import, and rarely needed
+
+    if retry_after is None:
+        return None
+    try:
+        return max(0.0, float(retry_after))
+    except ValueError:
+        pass
+    try:
+        return max(0.0, parsedate_to_datetime(str(retry_after)).timestamp() - time.time())
+    except ValueError:
+        return None

@@ -1,0 +1,174 @@
+"""Assembling a step. A provider notes what a reply holds, and `build` decides what that means."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from sandline._steps.values import FAILURES, AgentStep, StopReason, ToolCall, Usage
+
+_MAX_DEPTH = 100
+_NORMAL = ("done", "tool_calls", "paused")
+_WHY = {
+    "blocked": "the provider blocked the reply",
+    "malformed_tool_call": "the model made a malformed tool call",
+    "empty": "the reply has no text and no tool call",
+    "error": "the provider could not finish the reply",
+}
+
+
+@dataclass
+class CallDraft:
+    """A tool call as it arrived. Nothing in it has to be valid."""
+
+    name: Any = None
+    id: Any = None
+    arguments: Any = None
+    """An object, or JSON text. None and empty text mean no arguments."""
+    complete: bool = True
+
+
+@dataclass
+class StepDraft:
+    """A reply so far. Fill it the same way from a stream as from a whole reply."""
+
+    text: list[str] = field(default_factory=list)
+    reasoning: list[str] = field(default_factory=list)
+    calls: list[CallDraft] = field(default_factory=list)
+    has_media: bool = False
+    """Whether it holds an image or the like, and so is not empty without text."""
+    usage: Usage = field(default_factory=Usage)
+    model: str | None = None
+    turn: Any = None
+    _word: str | None = field(default=None, init=False)
+    _meaning: StopReason | None = field(default=None, init=False)
+    _error: str | None = field(default=None, init=False)
+
+    def finish(self, word: str, meanings: Mapping[str, StopReason], detail: object = None) -> None:
+        """Note the provider's finish reason. A later one replaces it only if it was normal."""
+        if self._meaning not in (None, *_NORMAL):
+            self._word = self._word or word
+            return
+        self._word = word
+        meaning = self._meaning = meanings.get(word, "error")
+        if meaning in FAILURES:
+            why = _WHY[meaning] if word in meanings else "the finish reason is unknown"
+            self._error = f"{why} ({word})" + (f": {detail}" if detail else "")
+
+    def resume(self) -> None:
+        """Note that the reply went on after a normal finish, and so needs another."""
+        if self._meaning in _NORMAL:
+            self._meaning = None
+
+    def fail(self, why: str, stop_reason: StopReason = "error") -> None:
+        """Note an error. It outranks any finish but an earlier failure."""
+        if self._meaning not in FAILURES:
+            self._meaning, self._error = stop_reason, why or _WHY[stop_reason]
+
+    def build(self) -> AgentStep:
+        text = _well_formed("".join(self.text))
+        stop_reason, error, calls = self._judge(text)
+        # A turn that holds a call which will never be answered would break the next request.
+        replayable = error is None and len(calls) == len(self.calls)
+        try:
+            turn = _portable(self.turn, exact=False) if replayable else None
+        except ValueError as fault:
+            stop_reason, error, calls, turn = "error", f"the reply holds {fault}", (), None
+        return AgentStep(
+            stop_reason=stop_reason,
+            finish_reason=self._word and _well_formed(self._word),
+            text=text,
+            reasoning=_well_formed("".join(self.reasoning)),
+            tool_calls=calls,
+            error=error and _well_formed(error),
+            usage=self.usage,
+            model=self.model and _well_formed(self.model),
+            turn=turn,
+        )
+
+    def _judge(self, text: str) -> tuple[StopReason, str | None, tuple[ToolCall, ...]]:
+        if self._meaning is None:
+            return "error", "the reply ended unfinished, with no final finish reason", ()
+        if self._meaning == "paused" and self.calls:
+            return "error", "the reply paused after a tool call, which cannot be carried over", ()
+        if self._meaning not in ("done", "tool_calls"):
+            return self._meaning, self._error, ()
+        try:
+            calls = _checked(self.calls)
+        except ValueError as fault:
+            return "malformed_tool_call", f"{_WHY['malformed_tool_call']}: {fault}", ()
+        if calls:
+            return "tool_calls", None, calls
+        if self._meaning == "tool_calls":
+            return "malformed_tool_call", "the reply announces a tool call and holds none", ()
+        if text.strip() or self.has_media:
+            return "done", None, ()
+        return "empty", f"{_WHY['empty']} ({self._word})", ()
+
+
+def _checked(drafts: list[CallDraft]) -> tuple[ToolCall, ...]:
+    calls: dict[str, ToolCall] = {}
+    for number, draft in enumerate(drafts, 1):
+        if not isinstance(draft.name, str) or not draft.name:
+            raise ValueError("it names no tool")
+        name = _well_formed(draft.name)
+        call_id = _well_formed(draft.id) if isinstance(draft.id, str) else ""
+        while not call_id or call_id in calls:
+            call_id = f"{call_id or 'call'}_{number}"
+        try:
+            calls[call_id] = ToolCall(id=call_id, name=name, arguments=_arguments(draft))
+        except ValueError as fault:
+            raise ValueError(f"the arguments of {name!r} {fault}") from None
+    return tuple(calls.values())
+
+
+def _arguments(draft: CallDraft) -> Any:
+    if not draft.complete:
+        raise ValueError("are incomplete")
+    arguments = draft.arguments
+    if arguments is None or arguments == "":
+        return {}
+    if isinstance(arguments, str):
+        try:
+            arguments = json.loads(arguments)
+        except (ValueError, RecursionError) as fault:
+            raise ValueError(f"are not JSON ({fault})") from None
+    if not isinstance(arguments, dict):
+        raise ValueError("are not an object")
+    try:
+        return _portable(arguments, exact=True)
+    except ValueError as fault:
+        raise ValueError(f"hold {fault}") from None
+
+
+def _well_formed(text: str) -> str:
+    """Join surrogate pairs that a stream split, and replace lone halves."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def _portable(value: Any, *, exact: bool, depth: int = 0) -> Any:
+    """A copy that survives a round trip through JSON in UTF-8."""
+    if depth > _MAX_DEPTH:
+        raise ValueError(f"values nested over {_MAX_DEPTH} deep")
+
+    def copy(inner: Any) -> Any:
+        return _portable(inner, exact=exact, depth=depth + 1)
+
+    match value:
+        case str():
+            repaired = _well_formed(value)
+            if exact and repaired.count("\ufffd") != value.count("\ufffd"):
+                raise ValueError("a lone surrogate")
+            return repaired
+        case dict():
+            return {copy(str(key)): copy(item) for key, item in value.items()}
+        case list() | tuple():
+            return [copy(item) for item in value]
+        case float() if not math.isfinite(value):
+            raise ValueError("a number that is not finite")
+        case None | int() | float():
+            return value
+    raise ValueError(f"a {type(value).__name__}, which is not JSON")

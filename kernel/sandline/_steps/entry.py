@@ -1,0 +1,75 @@
+"""From a provider's name to its hooks."""
+
+import asyncio
+import functools
+import re
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager
+
+from pydantic import SecretStr
+
+from sandline import _discovery
+from sandline._errors import InvalidRequest, PluginError, SandlineError
+from sandline._hooks import Hooks
+from sandline._hookspecs import sandline_model, sandline_normalize_step
+from sandline._steps.client import ModelClient, checked_step
+from sandline._steps.provider import ModelOptions, ModelRequest, NormalizeRequest, Samples
+from sandline._steps.secrets import Secrets
+from sandline._steps.values import AgentStep
+from sandline._target import _parse_query, parse_options
+
+_MODEL = re.compile(r"(?P<provider>[\w.-]+):(?P<name>[^?\s]+)(?:\?(?P<query>.*))?")
+
+
+def normalize_step(provider: str, body: object) -> AgentStep:
+    """Say what a raw reply means. This needs no key and no network, and no reply makes it raise.
+
+    `body` is decoded JSON, a list of decoded stream chunks, or the SDK's objects.
+    """
+    hooks = _hooks(provider, _discovery.load("provider", provider))
+    request = NormalizeRequest(body=list(body) if isinstance(body, tuple | Iterator) else body)
+    try:
+        step = hooks.call(sandline_normalize_step, request)
+    except SandlineError:
+        raise
+    except Exception as error:
+        why = (
+            f"the {provider} plugin cannot read the reply ({type(error).__name__}: {error!s:.300})"
+        )
+        step = AgentStep(stop_reason="error", error=why.encode(errors="replace").decode())
+    return checked_step(step, provider).model_copy(update={"provider": provider})
+
+
+@asynccontextmanager
+async def open_model(
+    model: str, *, options: Mapping[str, object] | None = None
+) -> AsyncIterator[ModelClient]:
+    """Open `PROVIDER:NAME`, such as `gemini:gemini-2.5-flash?temperature=0`.
+
+    `options` add to those in the query, and win over them.
+    """
+    match = _MODEL.fullmatch(model.strip()) if isinstance(model, str) else None
+    if not match or not match[0].isprintable():
+        raise InvalidRequest("a model is written PROVIDER:NAME, as in gemini:gemini-2.5-flash")
+    provider, name = match["provider"].lower(), match["name"]
+    plugin = await asyncio.to_thread(_discovery.load, "provider", provider)  # SDKs import slowly
+    hooks = _hooks(provider, plugin)
+    values = _parse_query(match["query"] or "") | dict(options or {})
+    settings = parse_options(getattr(plugin, "options_model", ModelOptions), values, provider)
+    keys = [value.get_secret_value() for _, value in settings if isinstance(value, SecretStr)]
+    secrets = Secrets(keys, getattr(plugin, "key_variables", ()))
+    async with hooks.call(sandline_model, ModelRequest(name=name, options=settings)) as opened:
+        yield ModelClient(provider, name, opened, settings, secrets)
+
+
+def provider_samples(provider: str) -> list[Samples]:
+    """The replies that an installed provider offers to the contract suite."""
+    supply = getattr(_discovery.load("provider", provider), "contract_samples", None)
+    if not (samples := list(supply()) if supply else []):
+        raise PluginError(f"the {provider} plugin has no sample replies; add contract_samples()")
+    return samples
+
+
+@functools.cache
+def _hooks(provider: str, plugin: object) -> Hooks:
+    return Hooks(provider, plugin, required=[sandline_model, sandline_normalize_step])

@@ -1,0 +1,93 @@
+"""What a provider plugin is given, and what it gives back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
+
+from pydantic import Field, SecretStr
+
+from sandline._steps.values import AgentStep, Message, ToolSpec
+from sandline._target import Options
+
+
+class ModelOptions(Options):
+    """The options of every provider. The kernel acts on the last three."""
+
+    api_key: SecretStr | None = None
+    base_url: str | None = Field(default=None, pattern=r"^https?://\S+$")
+    max_output_tokens: int | None = Field(default=None, gt=0)
+    temperature: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    timeout: float = Field(default=600, gt=0, allow_inf_nan=False)
+    """Seconds for one request, to the end of its reply."""
+    retries: int = Field(default=4, ge=0)
+    """Further requests after a rate limit, a server error or a broken connection."""
+    max_retry_delay: float = Field(default=120, ge=0)
+    """Seconds. If the server asks for a longer wait, the step fails at once."""
+
+
+_Options = TypeVar("_Options", bound=ModelOptions)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRequest(Generic[_Options]):
+    name: str
+    """The model's name, without the provider's."""
+    options: _Options
+    """An instance of the plugin's `options_model`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class NormalizeRequest:
+    body: Any = field(repr=False)
+    """Decoded JSON, a list of decoded stream chunks, or the SDK's objects."""
+
+
+class Model(Protocol):
+    async def step(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> AgentStep:
+        """Ask for the next reply.
+
+        A provider makes one request, and raises `RequestFailed` if it fails. It is given at most
+        one `SystemMessage`, first, and no error step. One result for each call follows a step,
+        in the calls' order. A step's `turn` is the provider's own, or else None.
+        """
+
+
+class RequestFailed(Exception):
+    """Raised by a provider's model. The kernel tries again if that may help, or returns `step`.
+
+    `status` is the HTTP status, or None if the connection failed. `retry_after` is the server's
+    delay: seconds, or the text of a Retry-After header.
+    """
+
+    def __init__(
+        self, step: AgentStep, status: int | None = None, retry_after: float | str | None = None
+    ) -> None:
+        super().__init__(step, status, retry_after)
+        self.step = step
+        self.status = status
+        self.retry_after = retry_after
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    """A provider's reply in one scenario of the contract suite."""
+
+    body: Any = None
+    """The reply in one piece, as decoded JSON."""
+    stream: Sequence[Any] | None = None
+    """The same reply as decoded chunks."""
+    finish_reason: str | None = None
+    replayed: Sequence[Any] = ()
+    """Pieces of JSON, such as signed parts, that the next request must hold, in this order."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Samples:
+    """Replies of one API by scenario. A provider's `contract_samples()` returns a list of these."""
+
+    name: str
+    replies: Mapping[str, Sample]
+    options: Mapping[str, object] = field(default_factory=dict)
+    """What makes the provider's model speak this API."""
+    streams: bool = False
+    """Whether the model, with these options, expects server-sent events."""

@@ -1,0 +1,41 @@
+"""Knowing providers' keys, so as to keep them out of sandboxes, errors and records."""
+
+import os
+from collections.abc import Iterable
+
+_USUAL_VARIABLES = (
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "AZURE_OPENAI_API_KEY",
+    "GEMINI_API_KEY",
+    "GOOGLE_API_KEY",
+    "OPENAI_API_KEY",
+    "OPENROUTER_API_KEY",
+)
+# Anything shorter is a placeholder such as EMPTY, and replacing it would garble ordinary text.
+_SHORTEST = 8
+
+
+class Secrets:
+    """`values`, and the keys now in `variables` or in the variables that providers usually read."""
+
+    def __init__(self, values: Iterable[str] = (), variables: Iterable[str] = ()) -> None:
+        self._named = {*_USUAL_VARIABLES, *variables}
+        found = {key.strip() for key in (*values, *(os.getenv(name, "") for name in self._named))}
+        self._values = sorted((key for key in found if len(key) >= _SHORTEST), key=len)[::-1]
+
+    def __or__(self, other: "Secrets") -> "Secrets":
+        return Secrets([*self._values, *other._values], self._named | other._named)
+
+    def variables(self) -> list[str]:
+        """The variables of this process that hold a key, under whatever name."""
+        return [
+            name
+            for name, value in os.environ.items()
+            if name in self._named or any(key in value for key in self._values)
+        ]
+
+    def redact(self, text: str) -> str:
+        for key in self._values:
+            text = text.replace(key, "[redacted]")
+        return text

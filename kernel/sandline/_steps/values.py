@@ -1,0 +1,96 @@
+"""What goes to a model and what comes back, in terms that fit every provider."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from sandline._values import Value
+
+StopReason = Literal[
+    "done", "tool_calls", "length", "paused", "blocked", "malformed_tool_call", "empty", "error"
+]
+FAILURES: frozenset[StopReason] = frozenset(["blocked", "malformed_tool_call", "empty", "error"])
+
+
+class ToolCall(Value):
+    """A complete call that the model means to be run."""
+
+    id: str
+    """Unique within its step. It is made up if the provider gave none."""
+    name: str
+    arguments: dict[str, Any] = Field(default_factory=dict)
+
+
+class Usage(Value):
+    """Token counts. None means that the provider did not say."""
+
+    input_tokens: int | None = None
+    """All input, cached or not."""
+    cached_tokens: int | None = None
+    """The part of the input that was read from a cache."""
+    cache_write_tokens: int | None = None
+    """The part of the input that was written to a cache, where that is billed."""
+    output_tokens: int | None = None
+    """All output, reasoning included."""
+    reasoning_tokens: int | None = None
+
+
+class AgentStep(Value):
+    """One reply of a model. `stop_reason` says what may be done with it."""
+
+    stop_reason: StopReason
+    finish_reason: str | None = None
+    """The provider's own word for why the reply ended."""
+    text: str = ""
+    """Also kept from a broken reply, so it is an answer only if `stop_reason` is `done`."""
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    error: str | None = None
+    usage: Usage = Field(default_factory=lambda: Usage())
+    provider: str | None = None
+    model: str | None = None
+    attempts: int = 1
+    """The requests that it took, counting those that met a rate limit or a server error."""
+    turn: Any = Field(default=None, repr=False)
+    """The provider's own copy of the reply, as JSON, for replay. Only its plugin reads it."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if bool(self.tool_calls) != (self.stop_reason == "tool_calls"):
+            raise ValueError("a step has tool_calls exactly when its stop_reason is 'tool_calls'")
+        if bool(self.error) != (self.stop_reason in FAILURES):
+            failures = ", ".join(sorted(FAILURES))
+            raise ValueError(f"a step has an error exactly when its stop_reason is in: {failures}")
+        if len({call.id for call in self.tool_calls}) != len(self.tool_calls):
+            raise ValueError("each tool call of a step needs an id of its own")
+        return self
+
+
+class SystemMessage(Value):
+    """Standing instructions. Several are joined, wherever they stand."""
+
+    text: str
+
+
+class UserMessage(Value):
+    text: str
+
+
+class ToolResult(Value):
+    """The answer to one call of the step before it."""
+
+    call_id: str
+    text: str
+    is_error: bool = False
+
+
+class ToolSpec(Value):
+    """A tool as the model is told of it."""
+
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] = Field(default_factory=lambda: {"type": "object", "properties": {}})
+    """A JSON Schema of the arguments."""
+
+
+Message = SystemMessage | UserMessage | AgentStep | ToolResult
