@@ -26,6 +26,7 @@ class Channel(asyncssh.SSHServerSession[bytes]):
         self._allow_terminal = allow_terminal
         self._on_open = on_open
         self._input = Pipe()
+        self._catching_up = False
         self._writable = asyncio.Event()
         self._writable.set()
         self._changed = asyncio.Event()
@@ -33,7 +34,12 @@ class Channel(asyncssh.SSHServerSession[bytes]):
     async def read(self, size: int = _CHUNK) -> bytes:
         chunk = await self._input.read(size)
         if not self._input.full:
+            # asyncssh grants a whole new window on resuming, whatever it still holds. So take
+            # all that it holds, or its backlog would grow with each pause.
+            self._catching_up = True
             self.raw.resume_reading()
+            self._catching_up = False
+            self._pause_if_full()
         return chunk
 
     def send(self, data: bytes, datatype: asyncssh.DataType = None) -> None:
@@ -65,6 +71,11 @@ class Channel(asyncssh.SSHServerSession[bytes]):
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LOOK_SECONDS if self._input.full else None):
                     await self._changed.wait()
+
+    def _pause_if_full(self) -> None:
+        if self._input.full:
+            self.raw.pause_reading()
+            self._changed.set()
 
     # What asyncssh calls:
 
@@ -101,9 +112,8 @@ class Channel(asyncssh.SSHServerSession[bytes]):
 
     def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
         self._input.feed(data)
-        if self._input.full:
-            self.raw.pause_reading()
-            self._changed.set()
+        if not self._catching_up:
+            self._pause_if_full()
 
     def eof_received(self) -> bool:
         self._input.end()
