@@ -1,0 +1,1 @@
+"""The `docker://`, `podman://` and `compose://` transports; just call `sandline.connect`."""

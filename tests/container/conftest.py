@@ -1,0 +1,30 @@
+import pytest
+
+from tests.support import containers
+
+
+@pytest.fixture(scope="session")
+def podman():
+    with containers.podman() as engine:
+        yield engine
+
+
+@pytest.fixture(scope="session")
+def name(podman):
+    """A running container."""
+    with podman.container("--env=FROM_IMAGE=yes", "--workdir=/tmp") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def api(podman):
+    with podman.api() as address:
+        yield address
+
+
+@pytest.fixture
+def docker(api, monkeypatch, tmp_path):
+    """Point Docker's clients at Podman, and away from the user's own settings."""
+    monkeypatch.setenv("DOCKER_HOST", api)
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.delenv("DOCKER_CONTEXT", raising=False)
