@@ -56,6 +56,11 @@ def check_word(value: object, what: str) -> str:
 def check_path(path: StrPath, what: str = "the path") -> str:
     if not (checked := check_word(path, what)):
         raise InvalidRequest(f"{what} is empty; write '.' for the current directory")
+    if checked.startswith("~/"):
+        raise InvalidRequest(
+            f"{what} starts with ~/, which only a shell expands; write it in full, or as ./~/ for "
+            "a directory that is really named ~"
+        )
     return checked
 
 
@@ -73,6 +78,8 @@ def check_command(command: Command) -> tuple[str, ...]:
 
 
 def check_env(env: Mapping[str, str]) -> dict[str, str]:
+    if not isinstance(env, Mapping):
+        raise InvalidRequest(f"env is a mapping of names to values, not {type(env).__name__}")
     checked = {}
     for name, value in env.items():
         if not isinstance(name, str) or not _VARIABLE_NAME.fullmatch(name):
@@ -82,7 +89,10 @@ def check_env(env: Mapping[str, str]) -> dict[str, str]:
                 "underscores, and starts with no digit"
             )
         if _SHELL_OWNED.fullmatch(name):
-            raise InvalidRequest(f"sh keeps the variable {name} for itself; choose another name")
+            raise InvalidRequest(
+                f"sh keeps the variable {name} for itself; env overlays the sandbox's own "
+                "environment, so pass only what you add, under other names"
+            )
         checked[name] = check_word(value, f"the variable {name}")
         check_word(f"{name}={checked[name]}", f"the variable {name}")
     return checked

@@ -88,24 +88,24 @@ class FileError(SandlineError, OSError):
     """A path could not be used. Catch it as `FileNotFoundError`, `PermissionError` and so on."""
 
 
-class _NotFound(FileError, FileNotFoundError): ...
+class FileNotFound(FileError, FileNotFoundError): ...
 
 
-class _NotPermitted(FileError, PermissionError): ...
+class PermissionDenied(FileError, PermissionError): ...
 
 
-class _IsADirectory(FileError, IsADirectoryError): ...
+class IsADirectory(FileError, IsADirectoryError): ...
 
 
-class _NotADirectory(FileError, NotADirectoryError): ...
+class NotADirectory(FileError, NotADirectoryError): ...
 
 
 _FILE_ERRORS: dict[int, type[FileError]] = {
-    errno.ENOENT: _NotFound,
-    errno.EACCES: _NotPermitted,
-    errno.EPERM: _NotPermitted,
-    errno.EISDIR: _IsADirectory,
-    errno.ENOTDIR: _NotADirectory,
+    errno.ENOENT: FileNotFound,
+    errno.EACCES: PermissionDenied,
+    errno.EPERM: PermissionDenied,
+    errno.EISDIR: IsADirectory,
+    errno.ENOTDIR: NotADirectory,
 }
 
 

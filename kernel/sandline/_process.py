@@ -66,6 +66,13 @@ class Process:
         if not self._release and self.returncode is None:
             await self._raw.resize(columns, rows)
 
+    async def _cut_short(self) -> bool:
+        """Terminate the command unless it has exited already, and say whether it had to be."""
+        if not self._status.running or await self._raw.has_exited():
+            return False
+        await uninterrupted(self._raw.terminate())
+        return True
+
     async def _drain(self) -> int:
         unread = (SourceOf(self.stdout._discard), SourceOf(self.stderr._discard))
         request = WaitRequest(process=self._raw, unread=unread, wait_status=self.wait_status)
@@ -83,7 +90,7 @@ class Process:
     async def _end(self) -> None:
         try:
             if self._status.running:
-                await self._raw.terminate()
+                await self._cut_short()
                 # The status travels behind the output. A stuck reader must not hold us here.
                 with suppress(TimeoutError, SandlineError):
                     async with asyncio.timeout(_LAST_WORDS_SECONDS):

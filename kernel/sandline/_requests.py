@@ -59,6 +59,10 @@ class RawProcess(Protocol):
         """
         return
 
+    async def has_exited(self) -> bool:
+        """Whether the command has exited, for a transport whose status can queue behind output."""
+        return False
+
     async def write(self, data: bytes) -> None:
         """Send input, waiting while the command lags. Raises `StdinClosed` once it has exited."""
 

@@ -62,12 +62,11 @@ async def run_to_end(
         await process._raw.started()  # the time spent waiting for a shell is not the command's
         await asyncio.wait([work, full], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
         # A command that exited in time has not timed out, even if its output is still on the way.
-        cut_short = not work.done() and process.returncode is None
-        timed_out = cut_short and not full.done()
-        if cut_short:
-            await process.terminate()
-            if not (await asyncio.wait([work], timeout=_DRAIN_SECONDS))[0]:
-                raise ConnectionLost("the command was ended, but its last output never arrived")
+        overflowed = full.done()
+        cut_short = not work.done() and await process._cut_short()
+        timed_out = cut_short and not overflowed
+        if not work.done() and not (await asyncio.wait([work], timeout=_DRAIN_SECONDS))[0]:
+            raise ConnectionLost("the command has ended, but its last output never arrived")
         await work
     finally:
         await cancel(work)

@@ -50,6 +50,8 @@ def test_only_file_errors_are_oserrors():
         ("ls", {"input": 5}, "bytes or str"),
         ("ls", {"input": "\ud800"}, "surrogate"),
         ("ls", {"env": {"A": 1}}, "variable A must be a str"),
+        ("ls", {"env": ["A=1"]}, "mapping"),
+        ("ls", {"env": {"SHLVL": "1"}}, "only what you add"),
         ("ls", {"cwd": ""}, "empty"),
     ],
 )

@@ -60,6 +60,11 @@ def test_run_streams_both_ways_and_exits_with_the_commands_status(on):
     assert (result.returncode, result.stdout == data, result.stderr) == (3, True, b"12--on\n")
 
 
+def test_closed_descriptors_are_empty_ones():
+    result = subprocess.run(["sh", "-c", '"$0" run "cat; echo; exit 3" <&- >&-', SANDLINE])
+    assert result.returncode == 3
+
+
 def test_a_timeout_exits_124_and_keeps_the_output(on):
     result = sandline_cli("run", on, "--timeout", "1", "echo $$; exec sleep 300")
     assert (result.returncode, b"timeout of 1 s" in result.stderr) == (124, True)
@@ -138,6 +143,8 @@ def test_put_shows_progress_on_a_terminal_and_names_stay_text(tmp_path, monkeypa
         ("run --cwd /no/such true", ["/no/such", "No such file"]),
         ("run --timout 3 true", ["--timout", "--timeout"]),
         ("run -e SANDLINE_UNSET true", ["SANDLINE_UNSET", "export it"]),
+        ("run --timeout nan true", ["--timeout", "positive"]),
+        ("get /etc/passwd -", ["sandline run"]),
         ("run", ["COMMAND", "sandline run --help"]),
         ("rnu true", ["'rnu'", "did you mean 'run'"]),
         ("shell", ["terminal", "sandline run"]),

@@ -98,3 +98,45 @@ async def test_a_bind_mounted_file_is_copied_only_when_allowed(server):
         assert (server.directory / "mounted").read_text() == ""
         assert not (await box.write_file("mounted", "new", atomic=False)).atomic
     assert (server.directory / "mounted").read_text() == "new"
+
+
+async def test_a_tree_that_spans_a_mount_point_tears_no_file(server, tmp_path):
+    (tmp_path / "mount").mkdir()
+    (tmp_path / "mount/f").write_bytes(bytes(2 << 20))
+    async with sandline.connect(server.target(path=f"{server.directory}/volumes")) as box:
+        await box.write_file("mount/f", "old")
+        with pytest.raises(sandline.FileError, match="No space"):
+            await box.upload(tmp_path, ".")
+        assert (await box.run("ls -A mount; cat mount/f")).stdout == b"f\nold"
+        (tmp_path / "mount/f").write_text("new")
+        await box.upload(tmp_path, ".")
+        assert (await box.run("ls -A . mount; cat mount/f")).stdout.split() == [
+            *(b".:", b"mount", b"mount:", b"f", b"new")
+        ]
+
+
+async def test_a_directory_that_exists_keeps_its_mode(tmp_path):
+    for root, mode in (("in", 0o555), ("out", 0o750)):
+        (tmp_path / root / "d").mkdir(parents=True)
+        (tmp_path / root / "d").chmod(mode)
+    async with sandline.connect(f"local:{tmp_path}") as box:
+        await box.upload(tmp_path / "in", "out")
+    assert (tmp_path / "out/d").stat().st_mode & 0o777 == 0o750
+
+
+async def test_a_tree_copied_into_itself_takes_no_temporary_file_along(tmp_path):
+    (tmp_path / "big").write_bytes(bytes(8 << 20))
+    async with sandline.connect(f"local:{tmp_path}") as box:
+        await box.download(".", tmp_path / "down")
+        await box.upload(tmp_path, "up")
+    assert list(tmp_path.rglob(".sandline*")) == []
+
+
+async def test_paths_that_would_not_mean_what_they_seem_are_refused(tmp_path):
+    async with sandline.connect(f"local:{tmp_path}") as box:
+        with pytest.raises(sandline.InvalidRequest, match=r"\./~"):
+            await box.write_file("~/f", "x")
+        await box.write_file("./~/f", "x")
+        with (tmp_path / "log").open("a") as log, pytest.raises(OSError, match="Not a regular"):
+            await box.download("./~/f", f"/dev/fd/{log.fileno()}")
+    assert (tmp_path / "log").read_text() == ""

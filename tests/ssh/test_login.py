@@ -184,3 +184,42 @@ async def test_an_account_that_cannot_run_commands_says_what_it_printed():
         pytest.raises(sandline.ConnectFailed, match="This account is disabled"),
     ):
         await who(server.target("dash"))
+
+
+async def test_a_config_as_people_write_it(server, dot_ssh):
+    shutil.copy(server.directory / "known_hosts", dot_ssh / "keys #1 127.0.0.1")
+    config = f"""Host other # Bob's box
+            Port 1
+        Host box # mine
+            HostName 127.0.0.1
+            Port {server.port} # not 22
+            User dash
+            ServerAliveInterval 1m
+            IdentityFile {server.identity}
+            UserKnownHostsFile "~/.ssh/keys #1 %h"
+    """
+    (dot_ssh / "config").write_text(config, encoding="utf-8-sig")
+    assert await who("ssh://box") == "dash"
+
+
+async def test_a_mistake_in_the_config_is_located(dot_ssh):
+    (dot_ssh / "config").write_text("\nPort many\n")
+    with pytest.raises(sandline.InvalidRequest, match=r"\.ssh/config line 2"):
+        await who("ssh://127.0.0.1:1")
+
+
+@pytest.mark.parametrize("login", ["x$(touch%20ran)", "a;touch%20ran@x", "-oX"])
+async def test_a_name_never_reaches_a_shell_as_code(dot_ssh, monkeypatch, login):
+    monkeypatch.chdir(dot_ssh)
+    (dot_ssh / "config").write_text("ProxyCommand true %h %r\n")
+    with pytest.raises(sandline.InvalidRequest, match="name"):
+        await who(f"ssh://{login}")
+    assert not (dot_ssh / "ran").exists()
+
+
+async def test_no_config_lets_a_changed_key_have_the_password(server, dot_ssh):
+    other = asyncssh.generate_private_key("ssh-ed25519").export_public_key().decode()
+    (dot_ssh / "known_hosts").write_text(f"[127.0.0.1]:{server.port} {other}")
+    (dot_ssh / "config").write_text("StrictHostKeyChecking no\n")
+    with pytest.raises(sandline.ConnectFailed, match="has changed"):
+        await who(f"ssh://dash@127.0.0.1:{server.port}", password=sshd.PASSWORD)

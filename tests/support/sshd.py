@@ -31,7 +31,7 @@ IS_ROOT = os.geteuid() == 0
 class Server:
     port: int
     directory: Path
-    """Holds the keys, the homes and `small`, a 1 MiB file system seen only by the server."""
+    """Holds the keys and homes. To the server, `small` and `volumes/mount` are 1 MiB disks."""
 
     @property
     def identity(self):
@@ -130,7 +130,6 @@ def _make_accounts(server):
         passwd.append(f"{user}:{_PASSWORD_HASH}:{owner[0]}:{owner[1]}::{home}:{shell}")
     (server.directory / "passwd").write_text("\n".join(passwd) + "\n")
     (server.directory / "group").write_text(f"root:x:0:\nusers:x:{gid}:\nnogroup:x:65534:\n")
-    (server.directory / "small").mkdir()
     (server.directory / "mounted").touch()
     (server.directory / "mounted").chmod(0o666)
 
@@ -163,6 +162,8 @@ def _serving(server, tools, command):
         *("--ro-bind", directory / "passwd", "/etc/passwd"),
         *("--ro-bind", directory / "group", "/etc/group"),
         *("--perms", "0777", "--size", str(1 << 20), "--tmpfs", directory / "small"),
+        *("--perms", "0777", "--tmpfs", directory / "volumes"),
+        *("--perms", "0777", "--size", str(1 << 20), "--tmpfs", directory / "volumes/mount"),
         *("--bind", directory / "mounted", directory / "small/mounted"),
         *_tool_mounts(directory, tools),
     ]

@@ -1,8 +1,6 @@
 # shellcheck shell=sh
 # Shared by the file scripts. They report on stderr, in a last line that starts with "ok",
-# "errno" or "corrupt". Otherwise the last line is a tool's own complaint.
-
-export LC_ALL=C
+# "errno" or "corrupt". Otherwise the last line is a tool's own complaint, in the C locale.
 
 fail() {
 	echo "errno $1" >&2
@@ -26,8 +24,10 @@ sha256() {
 # What a script leaves unfinished is named in $litter, and goes however the script ends.
 tidy() {
 	trap '' HUP INT PIPE TERM
-	[ -z "$litter" ] || [ ! -e "$litter" ] || rm -rf -- "$litter"
+	for leftover in "$litter" "$more_litter"; do
+		[ ! -e "$leftover" ] || rm -rf -- "$leftover"
+	done
 }
-litter=
+litter='' more_litter=''
 trap tidy EXIT
 trap 'exit 1' HUP INT PIPE TERM

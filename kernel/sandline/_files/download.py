@@ -1,6 +1,5 @@
 """Fetching a file or tree to the local disk."""
 
-import dataclasses
 import errno
 import os
 import stat
@@ -25,34 +24,38 @@ from sandline._values import Transfer
 async def download(
     commands: Commands, source: str, destination: str, user: str | None, progress: Progress | None
 ) -> Transfer:
+    if os.path.abspath(destination).startswith(("/dev/std", "/dev/fd/", "/proc/")):
+        raise not_regular(destination)  # it would resolve to whatever file is behind the stream
     target = os.path.realpath(destination)
-    with local_errors(destination), _spool(target) as file:
-        sink = _ToDisk(file, progress)
-        request = ReadRequest(path=source, sink=sink, user=user)
-        # Where only a tree could go, no byte of a file need be fetched to find that out.
-        wants_tree = destination.endswith(os.sep) or os.path.isdir(target)
+    # Temporary files go on the target's file system, but no directory is made before it is needed.
+    nearby = target
+    while not os.path.isdir(nearby):
+        nearby = os.path.dirname(nearby)
+    fits_a_file = nearby != target and not destination.endswith(os.sep)
+
+    with local_errors(destination):
         try:
-            probe = dataclasses.replace(request, limit=0 if wants_tree else None)
-            with suppress(OutputLimitExceeded):
-                mode = await commands.hooks.call(sandline_read_file, probe)
+            with _spool(nearby) as file, suppress(OutputLimitExceeded):
+                sink = _ToDisk(file, progress)
+                limit = None if fits_a_file else 0  # no byte need be fetched to learn what it is
+                request = ReadRequest(path=source, sink=sink, limit=limit, user=user)
+                mode = await commands.hooks.call(sandline_read_file, request)
+                if fits_a_file:
+                    file.flush()
+                    _put_in_place(file.name, target, mode & 0o777)
+                    return Transfer(files=1, size=sink.size)
         except IsADirectoryError:
-            # The whole archive is verified before any of it is parsed.
-            await receive(commands, "pack.sh", request)
-            file.seek(0)
-            return await in_thread(extract, file, target)
-        if wants_tree:
-            raise file_error(errno.EISDIR, destination)
-        file.flush()
-        _put_in_place(file.name, target, mode & 0o777)
-        return Transfer(files=1, size=sink.size)
+            # Nameless, so that on `local` it cannot be part of the tree. Verified before parsed.
+            with tempfile.TemporaryFile(dir=nearby) as archive:
+                request = ReadRequest(path=source, sink=_ToDisk(archive, progress), user=user)
+                await receive(commands, "pack.sh", request)
+                archive.seek(0)
+                return await in_thread(extract, archive, target)
+    raise file_error(errno.EISDIR, destination)
 
 
 @contextmanager
-def _spool(target: str) -> Iterator[IO[bytes]]:
-    """A temporary file on the target's file system, made without creating any directory."""
-    directory = target
-    while not os.path.isdir(directory):
-        directory = os.path.dirname(directory)
+def _spool(directory: str) -> Iterator[IO[bytes]]:
     with tempfile.NamedTemporaryFile(dir=directory, prefix=temporary_name(), delete=False) as file:
         try:
             yield file

@@ -36,7 +36,7 @@ def extract(archive: IO[bytes], destination: str) -> Transfer:
         except tarfile.TarError as error:
             raise IntegrityError(f"the far side sent a damaged archive: {error}") from error
         for new, old in list(_moves(Path(staging), root)):  # all conflicts are found first
-            new.replace(old)
+            _move(new, old)
         # What is still in the staging directory was there before, and keeps its mode.
         fresh = [name for name in directories if not Path(staging, name).exists()]
     for name in reversed([_ROOT] * root_is_new + fresh):
@@ -77,6 +77,16 @@ def _unpack(
         else:
             logger.warning("skipped %r: not a file, a directory or a link", member.name)
     return directories, sizes
+
+
+def _move(new: Path, old: Path) -> None:
+    try:
+        new.replace(old)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        with tempfile.TemporaryDirectory(dir=old.parent, prefix=temporary_name()) as beside:
+            Path(shutil.move(new, beside)).replace(old)
 
 
 def _moves(staged: Path, existing: Path) -> Iterator[tuple[Path, Path]]:

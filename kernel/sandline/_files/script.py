@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import secrets
 from contextlib import suppress
 
@@ -57,7 +58,7 @@ async def run_script(
             path if absolute else f"./{path}",
             *arguments,
         ),
-        env={"sl_script": text},
+        env={"sl_script": text, "LC_ALL": "C"},
         cwd="/" if absolute else None,
         user=user,
         has_input=source is not None,
@@ -85,10 +86,10 @@ async def run_script(
 
 
 def _failure(report: str, status: int, path: str) -> SandlineError:
-    if report.startswith("corrupt "):
-        return IntegrityError(f"{path!r} was not written as sent: {report.partition(' ')[2]}")
-    if report.startswith("errno "):
-        reason, _, place = report.removeprefix("errno ").partition(" at ")
+    if found := re.search(r"^corrupt (.*)", report, re.MULTILINE):
+        return IntegrityError(f"{path!r} was not written as sent: {found[1]}")
+    if found := re.search(r"^errno (.*)", report, re.MULTILINE | re.DOTALL):
+        reason, _, place = found[1].partition(" at ")
         return _refusal(reason, place.removeprefix("./") or path)
     for complaint in report.split("\n"):
         if code := _ERRNO_BY_WORDS.get(complaint.rpartition(": ")[2]):

@@ -1,27 +1,47 @@
-# shellcheck shell=sh disable=SC2154,SC2034
+# shellcheck shell=sh disable=SC2154,SC2329
 # DIRECTORY NAME: merge the archive on stdin into a directory, by way of a staging one called NAME.
 #
 # The archive holds tree/, then "files" (the NUL-terminated names of its regular files), "finish"
-# (commands that set the modes which would have stopped us) and last "digest" (the size and
-# SHA-256 of those files' contents, end to end). Nothing moves until all of it is verified.
+# (calls of restrict, for the modes which would have stopped us) and last "digest" (the size and
+# SHA-256 of those files' contents, end to end, and the root's mode).
+# Nothing moves until all of it is verified.
 
-root=$1
+root=$1 name=$2
 unset TAR_OPTIONS
 [ -e "$root" ] && [ ! -d "$root" ] && fail ENOTDIR
 root_is_new=
 [ -d "$root" ] || { mkdir -p -- "$root" && root_is_new=yes; } || exit
 
-litter=$root/$2
+litter=$root/$name
 mkdir -m 700 -- "$litter" || exit
 { tar -x -p -o -m -f - -C "$litter" <&3 & } 3<&0
 wait "$!" || exit
-{ read -r size expected <"$litter/digest"; } 2>/dev/null || corrupt "it was cut short"
+{ read -r size expected root_mode <"$litter/digest"; } 2>/dev/null || corrupt "it was cut short"
 measured=$(cd "$litter/tree" && xargs -0 -r cat -- <../files | sha256 "$size") || exit
 [ "${measured%% *}" = "$expected" ] || corrupt "its SHA-256 differs"
 
 refuse() {
 	printf 'errno %s at %s\n' "$1" "$2" >&2
 	exit 1
+}
+
+# Moves entries into $root$here. That may be another file system, where mv would copy over the
+# old file; so below the root they go by way of a directory beside their places.
+place() {
+	if [ "$here" ]; then
+		more_litter=$root$here/$name
+		mkdir -m 700 -- "$more_litter" && mv -- "$@" "$more_litter/" || return
+		for entry; do
+			shift
+			set -- "$@" "$more_litter/${entry##*/}"
+		done
+	fi
+	mv -f -- "$@" "$root$here/" && { [ -z "$here" ] || rm -rf -- "$more_litter"; }
+}
+
+# restrict MODE RELATIVE: a directory that is still in the staging tree was there before.
+restrict() {
+	[ -d "$litter/tree/$2" ] || chmod -- "$1" "$root/$2" || exit
 }
 
 # merge ACT RELATIVE: with ACT empty, only look for conflicts. A link at the destination is never
@@ -50,13 +70,15 @@ merge() {
 		[ -w "$root$here" ] || refuse EACCES "$root$here"
 		[ "$act" ] || continue
 		set -- "$@" "$from"
-		[ $# -lt 200 ] || { mv -f -- "$@" "$root$here/" && set --; } || exit
+		[ $# -lt 200 ] || { place "$@" && set --; } || exit
 	done
-	[ $# = 0 ] || mv -f -- "$@" "$root$here/" || exit
+	[ $# = 0 ] || place "$@" || exit
 }
 
 merge '' ''
 merge yes ''
-finish=$(cat -- "$litter/finish") && rm -rf -- "$litter" || exit
-(cd -P -- "$root" && set -e && eval "$finish") || exit
+# shellcheck source=/dev/null
+. "$litter/finish"
+rm -rf -- "$litter" || exit
+[ -z "$root_is_new" ] || chmod -- "$root_mode" "$root" || exit
 echo ok >&2

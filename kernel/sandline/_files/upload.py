@@ -32,11 +32,11 @@ async def upload(
     with local_errors(source):
         found = os.stat(source)
     if stat.S_ISDIR(found.st_mode):
-        archive = _Archive(source)
+        name = temporary_name()
+        archive = _Archive(source, skip=name)
         with closing(archive.chunks()) as chunks:
             stream = _FromDisk(lambda: _gather(chunks), source, progress)
-            script, name = ("unpack.sh",), temporary_name()
-            await run_script(commands, script, destination, name, user=user, source=stream)
+            await run_script(commands, ("unpack.sh",), destination, name, user=user, source=stream)
         return Transfer(files=len(archive.files), size=archive.size)
 
     if not stat.S_ISREG(found.st_mode):
@@ -88,25 +88,25 @@ def _gather(chunks: Iterator[bytes]) -> bytes:
 class _Archive:
     """A tree as the tar stream that unpack.sh describes. Links are stored, never followed."""
 
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, skip: str) -> None:
         self.files: list[str] = []
         self.size = 0
         self._root = root
+        self._skip = skip  # on `local`, the staging directory may lie inside the tree
         self._digest = hashlib.sha256()
         self._finish: list[str] = []
 
     def chunks(self) -> Generator[bytes, None, None]:
-        root = os.stat(self._root)
+        root_mode = os.stat(self._root).st_mode & 0o1777
         yield _header("tree", tarfile.DIRTYPE, 0o700)
         yield from self._directory(self._root, ".")
-        self._finish.append(f'[ -z "$root_is_new" ] || chmod {root.st_mode & 0o1777:o} .')
         yield from _note("files", "".join(f"{name}\0" for name in self.files))
         yield from _note("finish", "\n".join(self._finish))
-        yield from _note("digest", f"{self.size} {self._digest.hexdigest()}\n")
+        yield from _note("digest", f"{self.size} {self._digest.hexdigest()} {root_mode:o}\n")
         yield bytes(2 * tarfile.BLOCKSIZE)
 
     def _directory(self, directory: str, relative: str) -> Iterator[bytes]:
-        for entry in sorted(os.listdir(directory)):
+        for entry in sorted(set(os.listdir(directory)) - {self._skip}):
             path, name = os.path.join(directory, entry), f"{relative}/{entry}"
             found, member = os.lstat(path), f"tree{name[1:]}"
             mode = found.st_mode & 0o1777  # set-id bits would hand out the far account's rights
@@ -116,7 +116,7 @@ class _Archive:
                 yield _header(member, tarfile.DIRTYPE, mode | 0o700)
                 yield from self._directory(path, name)
                 if mode & 0o700 != 0o700:
-                    self._finish.append(f"chmod {mode:o} {quote(name)}")
+                    self._finish.append(f"restrict {mode:o} {quote(name)}")
             elif stat.S_ISREG(found.st_mode):
                 self.files.append(name)
                 yield _header(member, tarfile.REGTYPE, mode, found.st_size)

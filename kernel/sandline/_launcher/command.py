@@ -82,6 +82,11 @@ class Command(RawProcess):
         if self.resize_terminal:
             await self.resize_terminal(columns, rows)
 
+    async def has_exited(self) -> bool:
+        if not self.start.settled or self.start.error:
+            return False
+        return not await self._warden.is_running(self.number)
+
     async def send_signal(self, name: str) -> None:
         self._warden.tell("signal", self.number, name)
 

@@ -1,5 +1,6 @@
 """What a transport gives the launcher, and how a bare shell is handed its script."""
 
+import re
 import secrets
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
@@ -153,11 +154,13 @@ class Noise:
         """The error for a shell that never became ready."""
         if isinstance(error, ConnectFailed | InvalidRequest | PluginError | SandboxClosed):
             return error
+        said = self._tail.decode(errors="replace").strip()
+        if unknown := re.search(r"there is no user (.*)", said):  # from switch_user.sh
+            return InvalidRequest(f"there is no user {unknown[1]!r}; `getent passwd` lists them")
         if isinstance(error, TimeoutError):
             problem = "the far side did not answer in time; check it, or raise connect_timeout"
         else:
             problem = f"the far side's shell did not start ({error})"
-        said = self._tail.decode(errors="replace").strip()
         failure = ConnectFailed(f"{problem}; it said {said!r}" if said else problem)
         failure.__cause__ = error
         return failure

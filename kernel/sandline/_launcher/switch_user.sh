@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # USER DIRECTORY ARGV...: run ARGV as another user. Sent as one line, so lines end in ; or an opener.
-sl_name=$(id -un -- "$1") || exit;
+sl_name=$(id -un -- "$1" 2>/dev/null) || { echo "there is no user $1" >&2; exit 1; };
 cd "$2" || exit;
 shift 2;
 case $(id -u) in

@@ -12,8 +12,11 @@ sl_run() {
 	stty "$sl_modes" || exit
 	(sl_launch "$@")
 	sl_status=$?
+	trap '' INT QUIT
 	echo "ended $sl_id" >&9
-	sl_mark "X$sl_status"
+	# Nothing that is typed may flush or hold up the marker, and nor may a non-blocking mode.
+	stty -isig -ixon
+	sl_mark "X$sl_status" >/dev/tty || sl_mark "X$sl_status"
 }
 
 # Ctrl-C is for the command. A caught signal, unlike an ignored one, is reset for it.

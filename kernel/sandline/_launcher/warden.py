@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections import deque
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
@@ -58,6 +59,7 @@ class Warden:
         self._outbox = Pipe()
         self._to_stop: dict[int, Outcome[bool]] = {}
         self._stopping: dict[int, list[Outcome[bool]]] = {}
+        self._questions: deque[Outcome[bool]] = deque()
         self._closed = Outcome[bool]()
         script = first_line(
             *("pipe.sh", "trees.sh", "warden.sh"),
@@ -81,6 +83,13 @@ class Warden:
         outcome = self._to_stop.setdefault(command, Outcome())
         asyncio.get_running_loop().call_soon(self._send_stops)
         _require_all_gone(await outcome.get())
+
+    async def is_running(self, command: int) -> bool:
+        if self.error:
+            raise self.error
+        self._questions.append(answer := Outcome[bool]())
+        self.tell("ask", command)
+        return await answer.get()
 
     async def close(self) -> None:
         """End everything that the sandbox started, or raise why that could not be confirmed."""
@@ -138,7 +147,7 @@ class Warden:
         self._outbox.end()
         self.far_side.fail(error)
         self._closed.fail(error)
-        for batch in [self._to_stop.values(), *self._stopping.values()]:
+        for batch in [self._questions, self._to_stop.values(), *self._stopping.values()]:
             for outcome in batch:
                 outcome.fail(error)
         self._on_end(error)
@@ -197,6 +206,8 @@ class Warden:
             for outcome in self._stopping.pop(int(first)):
                 outcome.set(result == "ok")
             self._send_stops()
+        elif verb == "answer":
+            self._questions.popleft().set(rest == "running")
         elif verb == "closed":
             self._closed.set(rest == "ok")
         elif verb == "lost":

@@ -168,7 +168,8 @@ take_over
 listener=$!
 {
 	export "$tag=timer-$$"
-	while sleep "$keepalive" 8<&- 9>&- >/dev/null && echo tick; do :; done
+	# A command's `pkill -9 sleep` only hurries a tick.
+	while { sleep "$keepalive" 9>&- >/dev/null || [ $? -gt 128 ]; } && echo tick; do :; done
 } >&9 7<&- 8<&- &
 timer=$!
 
@@ -210,6 +211,7 @@ while read -r verb arguments; do
 		} &
 		forget "$@"
 		;;
+	ask) eval "say answer \${running_$1:+running}" ;;
 	signal)
 		# On a terminal the command leads no group, since it shares one with our own shell.
 		eval "record=\${running_$1-}"

@@ -74,6 +74,10 @@ def get(open_sandbox: OpenSandbox, user: str | None, source: str, destination: s
 async def _copy(
     copy_to: Callable[[str], Awaitable[Transfer]], source: str, destination: str
 ) -> Transfer:
+    if "-" in (source, destination):
+        raise click.UsageError(
+            "- is no file; stream with `sandline run -- cat FILE`, or write ./-."
+        )
     try:
         return await copy_to(destination)
     except IsADirectoryError as error:

@@ -1,6 +1,7 @@
 """The `sandline` command: finds subcommands by entry point, and turns errors into one line."""
 
 import logging
+import os
 import sys
 from typing import NoReturn
 
@@ -41,6 +42,11 @@ def sandline() -> None:
 
 
 def main() -> NoReturn:
+    # Or the next file opened would take the place of a closed stdin or stdout.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+
     warnings = logging.StreamHandler()
     warnings.setFormatter(_OneLine())
     logging.getLogger("sandline").addHandler(warnings)

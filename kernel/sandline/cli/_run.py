@@ -19,7 +19,7 @@ class _TimedOut(click.ClickException):
 @sandbox_options()
 @click.option(
     "--timeout",
-    type=click.FloatRange(min=0, min_open=True),
+    type=float,
     metavar="SECONDS",
     help="End the command's whole tree after this long.",
 )
@@ -40,6 +40,8 @@ def run(
     Several words are a program and its arguments; a single word is a script for `sh -c`.
     Exits with the command's status, 124 after a timeout, or 125 if Sandline itself failed.
     """
+    if timeout is not None and not timeout > 0:
+        raise click.BadParameter("give a positive number of seconds.", param_hint="--timeout")
 
     async def main() -> int:
         words = command if len(command) > 1 else command[0]
@@ -47,9 +49,8 @@ def run(
             streaming = asyncio.create_task(attach(process))
             try:
                 await asyncio.wait([streaming], timeout=timeout)
-                if streaming.done() or process.returncode is not None:
+                if streaming.done() or not await process._cut_short():
                     return await streaming
-                await process.terminate()
                 await streaming
             finally:
                 await cancel(streaming)

@@ -2,28 +2,49 @@
 
 import getpass
 import os
+import re
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 from urllib.parse import urlsplit
 
+import asyncssh
 from asyncssh.config import ConfigParseError, SSHClientConfig
 
 from sandline import InvalidRequest
 from sandline_ssh._options import HostKeyPolicy, SshOptions
 
-_POLICIES: dict[str, HostKeyPolicy] = {
-    "accept-new": "accept-new",
-    **dict.fromkeys(["no", "off", "false"], "ignore"),
-}
+_LENIENT = ("accept-new", "no", "off", "false")
+_UP_TO_A_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|\\.|\S|\s(?!#))*""")
+_COMMAND_OPTION = re.compile(r"\s*\w+command\b", re.IGNORECASE)
+_SHELL_SYNTAX = re.compile(r"""^-|[\s\x00-\x1f'"`;&<>|(){}]|\$.""")
 
 
 class _Config(SSHClientConfig):
-    """asyncssh's parser, which skips StrictHostKeyChecking unless it is told about it."""
+    """asyncssh's parser, taught what it would refuse or skip in a file that ssh accepts."""
 
-    _handlers: ClassVar[dict[str, Any]] = SSHClientConfig._handlers | {  # type: ignore[misc]
-        "stricthostkeychecking": ("StrictHostKeyChecking", SSHClientConfig._set_string)
-    }
+    _percent_expand = SSHClientConfig._percent_expand | {"UserKnownHostsFile"}
+    _handlers = {
+        name: handler
+        for name, handler in SSHClientConfig._handlers.items()
+        if not name.startswith(("serveralive", "connecttimeout"))  # our options rule these
+    } | {"stricthostkeychecking": ("StrictHostKeyChecking", SSHClientConfig._set_string)}
+
+    def parse(self, path: Path) -> None:
+        lines = path.read_text("utf-8-sig", "replace").split("\n")
+        with tempfile.TemporaryDirectory() as directory:
+            copy = Path(directory, "config")
+            copy.write_text("\n".join(map(_without_comment, lines)))
+            try:
+                super().parse(copy)
+            except ConfigParseError as error:
+                raise ConfigParseError(str(error).replace(str(copy), str(path))) from None
+
+
+def _without_comment(line: str) -> str:
+    found = None if _COMMAND_OPTION.match(line) else _UP_TO_A_COMMENT.match(line)
+    return found[0] if found else line
 
 
 @dataclass(frozen=True)
@@ -34,12 +55,18 @@ class Address:
     port: int | None = None
     user: str | None = None
 
+    def __post_init__(self) -> None:
+        # The config can put either into a shell command, as %h or %r.
+        for name in (self.host, self.user or ""):
+            if _SHELL_SYNTAX.search(name):
+                raise InvalidRequest(f"{name!r} is no host or user name; correct the target")
+
 
 class HostConfig:
     def __init__(self, address: Address, options: SshOptions) -> None:
         self.address = address
         self.options = options
-        self.files = _config_files(options)
+        self._files = _config_files(options)
         try:
             self._config = self._load(None, final=False)
             if self._config.has_match_final():
@@ -53,10 +80,18 @@ class HostConfig:
     def _load(self, earlier: Any, final: bool) -> Any:
         user, port = self.address.user or (), self.address.port or ()
         where = (getpass.getuser(), user, self.address.host, port)
-        return _Config.load(earlier, self.files, final, False, final, *where)
+        return _Config.load(earlier, self._files, final, False, final, *where)
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    def base_options(self) -> asyncssh.SSHClientConnectionOptions:
+        """Options that carry this reading of the config, so that asyncssh makes none of its own."""
+        options = asyncssh.SSHClientConnectionOptions(
+            config=None, client_keys=None, x509_trusted_certs=None
+        )
+        options.config = self._config
+        return options
 
     def get(self, name: str) -> Any:
         return self._config.get(name)
@@ -68,7 +103,7 @@ class HostConfig:
     @property
     def host_key_policy(self) -> HostKeyPolicy:
         configured = (self.get("StrictHostKeyChecking") or "").lower()
-        return self.options.host_keys or _POLICIES.get(configured, "strict")
+        return self.options.host_keys or ("accept-new" if configured in _LENIENT else "strict")
 
     @property
     def jumps(self) -> list[Address]:

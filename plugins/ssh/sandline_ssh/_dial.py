@@ -74,7 +74,7 @@ class _Hop:
                 for delay in _RETRY_SECONDS:
                     try:
                         return await self._connect(stack, arguments)
-                    except (asyncssh.ConnectionLost, ConnectionResetError):
+                    except (asyncssh.ConnectionLost, ConnectionResetError, BrokenPipeError):
                         if self._via or config.get("ProxyCommand"):
                             raise
                         await asyncio.sleep(delay * random.uniform(0.5, 1.5))
@@ -108,7 +108,8 @@ class _Hop:
     def _arguments(self, check: HostKeyCheck) -> dict[str, Any]:
         config = self._config
         arguments: dict[str, Any] = {
-            "config": config.files,
+            "config": None,
+            "options": config.base_options(),
             "client_factory": lambda: check,
             "known_hosts": check.trusted,
             "tunnel": self._previous,
@@ -116,7 +117,6 @@ class _Hop:
             "connect_timeout": None,
             "keepalive_interval": config.options.keepalive,
             "keepalive_count_max": 3,
-            "x509_trusted_certs": None,
         }
         if not config.get("HostKeyAlgorithms"):
             arguments["server_host_key_algs"] = check.algorithms

@@ -59,6 +59,8 @@ class Pool:
                 try:
                     channel, shell = await connection.create_session(Channel, **_session(request))
                 except asyncssh.ChannelOpenError as error:
+                    if connection.is_closed():
+                        raise ConnectFailed("the link was lost before the call began") from error
                     if error.code in _MAY_BE_FULL and not is_first:
                         line.limit = min(line.limit, line.users - 1)
                         continue

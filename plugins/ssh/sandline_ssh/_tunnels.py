@@ -29,7 +29,7 @@ async def socket_through(via: Sandbox, host: str, port: int) -> AsyncIterator[so
             pump = asyncio.create_task(_pump(relay, ours))
             try:
                 yield theirs
-            except (asyncssh.ConnectionLost, ConnectionResetError) as error:
+            except (asyncssh.ConnectionLost, ConnectionError) as error:
                 await relay.terminate()
                 said = (await relay.stderr.read()).decode(errors="replace").strip()
                 raise ConnectFailed(

@@ -112,7 +112,9 @@ class Launching:
         search = """read -r secret
         recent=$(find /tmp "${TMPDIR:-/tmp}" /dev/shm -maxdepth 2 -type f -newer marker -size -999k)
         echo "$secret" | grep -lsz -f - /proc/[0-9]*/cmdline ~/.*history $recent; true"""
-        await rig.sh("echo >marker")
+        await rig.sh("touch -d @$(($(date +%s) - 2)) marker; cat >planted", input=canary)
+        assert rig.path("planted") in await rig.sh(search, input=f"{canary}\n"), "a blind search"
+        await rig.sh("rm planted")
         terminals = [None, (80, 24)] if "terminal" in rig.box.capabilities else [None]
         for terminal in terminals:
             script = 'echo "${#SECRET}"; read x'

@@ -199,7 +199,8 @@ class Waiting:
         async def none_tagged() -> bool:
             return not await _tagged(rig, tags)
 
-        await eventually(none_tagged, "the transport's own helpers to exit", 10)
+        if tags:  # the launcher's helpers carry them; another transport's are its own affair
+            await eventually(none_tagged, "the transport's own helpers to exit", 10)
 
     @contract_test
     async def test_W6_closing_under_repeated_cancellation(self, rig: Rig) -> None:

@@ -1,0 +1,76 @@
+"""Commands that disturb what the launcher shares with them."""
+
+import asyncio
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import sandline
+from tests.support import sshd
+from tests.support.plugins import SANDLINE
+from tests.support.processes import is_alive, until
+
+
+@pytest.fixture
+async def box(server):
+    async with sandline.connect(server.target("dash"), options={"keepalive": 1}) as opened:
+        yield opened
+
+
+async def test_a_command_that_leaves_its_full_pipe_non_blocking(box, server):
+    flag = server.home("dash") / "full"
+    # dd sets O_NONBLOCK on the pipe. It runs until, time after time, not a byte fits.
+    script = f"""exec 3>&1; stuck=0
+    while [ $stuck -lt 100 ]; do
+        report=$(dd if=/dev/zero bs=4k oflag=nonblock 2>&1 >&3)
+        case $report in *[!0-9]0+0" records out"*) stuck=$((stuck + 1)) ;; *) stuck=0 ;; esac
+    done
+    echo >{flag}"""
+    async with box.spawn(script) as process:
+        await until(flag.exists)
+        assert set(await asyncio.wait_for(process.stdout.read(), 20)) == {0}
+
+
+async def test_a_terminal_that_was_told_to_stop_its_output(box):
+    async with box.spawn("stty -echo; echo up; read x; exit 3", terminal=(80, 24)) as process:
+        await process.stdout.readline()
+        await process.stdin.write(b"\x13\n")
+        assert await asyncio.wait_for(process.wait(), 30) == 3
+
+
+async def test_killing_the_wardens_timer_loses_no_link(box):
+    tag = (await box.run("env | grep -o '^SANDLINE_[0-9a-f]*'")).stdout.strip()
+
+    def kill_timer():
+        for process in Path("/proc").glob("[0-9]*"):
+            try:
+                if tag + b"=timer" in (process / "environ").read_bytes():
+                    os.kill(int(process.name), signal.SIGKILL)
+                    return True
+            except OSError:
+                continue
+        return False
+
+    await until(kill_timer)
+    assert (await box.run("sleep 6; echo alive")).stdout == b"alive\n"
+
+
+async def test_a_command_that_exited_in_time_is_no_timeout_for_a_slow_reader(server):
+    flag = server.home() / "exited"
+    script = f"sleep 300 & head -c 4000000 /dev/zero; echo $! >{flag}"
+    command = [SANDLINE, "run", "--on", server.target(), "--timeout=3", script]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as cli:
+        await until(lambda: flag.exists() and flag.read_text())
+        await asyncio.sleep(3.5)  # the timeout passing is the event
+        assert is_alive(flag.read_text())
+        assert (len(cli.stdout.read()), cli.wait()) == (4_000_000, 0)
+
+
+async def test_a_shell_that_warns_as_it_starts_hides_no_file_error():
+    with sshd.openssh("SetEnv LC_ALL=xx_XX.UTF-8", tools="bash") as server:
+        async with sandline.connect(server.target()) as box:
+            with pytest.raises(IsADirectoryError):
+                await box.read_file(".")
