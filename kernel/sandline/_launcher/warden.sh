@@ -174,7 +174,9 @@ listener=$!
 timer=$!
 
 environment=$(env)
-[ "$(id -u)" = 0 ] && command -v su >/dev/null && can_switch=1 || can_switch=0
+# Root without CAP_SETGID and CAP_SETUID, as in a user namespace, cannot become anyone else.
+[ "$(id -u)" = 0 ] && command -v su >/dev/null && grep -q '^CapEff:.*[c-f].$' /proc/$$/status &&
+	can_switch=1 || can_switch=0
 # shellcheck disable=SC3045 # dash, bash and BusyBox all have ulimit -s
 say "hello $$ $can_switch $(ulimit -s) ${#environment} $directory"
 

@@ -111,7 +111,8 @@ class Rig:
         return sorted((await self.sh('ls -A -- "$1"', directory)).split())
 
     async def is_root(self) -> bool:
-        return await self.sh("id -u") == "0"
+        """Whether commands override file permissions, which root without capabilities cannot."""
+        return await self.holds("grep -q '^CapEff:.*[2367abef]$' /proc/$$/status")
 
     async def wait_for_file(self, name: str) -> None:
         await eventually(lambda: self.holds('[ -s "$1" ]', name), f"the file {name}")
