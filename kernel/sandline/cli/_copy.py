@@ -75,9 +75,7 @@ async def _copy(
     copy_to: Callable[[str], Awaitable[Transfer]], source: str, destination: str
 ) -> Transfer:
     if "-" in (source, destination):
-        raise click.UsageError(
-            "- is no file; stream with `sandline run -- cat FILE`, or write ./-."
-        )
+        raise click.UsageError("- is no file; to stream, use `sandline run -- cat FILE`.")
     try:
         return await copy_to(destination)
     except IsADirectoryError as error:
