@@ -1,0 +1,171 @@
+r"""Pipes over a raw terminal: the client's end of framer.sh, without I/O.
+
+The far side sends records, `\xf5 NONCE KIND NUMBER SPACE VALUE ;`, numbered in one sequence.
+Bytes outside them are output, which is held until a record vouches for its size.
+
+    O size      ends a frame of stdout; size 0 is EOF      A   the next frame of input may come
+    S           starts a frame of stderr (not numbered)    P   answers a ping
+    E size      ends it; size 0 is EOF                     B   input was lost
+    X status    the program has exited                     F   why it cannot be started
+
+The client sends numbered lines, `VERB NUMBER VALUE`: `input` with a size and then the bytes, `eof`,
+`stdout` and `stderr` with credit, `ping`, and `quit`. The far side stays until `quit`, since a
+terminal that closes may drop its last output.
+
+Daytona queues 256 messages for a client and drops the rest, however small they are. So credit is
+counted in messages: a frame costs two, and one for each KiB. A stream may overdraw by one frame,
+and the windows are such that both streams, an acknowledgement and four pongs still fit.
+"""
+
+import functools
+import math
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NoReturn
+
+from sandline import ConnectFailed, IntegrityError
+
+Stream = Literal["stdout", "stderr"]
+
+INPUT_FRAME = 512 << 10
+OUTPUT_FRAME = 64 << 10
+WINDOWS: dict[Stream, int] = {"stdout": 100, "stderr": 16}
+
+_RECORD = re.compile(rb"([A-Z])([0-9]{1,18}) ([ -:<-~]*)")
+_LONGEST_RECORD = 200
+
+
+@dataclass(frozen=True)
+class Output:
+    stream: Stream
+    data: bytes
+    """Empty at the stream's end."""
+
+
+@dataclass(frozen=True)
+class Exit:
+    status: int
+
+
+class Framing:
+    def __init__(self, nonce: str) -> None:
+        self.may_send_input = True
+        """The credit for input is one frame."""
+        self._nonce = nonce
+        self._marker = b"\xf5" + nonce.encode()
+        self._outgoing = bytearray()
+        self._lines_sent = 0
+        self._records_seen = 0
+        self._unparsed = b""
+        self._stream: Stream = "stdout"
+        self._held = {stream: bytearray() for stream in WINDOWS}
+        self._owed = dict.fromkeys(WINDOWS, 0)
+        self._failure: IntegrityError | None = None
+
+    def far_end(self, argv: Sequence[str], patience: float) -> str:
+        """The script that runs `argv`, and gives up after `patience` seconds of silence."""
+        windows = " ".join(f"sl_{stream}_window={size}" for stream, size in WINDOWS.items())
+        return (
+            f"sl_nonce={self._nonce} sl_frame={OUTPUT_FRAME} sl_patience={math.ceil(patience)} "
+            f"{windows}\nset -- {shlex.join(argv)}\n{_framer()}"
+        )
+
+    def send(self, verb: str, value: object = "") -> None:
+        self._outgoing += f"{verb} {self._lines_sent} {value}\n".encode()
+        self._lines_sent += 1
+
+    def send_input(self, data: bytes) -> None:
+        assert self.may_send_input
+        self.may_send_input = False
+        self.send("input", len(data))
+        self._outgoing += b"\n%s%s\n" % (data, self._nonce.encode())
+
+    def return_credit(self, stream: Stream) -> None:
+        """Say that there is room for what has arrived so far. Small amounts are saved up."""
+        if self._owed[stream] >= WINDOWS[stream] // 4:
+            self.send(stream, self._owed[stream])
+            self._owed[stream] = 0
+
+    def take_outgoing(self) -> bytes:
+        data = bytes(self._outgoing)
+        self._outgoing.clear()
+        return data
+
+    def receive(self, data: bytes) -> Iterator[Output | Exit]:
+        """Yield what is now known to be whole. From a gap on, raise `IntegrityError`."""
+        if self._failure:
+            raise self._failure
+        data, start = self._unparsed + data, 0
+        while (found := data.find(self._marker, start)) >= 0:
+            self._hold(data[start:found])
+            body = found + len(self._marker)
+            end = data.find(b";", body, body + _LONGEST_RECORD)
+            if end < 0:
+                if len(data) >= body + _LONGEST_RECORD:
+                    self._fail("a record has no end")
+                self._unparsed = data[found:]
+                return
+            start = end + 1
+            if event := self._take(data[body:end]):
+                yield event
+        # Output is always followed by a record, so keeping back a marker's length delays nothing.
+        undecided = max(start, len(data) - len(self._marker))
+        self._hold(data[start:undecided])
+        self._unparsed = data[undecided:]
+
+    def _hold(self, data: bytes) -> None:
+        self._held[self._stream] += data
+        if len(self._held[self._stream]) > OUTPUT_FRAME:
+            self._fail("a frame has no end")
+
+    def _take(self, text: bytes) -> Output | Exit | None:
+        record = _RECORD.fullmatch(text) or self._fail("a record is damaged")
+        kind, number, value = record[1], int(record[2]), record[3].decode()
+        if (kind == b"E") != (self._stream == "stderr"):
+            self._fail("a frame of stderr is incomplete")
+        if kind == b"S":
+            self._stream = "stderr"
+            return None
+        if number != self._records_seen:
+            self._fail(f"record {number} came in place of {self._records_seen}")
+        self._records_seen += 1
+        match kind:
+            case b"O" | b"E":
+                return self._end_frame(value)
+            case b"X" if value.isdigit():
+                return Exit(int(value))
+            case b"A":
+                self.may_send_input = True
+            case b"P":
+                pass
+            case b"F":
+                raise ConnectFailed(f"the sandbox cannot be used: {value}; install it, or BusyBox")
+            case b"B":
+                self._fail("the far side missed some input")
+            case _:
+                self._fail("a record is damaged")
+        return None
+
+    def _end_frame(self, size: str) -> Output:
+        stream, self._stream = self._stream, "stdout"
+        data = bytes(self._held[stream])
+        if size != str(len(data)):
+            self._fail(f"a frame of {size} bytes came as {len(data)}")
+        self._held[stream].clear()
+        self._owed[stream] += 2 + len(data) // 1024
+        return Output(stream, data)
+
+    def _fail(self, reason: str) -> NoReturn:
+        self._failure = IntegrityError(
+            f"the terminal lost or added bytes, so the outcome is unknown ({reason})"
+        )
+        raise self._failure
+
+
+@functools.cache
+def _framer() -> str:
+    lines = map(str.strip, Path(__file__).with_name("framer.sh").read_text("ascii").splitlines())
+    return "\n".join(line for line in lines if line and not line.startswith("#"))

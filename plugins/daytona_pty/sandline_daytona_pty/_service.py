@@ -1,0 +1,103 @@
+"""What the two generations of Daytona's API have in common."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
+from typing import Protocol
+
+import daytona
+
+from sandline import ConnectFailed, ConnectionLost
+from sandline_daytona_pty._terminal import Terminal
+
+logger = logging.getLogger("sandline")
+
+HAS_V2 = hasattr(daytona.AsyncDaytona, "v2")
+REQUEST_SECONDS = 30
+RELEASE_SECONDS = 5
+_MESSAGE_SIZE = 32 << 10  # the daemon ends a connection that sends more than 64 KiB at once
+
+
+class NotDeleted(ConnectionLost):
+    """A sandbox that we created may still exist."""
+
+
+class Remote(Protocol):
+    """A sandbox, behind one generation's adapter."""
+
+    def open_terminal(self) -> AbstractAsyncContextManager[Terminal]: ...
+
+    def require_running(self) -> None: ...
+
+    async def keep_awake(self) -> float:
+        """Put off its stopping or pausing, and return the seconds until that is next due."""
+
+
+def messages(data: bytes) -> Iterator[bytes]:
+    return (data[start : start + _MESSAGE_SIZE] for start in range(0, len(data), _MESSAGE_SIZE))
+
+
+def not_running(name: str, state: object) -> ConnectFailed:
+    return ConnectFailed(f"the Daytona sandbox {name!r} is {state}, not running; start it first")
+
+
+def describe(error: Exception) -> str:
+    """On one line, and inert in a terminal, since the words may be the server's."""
+    text = " ".join(str(error).split())[:300] or "no answer in time"
+    return "".join(character for character in text if character.isprintable())
+
+
+@contextmanager
+def connecting(action: str) -> Iterator[None]:
+    """Turn the SDK's errors into `ConnectFailed`. `action` reads as in "could not ..."."""
+    try:
+        yield
+    except (daytona.DaytonaError, TimeoutError) as error:
+        raise ConnectFailed(f"could not {action}: {_advice(error)} ({describe(error)})") from error
+
+
+@contextmanager
+def on_the_link() -> Iterator[None]:
+    try:
+        yield
+    except daytona.DaytonaError as error:
+        raise ConnectionLost(describe(error)) from error
+
+
+async def release(request: Awaitable[object]) -> None:
+    """Remove a terminal if Daytona can be reached. If not, its shell ends with the lease."""
+    try:
+        await request
+    except (daytona.DaytonaError, TimeoutError) as error:
+        logger.debug("could not remove a Daytona terminal: %s", describe(error))
+
+
+async def delete_created(name: str, request: Awaitable[object]) -> None:
+    """Delete a sandbox that we made. It costs money, so a failure is never passed over."""
+    try:
+        await asyncio.wait_for(request, 2 * REQUEST_SECONDS)
+    except daytona.DaytonaNotFoundError:
+        pass
+    except (daytona.DaytonaError, TimeoutError) as error:
+        raise NotDeleted(
+            f"could not delete the Daytona sandbox {name!r}; delete it, or leave it to expire "
+            f"({describe(error)})"
+        ) from error
+
+
+def _advice(error: Exception) -> str:
+    code = getattr(error, "code", None)
+    if code in ("SANDBOX_NOT_RUNNING", "SANDBOX_WAKING"):
+        return "it is not running; start it first"
+    if code == "LIMIT_EXCEEDED":
+        return "the organization's quota is used up; delete sandboxes or raise the quota"
+    if isinstance(error, daytona.DaytonaAuthenticationError):
+        return "the API key is missing or was refused; set DAYTONA_API_KEY to a valid one"
+    if isinstance(error, daytona.DaytonaNotFoundError):
+        return "Daytona does not know it; check the name, and whether it needs ?api=v0 or ?api=v2"
+    if isinstance(error, daytona.DaytonaRateLimitError):
+        seconds = getattr(error, "retry_after_seconds", None)
+        when = f"in {seconds} s" if seconds else "later"
+        return f"Daytona's rate limit was reached; try again {when}"
+    return "the request to Daytona failed"

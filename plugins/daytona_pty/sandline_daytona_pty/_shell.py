@@ -1,0 +1,140 @@
+"""A program on a terminal, with pipes as exact as a local one's: the launcher's `Shell`."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+
+from sandline import ConnectionLost, SandlineError
+from sandline.plugin import LauncherOptions, Outcome, Pipe, cancel, together
+from sandline_daytona_pty._framing import INPUT_FRAME, WINDOWS, Exit, Framing, Stream
+from sandline_daytona_pty._handoff import hand_off
+from sandline_daytona_pty._terminal import Terminal
+
+_MISSED_PINGS = 4
+_QUIT_SECONDS = 1
+
+
+@asynccontextmanager
+async def run_on(
+    terminal: Terminal, argv: Sequence[str], options: LauncherOptions, *, has_link: bool
+) -> AsyncIterator["FramedShell"]:
+    """Start `argv` from the terminal's prompt. Leaving closes its pipes, and does not kill it."""
+    framing = Framing(secrets.token_hex(8))
+    script = framing.far_end(argv, patience=options.lease if has_link else 0)
+    # Just inside the launcher's own deadline, whose error cannot say what the terminal showed.
+    await hand_off(terminal, script, timeout=options.connect_timeout * 0.8)
+    shell = FramedShell(terminal, framing)
+    task = asyncio.create_task(shell.carry(options.keepalive if has_link else None))
+    try:
+        yield shell
+    finally:
+        await cancel(task)
+        framing.send("quit")
+        with suppress(ConnectionLost, TimeoutError):
+            async with asyncio.timeout(_QUIT_SECONDS):
+                await terminal.write(framing.take_outgoing())
+
+
+class _Output(Pipe):
+    def __init__(self, after_read: Callable[[], None]) -> None:
+        super().__init__(limit=256 << 10)
+        self._after_read = after_read
+
+    async def read(self, size: int, /) -> bytes:
+        try:
+            return await super().read(size)
+        finally:
+            self._after_read()
+
+
+class FramedShell:
+    """The terminal is always read at once. A slow reader holds back credit instead."""
+
+    def __init__(self, terminal: Terminal, framing: Framing) -> None:
+        self.stdin = self
+        self.stdout = _Output(self._flush)
+        self.stderr = _Output(self._flush)
+        self.status = Outcome[int]()
+        self._outputs: dict[Stream, Pipe] = {"stdout": self.stdout, "stderr": self.stderr}
+        self._terminal = terminal
+        self._framing = framing
+        self._input = Pipe(INPUT_FRAME)
+        self._error: SandlineError | None = None
+        self._may_have_work = asyncio.Event()
+        self._acknowledged = asyncio.Event()
+        self._heard = True
+
+    async def write(self, data: bytes, /) -> None:
+        self._input.feed(data)
+        await self._input.room()
+        if self._error:
+            raise self._error
+
+    def close_stdin(self) -> None:
+        self._input.end()
+
+    async def resize(self, columns: int, rows: int, /) -> None:
+        """The program has pipes, so there is nothing to resize."""
+
+    async def carry(self, keepalive: float | None) -> None:
+        """Move bytes until cancelled or broken. Whatever is still open then raises the reason."""
+        error: SandlineError = ConnectionLost("the terminal was closed")
+        try:
+            await together(self._receive(), self._send(), self._feed(), self._ping(keepalive))
+        except SandlineError as failure:
+            error = failure
+        finally:
+            self._error = error
+            self._input.end()
+            self.status.fail(error)
+            for output in self._outputs.values():
+                output.end(error)
+
+    def _flush(self) -> None:
+        self._may_have_work.set()
+
+    async def _receive(self) -> None:
+        while data := await self._terminal.read():
+            self._heard = True
+            for event in self._framing.receive(data):
+                if isinstance(event, Exit):
+                    self.status.set(event.status)
+                elif event.data:
+                    self._outputs[event.stream].feed(event.data)
+                    self._flush()
+                else:
+                    self._outputs[event.stream].end()
+            if self._framing.may_send_input:
+                self._acknowledged.set()
+        raise ConnectionLost("the terminal closed")
+
+    async def _send(self) -> None:
+        while await self._may_have_work.wait():
+            self._may_have_work.clear()
+            for stream in WINDOWS:
+                if not self._outputs[stream].full:
+                    self._framing.return_credit(stream)
+            if data := self._framing.take_outgoing():
+                await self._terminal.write(data)
+
+    async def _feed(self) -> None:
+        while data := await self._input.read(INPUT_FRAME):
+            self._acknowledged.clear()
+            self._framing.send_input(data)
+            self._flush()
+            await self._acknowledged.wait()
+        self._framing.send("eof")
+        self._flush()
+
+    async def _ping(self, keepalive: float | None) -> None:
+        """A pong is numbered, so it also reveals the loss of the last record before it."""
+        missed = 0
+        while keepalive:
+            self._heard = False
+            self._framing.send("ping")
+            self._flush()
+            await asyncio.sleep(keepalive)
+            missed = 0 if self._heard else missed + 1
+            if missed >= _MISSED_PINGS:
+                raise ConnectionLost(f"the terminal was silent for {missed * keepalive:g} s")

@@ -1,0 +1,126 @@
+"""Daytona's API v0, through SDK 0.x or the copy of it in SDK 2."""
+
+import asyncio
+import importlib
+import math
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import TYPE_CHECKING
+
+import daytona
+
+from sandline.plugin import Pipe, cancel, uninterrupted
+from sandline_daytona_pty._options import LABELS, DaytonaOptions
+from sandline_daytona_pty._service import (
+    HAS_V2,
+    RELEASE_SECONDS,
+    REQUEST_SECONDS,
+    delete_created,
+    messages,
+    not_running,
+    on_the_link,
+    release,
+)
+from sandline_daytona_pty._terminal import Terminal, acquire
+
+if TYPE_CHECKING:
+    from daytona import v0 as sdk
+    from daytona.v0.handle.async_pty_handle import AsyncPtyHandle
+else:
+    sdk = importlib.import_module("daytona.v0") if HAS_V2 else daytona
+
+# The SDK loads its classes on first use, which is slow. Here that is off the event loop.
+AsyncSandbox = sdk.AsyncSandbox
+
+_AWAKE_SECONDS = 20  # a third of the shortest interval after which a sandbox can stop
+_POLL_SECONDS = 0.5
+
+
+class Client:
+    def __init__(self, stack: AsyncExitStack, root: daytona.AsyncDaytona) -> None:
+        self._stack = stack
+        self._api = root.v0 if HAS_V2 or TYPE_CHECKING else root
+
+    async def get(self, name: str) -> "Sandbox":
+        return Sandbox(await self._api.get(name, request_timeout=REQUEST_SECONDS))
+
+    async def create(self, options: DaytonaOptions) -> "Sandbox":
+        name = f"sandline-{secrets.token_hex(8)}"
+        params = (
+            sdk.CreateSandboxFromImageParams(image=options.image)
+            if options.image
+            else sdk.CreateSandboxFromSnapshotParams(snapshot=options.snapshot)
+        )
+        params.name, params.labels = name, dict(LABELS)
+        params.auto_stop_interval, params.auto_delete_interval = math.ceil(options.expiry / 60), 0
+        creation = asyncio.create_task(self._api.create(params, timeout=options.create_timeout))
+        self._stack.push_async_callback(
+            lambda: uninterrupted(delete_created(name, self._delete(name, creation)))
+        )
+        return Sandbox(await asyncio.shield(creation))
+
+    async def _delete(self, name: str, creation: "asyncio.Task[sdk.AsyncSandbox]") -> None:
+        """The SDK gives no id until the sandbox has started, so look for it by name."""
+        try:
+            while not creation.done():
+                with suppress(daytona.DaytonaNotFoundError):
+                    return await (await self._api.get(name)).delete()
+                await asyncio.wait([creation], timeout=_POLL_SECONDS)
+            error = creation.exception()
+            if not isinstance(error, _REFUSALS):
+                await (await self._api.get(name) if error else creation.result()).delete()
+        finally:
+            await cancel(creation)
+
+
+_REFUSALS = (daytona.DaytonaAuthenticationError, daytona.DaytonaRateLimitError)
+
+
+class Sandbox:
+    def __init__(self, sandbox: "sdk.AsyncSandbox") -> None:
+        self._sandbox = sandbox
+
+    def require_running(self) -> None:
+        state = self._sandbox.state
+        if state and state.value != "started":
+            raise not_running(self._sandbox.id, state.value)
+
+    async def keep_awake(self) -> float:
+        await self._sandbox.refresh_activity()
+        return _AWAKE_SECONDS
+
+    @asynccontextmanager
+    async def open_terminal(self) -> AsyncIterator[Terminal]:
+        process, name, output = self._sandbox.process, f"sandline-{secrets.token_hex(8)}", Pipe()
+
+        async def remove() -> None:
+            await release(asyncio.wait_for(process.kill_pty_session(name), RELEASE_SECONDS))
+
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(lambda: uninterrupted(remove()))
+            opening = process.create_pty_session(name, on_data=output.feed)
+            handle = await acquire(stack, asyncio.wait_for(opening, REQUEST_SECONDS), _disconnect)
+            # The SDK's exit code is never used: it reports 0 for a socket that merely closed.
+            closed = asyncio.ensure_future(handle.wait())
+            closed.add_done_callback(lambda _: output.end())
+            stack.push_async_callback(cancel, closed)
+            yield _Terminal(handle, output)
+
+
+async def _disconnect(handle: "AsyncPtyHandle") -> None:
+    await release(asyncio.wait_for(handle.disconnect(), RELEASE_SECONDS))
+
+
+class _Terminal:
+    def __init__(self, handle: "AsyncPtyHandle", output: Pipe) -> None:
+        self._handle = handle
+        self._output = output
+
+    async def read(self) -> bytes:
+        return await self._output.read(1 << 20)
+
+    async def write(self, data: bytes, /) -> None:
+        with on_the_link():
+            for message in messages(data):
+                await self._handle.send_input(message)

@@ -1,0 +1,185 @@
+# shellcheck shell=sh disable=SC2154,SC3040
+# Runs "$@" on pipes, and carries them over the raw terminal. _framing.py describes the protocol.
+# Given: sl_nonce, sl_frame (the most bytes in a frame of output), sl_stdout_window,
+# sl_stderr_window, and sl_patience (seconds; 0 to wait for ever).
+# Every name starts with sl_, so that none changes a variable that the program inherits.
+#
+# Descriptors: 0 and 1 the terminal; 3 the program's stdin; 4 the turn to write to it; 6 word that
+# a frame has been read; 5 and 7 credit for stderr and stdout; 8 the next record's number; 9 the
+# lock on that number.
+
+# sl_open FD: the read end of a new pipe. Only bash may keep a here-document in a file.
+sl_open() {
+	case ${BASH_VERSION-} in
+	'') eval "exec $1<<END$sl_newline.${sl_newline}END" && read -r sl_word <&"$1" ;;
+	*) set +o posix && eval "exec $1< <(:)" ;;
+	esac
+}
+
+# sl_queue FD: both ends of a new pipe.
+sl_queue() {
+	sl_open "$1" && eval "exec $1<>/proc/self/fd/$1"
+}
+
+# sl_record KIND VALUE: takes the lock, which is held until the record has reached the terminal.
+sl_record() {
+	read -r sl_word <&9
+	read -r sl_number <&8
+	echo $((sl_number + 1)) >&8
+	printf '\365%s%s%s %s;' "$sl_nonce" "$1" "$sl_number" "$2"
+}
+
+sl_say() {
+	sl_record "$@"
+	echo >&9
+}
+
+# Stays, since a terminal that closes may drop its last output.
+sl_refuse() {
+	printf '\365%sF0 %s;' "$sl_nonce" "$1"
+	while read -r sl_word; do :; done
+	exit
+}
+
+# Copies what one read gives, and sets sl_size to its length, or to -1.
+sl_copy() {
+	sl_size=-1
+	if [ "$sl_dd_counts" ]; then
+		dd bs="$sl_frame" count=1 2>&3 && read -r sl_word <&3 && read -r sl_word <&3
+	else
+		{ dd bs="$sl_frame" count=1 | tee /proc/self/fd/5 5>&1 >&4 | wc -c >&3; } 4>&1
+	fi && read -r sl_size sl_word <&3
+}
+
+sl_stdout_frame() {
+	sl_copy
+	sl_say O "$sl_size"
+}
+
+# Linux never mixes two writes to a terminal, so one write keeps the frame apart from stdout.
+sl_stderr_frame() {
+	{
+		printf '\365%sS0 ;' "$sl_nonce"
+		sl_copy
+		sl_record E "$sl_size"
+		echo "$sl_size" >&3
+	} | dd bs=$((sl_frame + 100)) count=1 iflag=fullblock
+	echo >&9
+	read -r sl_size <&3
+}
+
+# sl_pump FRAMER WINDOW: send a stream to its end, as credit allows.
+sl_pump() {
+	sl_queue 3
+	sl_credit=$2
+	while "$1" && [ "$sl_size" -gt 0 ]; do
+		sl_credit=$((sl_credit - 2 - sl_size / 1024))
+		while [ "$sl_credit" -le 0 ] && read -r sl_word <&7; do
+			sl_credit=$((sl_credit + sl_word))
+		done
+	done
+}
+
+# dd holds the frame in memory, so a program that does not read never holds up the terminal.
+# It writes only once it has read it all, and the frame's first byte is a newline that shows this.
+sl_take_input() {
+	dd bs=$(($1 + 1)) count=1 iflag=fullblock <&7 | {
+		read -r sl_word
+		read -r sl_word <&7
+		echo "$sl_word" >&6
+		[ "$sl_word" = "$sl_nonce" ] || exit
+		read -r sl_word <&4
+		sl_say A ''
+		cat >&3
+		echo >&4
+	}
+}
+
+# The terminal may outlive its client, so silence has to end us too.
+sl_watch() {
+	trap 'sl_heard=yes' USR1
+	sl_heard=yes
+	while [ "$sl_heard" ]; do
+		sl_heard=''
+		sleep "$sl_patience" || sl_heard=yes
+	done
+	kill -KILL 0
+}
+
+sl_serve() {
+	sl_expected=0
+	while read -r sl_verb sl_place sl_value; do
+		[ "$sl_place" = "$sl_expected" ] || return
+		sl_expected=$((sl_expected + 1))
+		[ "$sl_watcher" ] && kill -USR1 "$sl_watcher"
+		case $sl_verb in
+		input)
+			{ sl_take_input "$sl_value" & } 7<&0
+			read -r sl_word <&6
+			[ "$sl_word" = "$sl_nonce" ] || return
+			jobs >/dev/null # lets the shell forget the frames that are done
+			;;
+		eof) exec 3>&- ;;
+		stdout) echo "$sl_value" >&7 ;;
+		stderr) echo "$sl_value" >&5 ;;
+		ping) sl_say P '' ;;
+		quit) break ;;
+		*) return 1 ;;
+		esac
+	done
+	kill -KILL 0
+}
+
+exec 2>/dev/null
+sl_newline=${IFS#??}
+# Most dds end their report with a count of bytes, which saves two processes for each frame.
+case $(LC_ALL=C dd count=0 2>&1 </dev/null) in
+*out?0\ bytes*) sl_dd_counts=yes sl_counters='' ;;
+*) sl_dd_counts='' sl_counters='tee wc' ;;
+esac
+for sl_word in cat setsid sleep $sl_counters; do
+	command -v "$sl_word" >/dev/null || sl_refuse "it lacks $sl_word"
+done
+for sl_word in 3 4 5 6; do sl_open "$sl_word"; done
+[ -p /proc/self/fd/6 ] || sl_refuse "it lacks /proc, or dash or bash as sh"
+
+# The second setsid has to fork, so the program is no descendant of the terminal and survives its
+# deletion. With & instead, it would ignore INT and QUIT.
+# shellcheck disable=SC2016
+setsid setsid sh -c 'exec 4>&2 2>/dev/null; (exec "$@" 2>&4 3>&- 4>&-); echo $? >&3' sh "$@" \
+	<&3 >/proc/self/fd/4 2>/proc/self/fd/5 3>/proc/self/fd/6 4<&- 5<&- 6<&- 7<&- 8<&- 9<&-
+exec 3>/proc/self/fd/3
+
+# TERM is ignored so that a command's `pkill dd` or `pkill sh` does not cut the link.
+export LC_ALL=C
+trap '' TERM USR1
+cd / || exit
+sl_queue 8 && echo 0 >&8
+sl_queue 9 && echo >&9
+
+sl_queue 7
+{
+	exec <&5 3>&- 4<&- 5<&- 6<&-
+	sl_pump sl_stderr_frame "$sl_stderr_window"
+} &
+exec 5<&7
+sl_queue 7
+{
+	exec <&4 3>&- 4<&-
+	sl_pump sl_stdout_frame "$sl_stdout_window"
+	read -r sl_word <&6 && sl_say X "$sl_word"
+} &
+sl_queue 4 && echo >&4
+sl_queue 6
+
+sl_watcher=''
+if [ "$sl_patience" != 0 ]; then
+	{ exec 3>&- && sl_watch; } &
+	sl_watcher=$!
+fi
+
+sl_serve
+# Input was lost. Nothing after the gap can be trusted, so wait for the client to end the terminal.
+sl_say B ''
+cat >/dev/null
+kill -KILL 0

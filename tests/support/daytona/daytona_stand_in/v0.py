@@ -1,0 +1,93 @@
+"""API v0, with the faults of the last open-source daemon."""
+
+import asyncio
+import json
+from contextlib import suppress
+
+from aiohttp import web
+
+from .world import WORLD, Terminal, accept_socket
+
+QUEUE_SLOTS = 256
+routes = web.RouteTableDef()
+
+
+def _record(request, sandbox, state=None):
+    usual = "starting" if sandbox.starting else "started" if sandbox.running else "stopped"
+    record = {"id": sandbox.id, "name": sandbox.name or sandbox.id, "state": state or usual}
+    record |= {"organizationId": "org", "user": "daytona", "env": {}, "labels": {}, "target": "us"}
+    record |= {"public": False, "networkBlockAll": False, "kvm": False}
+    record |= {"cpu": 1, "gpu": 0, "memory": 1, "disk": 1}
+    return web.json_response(record | {"toolboxProxyUrl": f"http://{request.host}/toolbox"})
+
+
+@routes.get("/sandbox/{sandbox}")
+async def get(request):
+    return _record(request, request[WORLD].find(request))
+
+
+@routes.post("/sandbox")
+async def create(request):
+    return _record(request, await request[WORLD].create(await request.json()))
+
+
+@routes.delete("/sandbox/{sandbox}")
+async def delete(request):
+    sandbox = request[WORLD].find(request)
+    request[WORLD].delete(sandbox)
+    return _record(request, sandbox, "destroyed")
+
+
+@routes.post("/sandbox/{sandbox}/last-activity")
+async def note_activity(request):
+    request[WORLD].find(request).activity += 1
+    return web.Response(status=201)
+
+
+@routes.get("/toolbox/{sandbox}/process/pty/create-connect")
+async def create_and_connect(request):
+    world, name = request[WORLD], request.query["id"]
+    sandbox = world.find_running(request)
+    socket = await accept_socket(request)
+    queue = asyncio.Queue(QUEUE_SLOTS)
+    ending = asyncio.get_running_loop().create_future()
+
+    def end(code, reason):
+        if not ending.done():
+            ending.set_result((code, reason))
+
+    def on_output(data):
+        try:
+            queue.put_nowait(data)
+            world.longest_queue = max(world.longest_queue, queue.qsize())
+        except asyncio.QueueFull:
+            world.overflows += not ending.done()
+            end(1008, "slow consumer")
+
+    def on_exit(status):
+        del world.terminals[name]
+        end(1011 if status else 1000, json.dumps({"exitCode": max(status, -1)}))
+
+    async def send():
+        with suppress(ConnectionError, TimeoutError):
+            while data := await queue.get():
+                await world.flowing.wait()
+                async with asyncio.timeout(10):
+                    await socket.send_bytes(data)
+
+    await socket.send_json({"type": "control", "status": "connected"})
+    terminal = world.terminals[name] = Terminal(world, sandbox, on_output, on_exit)
+    sending, typing = asyncio.create_task(send()), asyncio.create_task(terminal.type_from(socket))
+    await asyncio.wait([ending, typing], return_when=asyncio.FIRST_COMPLETED)
+    end(1001, "")  # the shell lives on, and its output is discarded
+    sending.cancel()
+    code, reason = ending.result()
+    await socket.close(code=code, message=reason.encode(), drain=False)
+    typing.cancel()
+    return socket
+
+
+@routes.delete("/toolbox/{sandbox}/process/pty/{terminal}")
+async def kill(request):
+    request[WORLD].find_terminal(request).kill()
+    return web.json_response({})
