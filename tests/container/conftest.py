@@ -25,6 +25,17 @@ def api(podman):
 @pytest.fixture
 def docker(api, monkeypatch, tmp_path):
     """Point Docker's clients at Podman, and away from the user's own settings."""
+    (tmp_path / "config.json").write_text("{}")
     monkeypatch.setenv("DOCKER_HOST", api)
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     monkeypatch.delenv("DOCKER_CONTEXT", raising=False)
+
+
+@pytest.fixture
+def path_without_engines(tools, monkeypatch):
+    monkeypatch.setenv("PATH", str(tools))
+
+
+@pytest.fixture(scope="session")
+def tools(tmp_path_factory):
+    return containers.busybox_root(tmp_path_factory.mktemp("tools")) / "bin"

@@ -1,13 +1,24 @@
 import pytest
 
-from sandline_contract import TransportContract
-from tests.support.programs import need
+from sandline_contract import Subject, TransportContract
 from tests.support.seccomp import write_filter
 
 
-class TestNamespace(TransportContract):
+class TestUnderAFilter(TransportContract):
     @pytest.fixture
-    def target(self, tmp_path_factory):
-        need("bwrap")
-        workspace = tmp_path_factory.mktemp("workspace")
-        return f"namespace:{workspace}?seccomp={write_filter(workspace / 'filter')}"
+    def target(self, workspace, tmp_path):
+        return f"namespace:{workspace}?seccomp={write_filter(tmp_path / 'filter')}"
+
+
+@pytest.mark.slow
+class TestPrivateBusyBoxRoot(TransportContract):
+    @pytest.fixture
+    def target(self, root):
+        return f"namespace:?root={root}&private_root"
+
+
+@pytest.mark.slow
+class TestAsAnOrdinaryUserOverSsh(TransportContract):
+    @pytest.fixture
+    def target(self, server):
+        return Subject("namespace:/~", via=server.target("dash"))

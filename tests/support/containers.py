@@ -54,7 +54,8 @@ class Podman:
         """For the option `engine`."""
         store = [f"--root={self.directory}/store", f"--runroot={self.directory}/run"]
         config = f"CONTAINERS_CONF={self.directory}/containers.conf"
-        return ["env", config, need("podman"), *store, "--storage-driver=vfs"]
+        state = f"--runtime-flag=root={self.directory}/runc"
+        return ["env", config, need("podman"), *store, state, "--storage-driver=vfs"]
 
     def __call__(self, *arguments):
         result = subprocess.run([*self.command, *arguments], capture_output=True, text=True)

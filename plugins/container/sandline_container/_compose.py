@@ -43,11 +43,8 @@ async def _containers(engine: Engine, options: ComposeOptions, service: str) -> 
     flags = [f"--file={path}" for path in options.file]
     flags += [f"--project-name={options.project}"] if options.project else []
     result = await engine.run([*command, *flags, "ps", "--all", "--quiet", service])
-    if result.returncode:
-        problem = (
-            f"Compose cannot list {service!r}; check the name, and the options file and project"
-        )
-        raise engine.failure(result, command[0], problem)
+    problem = f"Compose cannot list {service!r}; check the name, and the options file and project"
+    engine.require(result, command[0], "compose", problem)
     ids = result.stdout.decode(errors="replace").split()
     return await engine.inspect(*ids) if ids else []
 

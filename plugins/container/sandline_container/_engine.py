@@ -64,17 +64,18 @@ class Engine:
         except sandline.ConnectionLost as error:
             raise ConnectFailed(f"the container's host cannot be reached: {error}") from error
 
-    def failure(self, result: CommandResult, program: str, problem: str) -> ConnectFailed:
+    def require(self, result: CommandResult, program: str, option: str, problem: str) -> None:
+        """Raise unless `program`, which `option` could replace, has succeeded."""
         if result.returncode == _NOT_FOUND:
             place = "on the sandbox given as via" if self.request.via else "here"
-            problem = f"{program!r} is not installed {place}; install it, or set the option engine"
-        said = result.stderr[-400:].decode(errors="replace").strip()
-        return ConnectFailed(f"{problem}; it said {said!r}" if said else problem)
+            problem = f"{program!r} is not installed {place}; install it or set the option {option}"
+        if result.returncode:
+            said = result.stderr[-400:].decode(errors="replace").strip()
+            raise ConnectFailed(f"{problem}; it said {said!r}" if said else problem)
 
     def advice(self, *words: str) -> str:
         """A command for the user to run. Global flags are left out, since they may be secret."""
-        program = "podman" if self.request.target.scheme == "podman" else "docker"
-        return f"`{shlex.join([program, *words])}`"
+        return f"`{shlex.join([self._brand, *words])}`"
 
     async def inspect(self, *names: str) -> list[Container]:
         result = await self.run([*self.command, "container", "inspect", *names])
@@ -82,9 +83,8 @@ class Engine:
             raise ConnectFailed(
                 f"there is no container {names[0]!r}; {self.advice('ps', '-a')} lists them"
             )
-        if result.returncode:
-            problem = f"the engine cannot be used; see that {self.advice('ps')} works"
-            raise self.failure(result, self.command[0], problem)
+        problem = f"the engine cannot be used; see that {self.advice('ps')} works"
+        self.require(result, self.command[0], "engine", problem)
         try:
             if containers := TypeAdapter(list[Container]).validate_json(result.stdout):
                 return containers
@@ -108,17 +108,14 @@ class Engine:
         return launch(self.request, open_shell, capabilities=terminal | {"user", "link"})
 
     def _flags(self, shell: ShellRequest) -> list[str]:
-        flags = ["--interactive"]
-        if self.request.target.scheme == "podman" or "podman" in map(_basename, self.command):
-            flags.append("--detach-keys=")
-        elif shell.terminal:
-            flags.append(f"--detach-keys={_UNTYPED_KEYS}")
+        keys = _UNTYPED_KEYS if shell.terminal and self._brand == "docker" else ""
+        flags = ["--interactive", f"--detach-keys={keys}"]
         if shell.terminal:
             flags.append("--tty")
         if user := shell.user or self.request.target.user:
             flags.append(f"--user={user}")
         return flags
 
-
-def _basename(word: str) -> str:
-    return word.rpartition("/")[2]
+    @property
+    def _brand(self) -> str:
+        return "podman" if self.request.target.scheme == "podman" else "docker"
