@@ -45,6 +45,12 @@ async def test_50_cuts_tear_no_file_and_fake_no_success(server, proxy):
             assert whole
 
 
+def _measure(program, target):
+    # Through a shell that forks, or the child would inherit this process's peak as its own.
+    command = ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-c", program, target]
+    return [int(word) for word in subprocess.check_output(command).split()]
+
+
 _STREAM_A_GIBIBYTE = """
 import asyncio, resource, sys, sandline
 async def main():
@@ -66,9 +72,24 @@ asyncio.run(main())
 @pytest.mark.parametrize("transport", ["local", "ssh"])
 def test_a_gibibyte_each_way_takes_under_32_mib(server, transport):
     target = "local" if transport == "local" else server.target()
-    # Through a shell that forks, or the child would inherit this process's peak as its own.
-    command = ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-c", _STREAM_A_GIBIBYTE, target]
-    sent, received, growth_kib = map(int, subprocess.check_output(command).split())
+    sent, received, growth_kib = _measure(_STREAM_A_GIBIBYTE, target)
     print(f"{transport}: memory grew by {growth_kib / 1024:.1f} MiB")
     assert (sent, received) == (1 << 30, 1 << 30)
     assert growth_kib < 32 << 10
+
+
+_READ_SLOWLY = """
+import asyncio, resource, sys, sandline
+async def main():
+    async with sandline.connect(sys.argv[1]) as box, box.spawn(["cat", "/dev/zero"]) as process:
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        for _ in range(60):
+            await process.stdout.read(1 << 20)
+            await asyncio.sleep(0.05)
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+asyncio.run(main())
+"""
+
+
+def test_a_reader_that_keeps_pausing_builds_no_backlog(server):
+    assert _measure(_READ_SLOWLY, server.target())[0] < 32 << 10

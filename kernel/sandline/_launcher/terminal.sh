@@ -22,7 +22,13 @@ sl_run() {
 # Ctrl-C is for the command. A caught signal, unlike an ignored one, is reset for it.
 trap : INT QUIT
 read -r sl_pid sl_line sl_line sl_line sl_line sl_session sl_line </proc/self/stat
-[ "$sl_session" = "$sl_pid" ] || sl_session=
+# The session is this terminal's alone if we lead it, or an outer launcher's shell on it does.
+# shellcheck disable=SC3013 # dash, bash and BusyBox all have -ef
+case $sl_session in
+"$sl_pid") ;;
+"$PPID") [ "/proc/$PPID/fd/0" -ef /proc/self/fd/0 ] || sl_session= ;;
+*) sl_session= ;;
+esac
 
 # The request may be long and secret, so it travels raw and without echo.
 sl_modes=$(stty -g) && stty raw -echo -iexten || exit

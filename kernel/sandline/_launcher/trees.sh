@@ -43,8 +43,9 @@ gather() {
 		rows=$rest rest='' grown=''
 		for row in $rows; do
 			parse "$row" || continue
-			# A terminal's session is led by our own shell, which has yet to report the status.
-			[ "$pid" = "$session" ] && session=none
+			# Our own shell leads a terminal's session, or is its leader's child, and has yet to
+			# report the status. A command is found as a root, and its children by their parent.
+			case $session in "$pid" | "$parent") session=none ;; esac
 			case $marks in
 			*" =$pid "* | *" $pid:$start "* | *" <$parent "* | *" @$session "*)
 				members="$members $pid" seen="$seen $pid:$start" grown=yes

@@ -26,6 +26,7 @@ class Channel(asyncssh.SSHClientSession[bytes]):
         self.stdout = _Output(self._resume_if_room)
         self.stderr = _Output(self._resume_if_room)
         self._channel: asyncssh.SSHClientChannel[bytes]
+        self._catching_up = False
         self._writable = asyncio.Event()
         self._writable.set()
 
@@ -38,7 +39,13 @@ class Channel(asyncssh.SSHClientSession[bytes]):
 
     def _resume_if_room(self) -> None:
         if not (self.stdout.full or self.stderr.full):
+            # asyncssh grants a whole new window on resuming, whatever it still holds. So take
+            # all that it holds, or its backlog would grow with each pause.
+            self._catching_up = True
             self._channel.resume_reading()
+            self._catching_up = False
+            if self.stdout.full or self.stderr.full:
+                self._channel.pause_reading()
 
     # What asyncssh calls:
 
@@ -48,7 +55,7 @@ class Channel(asyncssh.SSHClientSession[bytes]):
     def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
         output = self.stdout if datatype is None else self.stderr
         output.feed(data)
-        if output.full:
+        if output.full and not self._catching_up:
             self._channel.pause_reading()
 
     def eof_received(self) -> bool:
