@@ -14,7 +14,7 @@ from sandline._hooks import Hooks
 from sandline._hookspecs import sandline_connect, sandline_spawn, sandline_wait_status
 from sandline._requests import ConnectRequest
 from sandline._sandbox import Sandbox
-from sandline._target import Options, parse_options, parse_target
+from sandline._target import Options, Target, parse_options
 from sandline._tasks import uninterrupted
 
 
@@ -36,7 +36,7 @@ async def connect(
     """
     if not isinstance(target, str):
         raise InvalidRequest(f"a target is a str such as 'local:/dir', not {type(target).__name__}")
-    place, query = parse_target(target)
+    place, query = Target.parse(target)
     name = place.scheme
     plugin = await asyncio.to_thread(_discovery.load, "transport", name)  # SDKs import slowly
     transport = Hooks(name, plugin, required=[sandline_connect])

@@ -34,6 +34,11 @@ class Target(Value):
     path: str | None = None
     """Absolute; `/~` and `/~/x` stand for the home directory and a place under it."""
 
+    @staticmethod
+    def parse(text: str) -> tuple[Target, dict[str, object]]:
+        """Split a target from its query, whose options are not yet validated."""
+        return _parse(text)
+
 
 class Options(Value):
     """The base of a plugin's options. Unknown names are refused."""
@@ -44,8 +49,8 @@ class Options(Value):
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 
-def parse_target(text: str) -> tuple[Target, dict[str, object]]:
-    """Split a target from its query. Errors never quote it, since it may hold a password."""
+def _parse(text: str) -> tuple[Target, dict[str, object]]:
+    """Errors never quote the target, since it may hold a password."""
     match = _TARGET.fullmatch(text.strip())
     if not match or not match[0].isprintable():
         raise InvalidRequest(f"a target starts with its scheme and is one line, as in {_EXAMPLES}")

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sandline
-from sandline._target import parse_target
+from sandline._target import Target
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ from sandline._target import parse_target
     ],
 )
 def test_parsing(text, fields, query):
-    target, options = parse_target(text)
+    target, options = Target.parse(text)
     assert (target.model_dump(exclude_none=True), options) == (fields, query)
 
 
@@ -44,19 +44,19 @@ def test_parsing(text, fields, query):
 )
 def test_a_bad_target_says_how_to_write_it(text, advice):
     with pytest.raises(sandline.InvalidRequest, match=advice):
-        parse_target(text)
+        Target.parse(text)
 
 
 def test_a_password_is_never_shown():
-    target, _ = parse_target("ssh://me:hunter%402@host")
+    target, _ = Target.parse("ssh://me:hunter%402@host")
     assert target.password.get_secret_value() == "hunter@2"
     assert "hunter" not in repr(target) + target.model_dump_json()
     with pytest.raises(sandline.InvalidRequest) as caught:
-        parse_target("ssh://me:hunter/2@host")
+        Target.parse("ssh://me:hunter/2@host")
     assert "hunter" not in str(caught.value)
 
 
 @given(st.text(alphabet="ab:/@[]?&=%09. \n"))
 def test_any_text_parses_or_is_refused(text):
     with contextlib.suppress(sandline.InvalidRequest):
-        assert parse_target(text)[0].scheme
+        assert Target.parse(text)[0].scheme

@@ -3,22 +3,37 @@
 import asyncio
 import hashlib
 import random
+import reprlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import pytest
 
 import sandline
 from sandline.plugin import Capability
+from sandline_contract._excuses import excusable, not_checked, not_supported
 from sandline_contract._subject import LinkControl, Subject
 
 KIB, MIB = 1 << 10, 1 << 20
 ALL_BYTES = bytes(range(256))
 
-_HANG_SECONDS = 150
+SCRATCH_NAME = "sandline-contract."
+
 _POLL_SECONDS = 0.03
+
+
+@dataclass
+class _Settings:
+    """`sandline certify` changes these in the process that it starts."""
+
+    hang_seconds: float = 150
+    scratch_prefix: str = SCRATCH_NAME
+
+
+settings = _Settings()
 
 
 def noise(size: int, seed: int = 0) -> bytes:
@@ -40,14 +55,6 @@ def assert_same(got: bytes, expected: bytes) -> None:
         )
 
 
-def not_supported(reason: str) -> NoReturn:
-    pytest.skip(f"not supported: {reason}")
-
-
-def not_checked(reason: str) -> NoReturn:
-    pytest.skip(f"not checked: {reason}")
-
-
 async def eventually(
     condition: Callable[[], Awaitable[object]], what: str, limit: float = 30
 ) -> None:
@@ -65,21 +72,21 @@ class Rig:
     def __init__(self, subject: Subject, local_dir: Path) -> None:
         self.subject = subject
         self.local_dir = local_dir
+        self.last_sent = ""
 
-    def connect(self, **settings: Any) -> AbstractAsyncContextManager[sandline.Sandbox]:
+    def connect(self, **more: Any) -> AbstractAsyncContextManager[sandline.Sandbox]:
         subject = self.subject
-        return sandline.connect(
-            subject.target, via=subject.via, options=subject.options, **settings
-        )
+        return sandline.connect(subject.target, via=subject.via, options=subject.options, **more)
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
         async with self.connect() as self.box:
-            made = await self.box.run('mktemp -d "${TMPDIR:-/tmp}/sandline-contract.XXXXXX"')
+            template = f"${{TMPDIR:-/tmp}}/{settings.scratch_prefix}XXXXXX"
+            made = await self.box.run(f'mktemp -d "{template}"')
             assert made.returncode == 0, f"cannot make a scratch directory: {made.stderr!r}"
             self.dir = made.stdout.decode().strip()
             # Nothing is removed on the word of a transport that adds to the output.
-            assert self.dir.rpartition("/")[2].startswith("sandline-contract."), made.stdout
+            assert self.dir.rpartition("/")[2].startswith(SCRATCH_NAME), made.stdout
             try:
                 yield
             finally:
@@ -88,17 +95,26 @@ class Rig:
     def path(self, name: str) -> str:
         return f"{self.dir}/{name}"
 
-    async def run(self, command: str | list[str], **settings: Any) -> sandline.CommandResult:
-        return await self.box.run(command, cwd=self.dir, **settings)
+    async def run(self, command: str | list[str], **more: Any) -> sandline.CommandResult:
+        self._note(command, more.get("input"))
+        return await self.box.run(command, cwd=self.dir, **more)
 
     def spawn(
-        self, command: str | list[str], **settings: Any
+        self, command: str | list[str], **more: Any
     ) -> AbstractAsyncContextManager[sandline.Process]:
-        return self.box.spawn(command, cwd=self.dir, **settings)
+        self._note(command, None)
+        return self.box.spawn(command, cwd=self.dir, **more)
 
-    async def sh(self, script: str, *arguments: str, **settings: Any) -> str:
+    def _note(self, command: str | list[str], data: bytes | str | None) -> None:
+        brief = reprlib.Repr()
+        brief.maxstring = 120
+        self.last_sent = brief.repr(command) + (
+            f" with {len(data):,} bytes of input" if data else ""
+        )
+
+    async def sh(self, script: str, *arguments: str, **more: Any) -> str:
         """Run a script that must succeed in the scratch directory, and return its output."""
-        result = await self.run(["sh", "-c", script, "sh", *arguments], check=True, **settings)
+        result = await self.run(["sh", "-c", script, "sh", *arguments], check=True, **more)
         return result.stdout.decode(errors="surrogateescape").removesuffix("\n")
 
     async def holds(self, script: str, *arguments: str) -> bool:
@@ -147,28 +163,41 @@ class Rig:
     def link(self, method: str) -> LinkControl:
         self.need("link")
         link = self.subject.link
+        if (
+            link
+            and method == "drop_message"
+            and type(link).drop_message is LinkControl.drop_message
+        ):
+            not_supported("this link cannot lose data")
         if link is None or getattr(type(link), method) is getattr(LinkControl, method):
-            not_checked(f"it takes a Subject whose link has {method}()")
+            not_checked(f"the plugin supplies no LinkControl with {method}()")
         return link
 
 
-def contract_test(
-    test: Callable[[Any, Rig], Coroutine[Any, Any, None]],
-) -> Callable[[Any, str | Subject, Path], None]:
+def contract_test(test: Callable[[Any, Rig], Coroutine[Any, Any, None]]) -> Callable[..., None]:
     """Make a plain pytest test, which needs no async plugin, of one that takes a `Rig`."""
 
-    def run(self: Any, target: str | Subject, tmp_path: Path) -> None:
+    def run(
+        self: Any, target: str | Subject, tmp_path: Path, request: pytest.FixtureRequest
+    ) -> None:
+        rig = Rig(Subject(target) if isinstance(target, str) else target, tmp_path)
+
         async def main() -> None:
-            rig = Rig(Subject(target) if isinstance(target, str) else target, tmp_path)
             try:
-                async with asyncio.timeout(_HANG_SECONDS) as deadline, rig.opened():
+                async with asyncio.timeout(settings.hang_seconds) as deadline, rig.opened():
                     await test(self, rig)
             except TimeoutError as error:
                 if deadline.expired():
-                    raise AssertionError(f"it hung for {_HANG_SECONDS} s") from error
+                    raise AssertionError(f"it hung for {settings.hang_seconds:g} s") from error
                 raise
 
-        asyncio.run(main())
+        with excusable(request):
+            try:
+                asyncio.run(main())
+            except Exception as error:
+                if rig.last_sent:
+                    error.add_note(f"last command: {rig.last_sent}")
+                raise
 
     run.__name__, run.__doc__ = test.__name__, test.__doc__
     return run

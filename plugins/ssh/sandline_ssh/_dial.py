@@ -17,7 +17,7 @@ from sandline_ssh._config import Address, HostConfig
 from sandline_ssh._credentials import Credentials, secret
 from sandline_ssh._host_keys import HostKeyCheck
 from sandline_ssh._options import SshOptions
-from sandline_ssh._tunnels import socket_through, socket_to_command
+from sandline_ssh._tunnels import socket_through, socket_to_address, socket_to_command
 
 _MOST_JUMPS = 8
 # sshd drops newcomers at random once ten logins are under way (MaxStartups).
@@ -28,7 +28,7 @@ _RETRY_SECONDS = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 async def dial(request: ConnectRequest[SshOptions]) -> AsyncIterator[asyncssh.SSHClientConnection]:
     target, options = request.target, request.options
     destination = Address(target.host or "", target.port, target.user)
-    route = await asyncio.to_thread(_route, destination, options)
+    route = await asyncio.to_thread(route_to, destination, options)
     password = secret(options.password or target.password, "SANDLINE_SSH_PASSWORD")
     async with AsyncExitStack() as stack:
         connection = None
@@ -39,7 +39,7 @@ async def dial(request: ConnectRequest[SshOptions]) -> AsyncIterator[asyncssh.SS
         yield connection
 
 
-def _route(address: Address, options: SshOptions, depth: int = 0) -> list[HostConfig]:
+def route_to(address: Address, options: SshOptions, depth: int = 0) -> list[HostConfig]:
     """The jump hosts, then the host itself."""
     if depth > _MOST_JUMPS:
         raise InvalidRequest(f"ProxyJump goes round in a circle at {address.host!r}; correct it")
@@ -47,7 +47,7 @@ def _route(address: Address, options: SshOptions, depth: int = 0) -> list[HostCo
     if not (jumps := config.jumps):
         return [config]
     later = [HostConfig(jump, options) for jump in jumps[1:]]
-    return [*_route(jumps[0], options, depth + 1), *later, config]
+    return [*route_to(jumps[0], options, depth + 1), *later, config]
 
 
 class _Hop:
@@ -101,7 +101,11 @@ class _Hop:
     def _tunnel(self) -> AbstractAsyncContextManager[socket.socket] | None:
         if self._via:
             return socket_through(self._via, self._config.host, self._config.port)
-        if (command := self._config.get("ProxyCommand")) and not self._previous:
+        if self._previous:
+            return None
+        if address := self._config.options.connect_to:
+            return socket_to_address(address, self._config.options.connect_timeout)
+        if command := self._config.get("ProxyCommand"):
             return socket_to_command(command)
         return None
 

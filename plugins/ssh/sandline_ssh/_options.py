@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, SecretStr
+from pydantic import BeforeValidator, Field, SecretStr
 
 from sandline.plugin import LauncherOptions
 
@@ -22,5 +22,7 @@ class SshOptions(LauncherOptions):
     known_hosts: Path | None = None
     host_keys: HostKeyPolicy | None = None
     """By default the config's StrictHostKeyChecking decides, and failing that, `strict`."""
+    connect_to: str | None = Field(default=None, pattern=r"^.+:[0-9]{1,5}$")
+    """A host:port to dial instead, such as a port forward. Names and host keys are unchanged."""
     config: Path | None = None
     """Read instead of ~/.ssh/config and /etc/ssh/ssh_config."""

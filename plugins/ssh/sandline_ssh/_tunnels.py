@@ -1,4 +1,4 @@
-"""Sockets that reach a host indirectly: from inside another sandbox, or by a ProxyCommand."""
+"""Sockets that reach a host indirectly: through another sandbox, a ProxyCommand or a forward."""
 
 import asyncio
 import os
@@ -57,6 +57,14 @@ async def socket_to_command(command: str) -> AsyncIterator[socket.socket]:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
             await uninterrupted(process.wait())
+
+
+@asynccontextmanager
+async def socket_to_address(address: str, timeout: float) -> AsyncIterator[socket.socket]:
+    host, _, port = address.rpartition(":")
+    place = (host.strip("[]"), int(port))
+    with await asyncio.to_thread(socket.create_connection, place, timeout) as connected:
+        yield connected
 
 
 async def _pump(relay: Process, ours: socket.socket) -> None:

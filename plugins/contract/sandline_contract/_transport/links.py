@@ -8,7 +8,9 @@ from collections.abc import Awaitable
 import pytest
 
 import sandline
-from sandline_contract._rig import MIB, Rig, assert_same, contract_test, noise, not_checked
+from sandline.plugin import Target
+from sandline_contract._excuses import not_checked
+from sandline_contract._rig import MIB, Rig, assert_same, contract_test, noise
 
 _CLIENT = """
 import asyncio, json, sys, sandline
@@ -23,7 +25,8 @@ asyncio.run(main(*json.load(sys.stdin)))
 
 
 def _seconds(rig: Rig, option: str, default: float) -> float:
-    return float(str(rig.subject.options.get(option, default)))
+    options = Target.parse(rig.subject.target)[1] | dict(rig.subject.options)
+    return float(str(options.get(option, default)))
 
 
 async def _assert_all_lost(calls: list[Awaitable[object]], within: float) -> None:

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import sandline
-from sandline_contract._rig import MIB, Rig, assert_same, contract_test, eventually, not_checked
+from sandline_contract._excuses import not_checked
+from sandline_contract._rig import MIB, Rig, assert_same, contract_test, eventually
 
 _BOTH_STREAMS = "head -c 8388608 /dev/zero; head -c 8388608 /dev/zero >&2; exit 7"
 
