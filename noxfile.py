@@ -81,6 +81,16 @@ def slow(session: nox.Session) -> None:
 
 
 @nox.session(tags=["ci"])
+def daytona_0x(session: nox.Session) -> None:
+    """The Daytona plugin on its SDK's last 0.x release, which cannot share an environment."""
+    plugins = [Path("plugins", name) for name in ("contract", "daytona_pty", "ssh")]
+    install(session, "test", plugins=plugins)
+    session.install("daytona<1")
+    files = [f"tests/daytona_pty/test_{name}.py" for name in ("sandboxes", "exactness")]
+    session.run("pytest", *files, *session.posargs)
+
+
+@nox.session(tags=["ci"])
 def packaging(session: nox.Session) -> None:
     """Build every distribution, and use it from a clean environment outside the checkout."""
     install(session, "test", plugins=[Path("plugins/ssh"), Path("plugins/contract")])
