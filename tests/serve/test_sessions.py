@@ -69,9 +69,10 @@ async def test_the_status_follows_the_last_byte(client):
 
 
 async def test_a_client_that_does_not_read_slows_the_command(client, work):
-    async with client.create_process("echo; head -c 100000000 /dev/zero; touch done") as process:
+    async with client.create_process("echo; head -c 30000000 /dev/zero; touch done") as process:
         await process.stdout.readline()
-        await client.run("head -c 100000000 /dev/zero | cksum")  # time enough to have finished
+        # Three times as much by the same way, which is time enough to have finished.
+        await client.run("head -c 90000000 /dev/zero", stdout=asyncssh.DEVNULL)
         assert not (work / "done").exists()
 
 
@@ -83,7 +84,13 @@ async def test_a_client_that_does_not_read_slows_the_command(client, work):
     ],
     ids=["command", "child"],
 )
-@pytest.mark.parametrize("leave", ["abort", "close", "close the channel"])
+@pytest.mark.parametrize(
+    "leave",
+    [
+        "abort",
+        *(pytest.param(way, marks=pytest.mark.slow) for way in ("close", "close the channel")),
+    ],
+)
 async def test_a_lost_client_is_not_the_end_of_the_input(client, work, script, leave):
     process = await client.create_process(script)
     pid = await process.stdout.readline()
@@ -172,6 +179,12 @@ async def test_sessions_are_limited_over_all_clients(box, keys):
             process.stdin.write_eof()
             await process.wait()
         assert (await first.run("true")).exit_status == 0
+
+
+async def test_a_session_that_has_ended_makes_room_at_once(box, keys):
+    async with serving(box, keys, max_sessions=1) as served, served.connect() as client:
+        for _ in range(20):
+            assert (await client.run("true")).exit_status == 0
 
 
 async def test_other_subsystems_sockets_and_agents_are_refused(client, tmp_path):

@@ -132,7 +132,7 @@ async def test_a_large_directory_is_listed_whole(sftp, work):
     assert sorted(await sftp.listdir()) == [".", "..", *names]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
 async def test_reads_writes_and_truncations_in_any_order_match_a_real_file(sftp, work, seed):
     chance = random.Random(seed)
     for _ in range(8):

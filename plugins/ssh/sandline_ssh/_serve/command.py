@@ -52,7 +52,7 @@ _SECONDS = click.FloatRange(min=0, min_open=True)
     help="Temporary space for the files that SFTP clients have open.",
 )
 def serve(open_sandbox: OpenSandbox, **settings: Any) -> None:
-    """Offer a sandbox to ssh, scp, sftp, rsync and git, until interrupted."""
+    """Offer a sandbox to ssh, scp, sftp, rsync and git."""
     from sandline_ssh._serve import keys, server  # slow to import, so not for --help
 
     keys.read_authorized_keys(settings["authorized_keys"])  # before a sandbox is paid for

@@ -1,5 +1,6 @@
 """A file that an SFTP client has open. The sandbox sees its changes at closing, or never."""
 
+import asyncio
 import copy
 import errno
 import stat
@@ -96,6 +97,7 @@ class OpenFile:
             if offset > self._copy.size:
                 await self._fetch_old_bytes()
             self._copy.write(offset, data)
+        await asyncio.sleep(0)  # copy-data writes in a loop, which must not starve other clients
 
     async def change(self, attrs: SFTPAttrs) -> None:
         if attrs.size is not None:
@@ -151,6 +153,7 @@ class OpenFile:
                 whole.truncate(self._old_size)
                 for offset in range(0, self._copy.size, _STEP):
                     whole.write(offset, self._copy.read(offset, _STEP))
+                    await asyncio.sleep(0)
                 self._copy, whole = whole, self._copy
             finally:
                 whole.discard()

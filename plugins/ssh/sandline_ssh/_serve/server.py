@@ -130,20 +130,22 @@ class _Service:
         self.closed = False
         self._max_sessions = max_sessions
         self._spool = spool
+        self._seated: set[Channel] = set()
         self._sessions: set[asyncio.Task[None]] = set()
 
     def require_room(self) -> None:
-        if len(self._sessions) >= self._max_sessions:
+        if len(self._seated) >= self._max_sessions:
             raise asyncssh.ChannelOpenError(
                 asyncssh.OPEN_RESOURCE_SHORTAGE,
                 f"all {self._max_sessions} sessions are in use; wait, or raise --max-sessions",
             )
 
     def start(self, channel: Channel) -> None:
+        self._seated.add(channel)
         session = asyncio.create_task(first_of(self._answer(channel), channel.until_gone()))
         self._sessions.add(session)
         session.add_done_callback(self._sessions.discard)
-        session.add_done_callback(lambda _: channel.raw.close())
+        session.add_done_callback(lambda _: self._release(channel))
 
     async def close(self) -> None:
         self.closed = True
@@ -169,6 +171,11 @@ class _Service:
             await channel.write_stderr(f"sandline: {plain(str(error))}{newline}".encode())
         else:
             await channel.exit(status)
+        self._release(channel)  # now, before the client can ask for its next session
+
+    def _release(self, channel: Channel) -> None:
+        channel.raw.close()
+        self._seated.discard(channel)
 
 
 class _Client(asyncssh.SSHServer):
