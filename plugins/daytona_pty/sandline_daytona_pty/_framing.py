@@ -1,7 +1,8 @@
 r"""Pipes over a raw terminal: the client's end of framer.sh, without I/O.
 
-The far side sends records, `\xf5 NONCE KIND NUMBER SPACE VALUE ;`, numbered in one sequence.
-Bytes outside them are output, which is held until a record vouches for its size.
+The far side sends records, `\xf5 NONCE BODY | BODY ;`, where a body is a kind, a number in one
+sequence, a space and a value. It comes twice so that a gap inside it cannot make another one.
+Bytes outside records are output, which is held until a record vouches for its size.
 
     O size      ends a frame of stdout; size 0 is EOF      A   the next frame of input may come
     S           starts a frame of stderr (not numbered)    P   answers a ping
@@ -34,7 +35,7 @@ INPUT_FRAME = 512 << 10
 OUTPUT_FRAME = 64 << 10
 WINDOWS: dict[Stream, int] = {"stdout": 100, "stderr": 16}
 
-_RECORD = re.compile(rb"([A-Z])([0-9]{1,18}) ([ -:<-~]*)")
+_RECORD = re.compile(rb"([A-Z])([0-9]{1,18}) ([ -z]*)\|\1\2 \3")
 _LONGEST_RECORD = 200
 
 

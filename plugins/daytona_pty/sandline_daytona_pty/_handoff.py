@@ -27,7 +27,7 @@ _TYPED = (
 _EVERY_BYTE = bytes(reversed(range(256)))
 # The padding makes up for swallowed bytes, which would otherwise leave dd waiting.
 _PROBE = b"dd bs=256 count=1 iflag=fullblock 2>/dev/null || echo no dd with iflag=fullblock\n"
-_PROBE += _EVERY_BYTE + b" " * 32 + b"\n"
+_PROBE += _EVERY_BYTE + b" " * 256 + b"\n"
 _RETYPE_SECONDS = 2
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 

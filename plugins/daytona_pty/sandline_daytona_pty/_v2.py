@@ -33,7 +33,7 @@ class Client:
     async def create(self, options: DaytonaOptions) -> "Sandbox":
         sandbox = await acquire(self._stack, self._request(options), lambda s: self._delete(s.id))
         if sandbox.state != "started":
-            await sandbox.wait("started", timeout=options.create_timeout)
+            await sandbox.wait(timeout=options.create_timeout)
         return Sandbox(sandbox, expiry=options.expiry)
 
     async def _request(self, options: DaytonaOptions) -> AsyncSandbox:

@@ -21,12 +21,16 @@ sl_queue() {
 	sl_open "$1" && eval "exec $1<>/proc/self/fd/$1"
 }
 
+sl_print() {
+	printf '\365%s%s|%s;' "$sl_nonce" "$1" "$1"
+}
+
 # sl_record KIND VALUE: takes the lock, which is held until the record has reached the terminal.
 sl_record() {
 	read -r sl_word <&9
 	read -r sl_number <&8
 	echo $((sl_number + 1)) >&8
-	printf '\365%s%s%s %s;' "$sl_nonce" "$1" "$sl_number" "$2"
+	sl_print "$1$sl_number $2"
 }
 
 sl_say() {
@@ -36,7 +40,7 @@ sl_say() {
 
 # Stays, since a terminal that closes may drop its last output.
 sl_refuse() {
-	printf '\365%sF0 %s;' "$sl_nonce" "$1"
+	sl_print "F0 $1"
 	while read -r sl_word; do :; done
 	exit
 }
@@ -59,7 +63,7 @@ sl_stdout_frame() {
 # Linux never mixes two writes to a terminal, so one write keeps the frame apart from stdout.
 sl_stderr_frame() {
 	{
-		printf '\365%sS0 ;' "$sl_nonce"
+		sl_print 'S0 '
 		sl_copy
 		sl_record E "$sl_size"
 		echo "$sl_size" >&3
@@ -143,12 +147,14 @@ done
 for sl_word in 3 4 5 6; do sl_open "$sl_word"; done
 [ -p /proc/self/fd/6 ] || sl_refuse "it lacks /proc, or dash or bash as sh"
 
+# Its stdin has a writer from the start, or it might see EOF.
+exec 7>/proc/self/fd/3
 # The second setsid has to fork, so the program is no descendant of the terminal and survives its
 # deletion. With & instead, it would ignore INT and QUIT.
 # shellcheck disable=SC2016
 setsid setsid sh -c 'exec 4>&2 2>/dev/null; (exec "$@" 2>&4 3>&- 4>&-); echo $? >&3' sh "$@" \
 	<&3 >/proc/self/fd/4 2>/proc/self/fd/5 3>/proc/self/fd/6 4<&- 5<&- 6<&- 7<&- 8<&- 9<&-
-exec 3>/proc/self/fd/3
+exec 3>&7 7>&-
 
 # TERM is ignored so that a command's `pkill dd` or `pkill sh` does not cut the link.
 export LC_ALL=C

@@ -61,6 +61,7 @@ async def get(request):
 
 
 @routes.post("/sandboxes")
+@routes.post("/sandboxes/from-snapshot")
 async def create(request):
     sandbox = await request[WORLD].create(await request.json())
     return web.json_response(_record(request, sandbox) | {"wait_cap_seconds": 0}, status=201)
