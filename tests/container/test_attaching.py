@@ -10,17 +10,10 @@ import pytest
 
 import sandline
 from sandline import ConnectFailed, InvalidRequest
+from tests.support.containers import refusal
 from tests.support.programs import need
 
 slow = pytest.mark.slow
-
-
-async def refusal(kind, target, **settings):
-    with pytest.raises(kind) as caught:
-        async with sandline.connect(target, **settings):
-            pass
-    assert str(caught.value).isprintable()
-    return str(caught.value)
 
 
 @pytest.fixture(params=["podman", pytest.param("docker", marks=slow)])

@@ -1,6 +1,7 @@
 import pytest
 
 from sandline_contract import Subject, TransportContract
+from tests.support.containers import part_of_the_contract
 from tests.support.seccomp import write_filter
 
 
@@ -18,7 +19,9 @@ class TestPrivateBusyBoxRoot(TransportContract):
 
 
 @pytest.mark.slow
-class TestAsAnOrdinaryUserOverSsh(TransportContract):
+class TestAsAnOrdinaryUserOverSsh(
+    part_of_the_contract("S1", "F2", "F4", "W5", "W6_closing_leaves")
+):
     @pytest.fixture
     def target(self, server):
         return Subject("namespace:/~", via=server.target("dash"))

@@ -10,15 +10,8 @@ import pytest
 
 import sandline
 from sandline import ConnectFailed, InvalidRequest
+from tests.support.containers import refusal
 from tests.support.programs import need
-
-
-async def refusal(kind, target, **settings):
-    with pytest.raises(kind) as caught:
-        async with sandline.connect(target, **settings):
-            pass
-    assert str(caught.value).isprintable()
-    return str(caught.value)
 
 
 async def test_mounts_are_read_only_unless_said(tmp_path):

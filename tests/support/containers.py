@@ -1,4 +1,4 @@
-"""A real Podman with a store of its own, and BusyBox containers that need no registry."""
+"""For tests of isolated targets: BusyBox roots, and a real Podman with a store of its own."""
 
 import os
 import secrets
@@ -13,6 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
+import pytest
+
+import sandline
+from sandline_contract import TransportContract
 from tests.support.programs import need, need_root, unavailable
 
 IMAGE = "localhost/busybox"
@@ -29,6 +33,23 @@ tmp_dir = "{0}/tmp"
 [network]
 network_config_dir = "{0}/networks"
 """
+
+
+def part_of_the_contract(*beginnings):
+    """A base class with only some of its tests, for a variant of a target that passes them all."""
+    wanted = tuple(f"test_{beginning}" for beginning in beginnings)
+    names = [name for name in dir(TransportContract) if name.startswith(wanted)]
+    assert all(any(name.startswith(start) for name in names) for start in wanted)
+    return type("Part", (), {name: getattr(TransportContract, name) for name in names})
+
+
+async def refusal(kind, target, **settings):
+    """The one-line message with which connecting fails."""
+    with pytest.raises(kind) as caught:
+        async with sandline.connect(target, **settings):
+            pass
+    assert str(caught.value).isprintable()
+    return str(caught.value)
 
 
 def busybox_root(root):
