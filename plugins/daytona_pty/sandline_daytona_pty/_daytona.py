@@ -7,6 +7,7 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from types import ModuleType
+from typing import cast
 
 import daytona
 
@@ -83,10 +84,9 @@ def _check_target(target: Target, options: DaytonaOptions) -> None:
 
 
 async def _reach(stack: AsyncExitStack, name: str | None, options: DaytonaOptions) -> Remote:
-    remote: Remote
     if options.sandbox is not None:
-        remote = (await _adapter(_generation(options.sandbox))).Sandbox(options.sandbox)
-        return remote
+        adapter = await _adapter(_generation(options.sandbox))
+        return cast(Remote, adapter.Sandbox(options.sandbox))
 
     api = options.api or ("v2" if HAS_V2 else "v0")
     adapter = await _adapter(api)
@@ -99,8 +99,7 @@ async def _reach(stack: AsyncExitStack, name: str | None, options: DaytonaOption
         stack.push_async_callback(root.close)
         client = adapter.Client(stack, root)
         async with asyncio.timeout(options.connect_timeout if name else options.create_timeout):
-            remote = await (client.get(name) if name else client.create(options))
-    return remote
+            return cast(Remote, await (client.get(name) if name else client.create(options)))
 
 
 async def _adapter(api: str) -> ModuleType:

@@ -6,7 +6,7 @@ import math
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import daytona
 
@@ -35,12 +35,13 @@ AsyncSandbox = sdk.AsyncSandbox
 
 _AWAKE_SECONDS = 20  # a third of the shortest interval after which a sandbox can stop
 _POLL_SECONDS = 0.5
+_REFUSALS = (daytona.DaytonaAuthenticationError, daytona.DaytonaRateLimitError)
 
 
 class Client:
     def __init__(self, stack: AsyncExitStack, root: daytona.AsyncDaytona) -> None:
         self._stack = stack
-        self._api = root.v0 if HAS_V2 or TYPE_CHECKING else root
+        self._api = root.v0 if HAS_V2 else cast("daytona.AsyncDaytonaV0Client", root)
 
     async def get(self, name: str) -> "Sandbox":
         return Sandbox(await self._api.get(name, request_timeout=REQUEST_SECONDS))
@@ -65,16 +66,14 @@ class Client:
         try:
             while not creation.done():
                 with suppress(daytona.DaytonaNotFoundError):
-                    return await (await self._api.get(name)).delete()
+                    await (await self._api.get(name)).delete()
+                    return
                 await asyncio.wait([creation], timeout=_POLL_SECONDS)
             error = creation.exception()
             if not isinstance(error, _REFUSALS):
                 await (await self._api.get(name) if error else creation.result()).delete()
         finally:
             await cancel(creation)
-
-
-_REFUSALS = (daytona.DaytonaAuthenticationError, daytona.DaytonaRateLimitError)
 
 
 class Sandbox:

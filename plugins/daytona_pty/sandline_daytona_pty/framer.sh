@@ -4,8 +4,8 @@
 # sl_stderr_window, and sl_patience (seconds; 0 to wait for ever).
 # Every name starts with sl_, so that none changes a variable that the program inherits.
 #
-# Descriptors: 0 and 1 the terminal; 3 the program's stdin; 4 the turn to write to it; 6 word that
-# a frame has been read; 5 and 7 credit for stderr and stdout; 8 the next record's number; 9 the
+# Descriptors: 0 and 1 the terminal; 3 the program's stdin; 4 the turn to write to it; 6 word from
+# subshells; 5 and 7 credit for stderr and stdout; 8 the next record's number; 9 the
 # lock on that number.
 
 # sl_open FD: the read end of a new pipe. Only bash may keep a here-document in a file.
@@ -110,28 +110,38 @@ sl_watch() {
 	kill -KILL 0
 }
 
-sl_serve() {
-	sl_expected=0
+# Answers the client's lines up to one that is for sl_serve. It runs in a shell with no children,
+# because in BusyBox a child's exit can cut short a read or a write.
+sl_listen() {
 	while read -r sl_verb sl_place sl_value; do
 		[ "$sl_place" = "$sl_expected" ] || return
 		sl_expected=$((sl_expected + 1))
 		[ "$sl_watcher" ] && kill -USR1 "$sl_watcher"
 		case $sl_verb in
-		input)
-			{ sl_take_input "$sl_value" & } 7<&0
-			read -r sl_word <&6
-			[ "$sl_word" = "$sl_nonce" ] || return
-			jobs >/dev/null # lets the shell forget the frames that are done
-			;;
-		eof) exec 3>&- ;;
 		stdout) echo "$sl_value" >&7 ;;
 		stderr) echo "$sl_value" >&5 ;;
 		ping) sl_say P '' ;;
+		input | eof) echo "$sl_verb $sl_expected $sl_value" >&6 && return ;;
 		quit) break ;;
 		*) return 1 ;;
 		esac
 	done
 	kill -KILL 0
+}
+
+# Returns only if input was lost.
+sl_serve() {
+	sl_expected=0
+	while (sl_listen) && read -r sl_verb sl_expected sl_value <&6; do
+		if [ "$sl_verb" = eof ]; then
+			exec 3>&-
+			continue
+		fi
+		{ sl_take_input "$sl_value" & } 7<&0
+		read -r sl_word <&6
+		[ "$sl_word" = "$sl_nonce" ] || return
+		jobs >/dev/null # lets the shell forget the frames that are done
+	done
 }
 
 exec 2>/dev/null
@@ -186,6 +196,6 @@ fi
 
 sl_serve
 # Input was lost. Nothing after the gap can be trusted, so wait for the client to end the terminal.
-sl_say B ''
+(sl_say B '')
 cat >/dev/null
 kill -KILL 0
