@@ -39,10 +39,18 @@ must_copy() {
 }
 
 atomic=1 litter=$parent$name
-if [ "$owner" ] && [ ! -w "$parent" ]; then
-	must_copy EACCES
+set -C
+# Only trying tells: BusyBox's -w is true for any root, even one without capabilities.
+if ! { true >"$litter"; } 2>/dev/null; then
+	complaint=$(dd count=0 of="$litter" 2>&1)
+	case $owner:$complaint in
+	?*:*denied | ?*:*permitted | ?*:*"Read-only file system") must_copy EACCES ;;
+	*) printf '%s\n' "$complaint" >&2 && exit 1 ;;
+	esac
 	litter=${TMPDIR:-/tmp}/$name
+	{ true >"$litter"; } 2>/dev/null || dd count=0 of="$litter" || exit
 fi
+set +C
 
 # Exactly SIZE bytes, since the digest follows them.
 receive() {
@@ -58,9 +66,6 @@ verify() {
 	[ "$measured" = "$expected" ] || corrupt "its SHA-256 differs"
 }
 
-set -C
-{ true >"$litter"; } 2>/dev/null || dd count=0 of="$litter" || exit
-set +C
 # In the background, because a shell runs no trap while it waits for a foreground command.
 { receive <&3 >>"$litter" & } 3<&0
 wait "$!" || exit

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, cast
 
-from sandline._errors import SandlineError
+from sandline._errors import ConnectFailed, SandlineError
 from sandline._hookspecs import hookimpl
 from sandline._launcher.account import Account
 from sandline._launcher.command import Command
@@ -82,7 +82,12 @@ class _Launcher:
     async def sandline_spawn(self, request: SpawnRequest) -> RawProcess:
         if request.user not in self._accounts:
             self._accounts[request.user] = Account(self._site_for(cast(str, request.user)))
-        link = await self._accounts[request.user].link()
+        try:
+            link = await self._accounts[request.user].link()
+        except ConnectFailed as error:
+            if request.user is None:
+                raise
+            raise ConnectFailed(f"cannot run as the user {request.user!r}: {error}") from error
         directory = posixpath.join(self._directory, request.cwd) if request.cwd else self._directory
         return await link.spawn(request, directory)
 

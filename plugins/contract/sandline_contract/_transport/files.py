@@ -90,7 +90,7 @@ class Files:
     async def test_F2_a_copy_in_place_must_be_asked_for(self, rig: Rig) -> None:
         user = "nobody" if await rig.is_root() and "user" in rig.box.capabilities else None
         await rig.sh("chmod 755 . && mkdir d && echo old >d/f && chmod 666 d/f && chmod 555 d")
-        if user is None and await rig.holds("[ -w d ]"):
+        if user is None and await rig.holds("mkdir d/trial && rmdir d/trial"):
             # Nothing is read-only to this account, so a rename must be used though not required.
             assert (await rig.box.write_file(rig.path("d/f"), "new", atomic=False)).atomic
             return
