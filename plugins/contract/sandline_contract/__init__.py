@@ -8,10 +8,13 @@ class TestMyTransport(TransportContract):
 
 import pytest
 
-pytest.register_assert_rewrite("sandline_contract._rig", "sandline_contract._transport")
+pytest.register_assert_rewrite(
+    "sandline_contract._rig", "sandline_contract._provider", "sandline_contract._transport"
+)
 
+from sandline_contract._provider import ProviderContract  # noqa: E402
 from sandline_contract._proxy import FaultProxy  # noqa: E402
 from sandline_contract._subject import LinkControl, Subject  # noqa: E402
 from sandline_contract._transport import TransportContract  # noqa: E402
 
-__all__ = ["FaultProxy", "LinkControl", "Subject", "TransportContract"]
+__all__ = ["FaultProxy", "LinkControl", "ProviderContract", "Subject", "TransportContract"]

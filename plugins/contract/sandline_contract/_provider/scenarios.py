@@ -1,0 +1,31 @@
+"""The replies that a provider must supply, and what each must come to."""
+
+from typing import NamedTuple
+
+from sandline import StopReason
+
+TEXT = "Il fait beau ☀"
+CALLS = [("weather", {"city": "Paris"}), ("weather", {"city": "Tōkyō"})]
+
+
+class Scenario(NamedTuple):
+    stop_reason: StopReason
+    whole: bool = True
+    streamed: bool = True
+
+
+SCENARIOS = {
+    "text": Scenario("done"),
+    "no_usage": Scenario("done"),
+    "calls": Scenario("tool_calls"),
+    "length": Scenario("length"),
+    "cut_call": Scenario("length"),
+    "malformed_call": Scenario("malformed_tool_call"),
+    "malformed_beside_call": Scenario("malformed_tool_call"),
+    "blocked": Scenario("blocked"),
+    "empty": Scenario("empty"),
+    "unknown_finish": Scenario("error"),
+    "error_body": Scenario("error", streamed=False),
+    "error_in_stream": Scenario("error", whole=False),
+    "unfinished_stream": Scenario("error", whole=False),
+}

@@ -1,0 +1,1 @@
+"""The `gemini` provider for Sandline. Use `sandline.normalize_step` and `sandline.open_model`."""

@@ -1,0 +1,126 @@
+"""Reading a generateContent reply. A whole one is a stream of one chunk."""
+
+from sandline import Usage
+from sandline.plugin import CallDraft, StepDraft
+from sandline_gemini._json import Json, as_list, as_object, as_text, camel, counts
+from sandline_gemini._partial_args import PartialArgs
+from sandline_gemini._reasons import FINISH_REASONS, note_error
+
+_UNSPECIFIED = "FINISH_REASON_UNSPECIFIED"
+
+
+def read_content(chunks: list[Json], draft: StepDraft) -> None:
+    parts = _Parts(draft)
+    tokens: dict[str, int] = {}
+    words = set()
+    continuation = None
+    for chunk in map(camel, chunks):
+        draft.model = as_text(chunk.get("modelVersion")) or draft.model
+        tokens |= counts(camel(chunk.get("usageMetadata")))  # running totals, some left out
+        candidate = _first_candidate(chunk)
+        parts.add(as_list(as_object(candidate.get("content")).get("parts")))
+        continuation = candidate.get("continuationToken") or continuation
+        if word := str(candidate.get("finishReason") or ""):
+            words.add(word)
+            if word != _UNSPECIFIED:
+                draft.finish(word, FINISH_REASONS, candidate.get("finishMessage"))
+        feedback = camel(chunk.get("promptFeedback"))
+        if block := str(feedback.get("blockReason") or ""):
+            draft.finish(block, {block: "blocked"}, _prompt_block(feedback))
+        if "error" in chunk:
+            note_error(draft, chunk["error"])
+    if words == {_UNSPECIFIED}:  # on a chunk that is not the last, it only means "not yet"
+        draft.finish(_UNSPECIFIED, FINISH_REASONS)
+    draft.usage = _usage(tokens)
+    if parts.kept or continuation:
+        draft.turn = {"parts": parts.kept, "continuation": continuation}
+
+
+def _prompt_block(feedback: Json) -> str:
+    return f"the prompt was refused. {as_text(feedback.get('blockReasonMessage'))}".strip(". ")
+
+
+def _first_candidate(chunk: Json) -> Json:
+    candidates = map(camel, as_list(chunk.get("candidates")))
+    found = [candidate for candidate in candidates if not candidate.get("index")]
+    return found[0] if found else {}
+
+
+class _Parts:
+    """The model's turn, put together again from chunks."""
+
+    def __init__(self, draft: StepDraft) -> None:
+        self.kept: list[Json] = []
+        self._draft = draft
+        self._open: tuple[Json, CallDraft, PartialArgs] | None = None
+
+    def add(self, parts: list[object]) -> None:
+        for position, part in enumerate(map(camel, parts)):
+            if "functionCall" in part:
+                self._add_call(part)
+                self._draft.resume()
+                continue
+            text = as_text(part.get("text"))
+            (self._draft.reasoning if part.get("thought") else self._draft.text).append(text)
+            if part.keys() & {"inlineData", "fileData"} and not part.get("thought"):
+                self._draft.has_media = True
+            if text or part.keys() - {"text", "thought", "thoughtSignature"}:
+                self._draft.resume()
+            if position == 0 and self.kept and _same_passage(self.kept[-1], part):
+                self.kept[-1]["text"] += text
+            elif text or not _is_plain(part):  # Gemini refuses an empty part
+                self.kept.append(part)
+
+    def _add_call(self, part: Json) -> None:
+        piece = camel(part["functionCall"])
+        if piece.get("name") or not self._open:
+            call = CallDraft(name=piece.get("name"), id=piece.get("id"))
+            self._draft.calls.append(call)
+            self.kept.append(part)
+            part["functionCall"] = {}
+            self._open = part, call, PartialArgs()
+        first, call, arguments = self._open
+        for name, value in part.items():
+            first.setdefault(name, value)
+        goes_on = bool(piece.pop("willContinue", False))
+        fragments = as_list(piece.pop("partialArgs", None))
+        whole = first["functionCall"]
+        for name, value in piece.items():
+            if not whole.get(name):
+                whole[name] = value
+        for fragment in fragments:
+            arguments.add(whole.setdefault("args", {}), camel(fragment))
+        call.id, call.arguments = whole.get("id"), whole.get("args")
+        call.complete = not goes_on and arguments.complete
+        if not goes_on:
+            self._open = None
+
+
+def _is_plain(part: Json) -> bool:
+    return part.keys() <= {"text", "thought"}
+
+
+def _same_passage(before: Json, part: Json) -> bool:
+    """A signed part is never joined to another, since its signature covers it alone."""
+    return (
+        _is_plain(before)
+        and _is_plain(part)
+        and bool(before.get("thought")) == bool(part.get("thought"))
+    )
+
+
+def _usage(tokens: dict[str, int]) -> Usage:
+    prompt, answer, thoughts = (
+        tokens.get(f"{name}TokenCount") for name in ("prompt", "candidates", "thoughts")
+    )
+    sent = None if prompt is None else prompt + tokens.get("toolUsePromptTokenCount", 0)
+    made = (answer or 0) + (thoughts or 0)
+    # Gemini leaves out a count of zero. Only a total that the rest accounts for proves one.
+    total = tokens.get("totalTokenCount")
+    zero = 0 if sent is not None and total is not None and total <= sent + made else None
+    return Usage(
+        input_tokens=sent,
+        cached_tokens=tokens.get("cachedContentTokenCount", zero),
+        output_tokens=zero if answer is None and thoughts is None else made,
+        reasoning_tokens=zero if thoughts is None else thoughts,
+    )

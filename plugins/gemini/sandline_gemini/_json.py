@@ -1,0 +1,63 @@
+"""Reading JSON in which any field may be missing or of the wrong type."""
+
+import base64
+import enum
+import re
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel
+
+Json = dict[str, Any]
+
+
+def as_object(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def counts(value: Json) -> dict[str, int]:
+    return {name: count for name, count in value.items() if type(count) is int and count >= 0}
+
+
+def camel(value: object) -> Json:
+    """An object's own fields under their wire names, since the SDK's dumps use snake_case."""
+    return {
+        re.sub("_([a-z])", lambda found: found[1].upper(), name) if "_" in name else name: item
+        for name, item in as_object(value).items()
+        if item is not None
+    }
+
+
+def from_sdk(value: Any) -> Any:
+    """Turn the SDK's objects back into the JSON that they were made from."""
+    match value:
+        case BaseModel():
+            if getattr(value, "is_unknown", False):  # a step or event newer than the SDK
+                return from_sdk(getattr(value, "raw", None))
+            fields = type(value).model_fields
+            return {
+                (fields[name].alias if name in fields else None) or name: from_sdk(item)
+                for name, item in value
+                if item is not None and name != "sdk_http_response"
+            }
+        case dict():
+            return {name: from_sdk(item) for name, item in value.items()}
+        case list():
+            return [from_sdk(item) for item in value]
+        case enum.Enum():
+            return value.value
+        case str():
+            return str(value)
+        case bytes():
+            return base64.b64encode(value).decode()
+        case datetime():
+            return value.isoformat()
+    return value

@@ -1,0 +1,17 @@
+"""What `gemini:NAME?option=value` accepts."""
+
+from typing import Literal
+
+from sandline.plugin import ModelOptions
+
+
+class GeminiOptions(ModelOptions):
+    api: Literal["generate_content", "interactions"] = "generate_content"
+    stream: bool = False
+    api_version: str | None = None
+    vertex: bool | None = None
+    """None leaves it to GOOGLE_GENAI_USE_VERTEXAI."""
+    project: str | None = None
+    location: str | None = None
+    thinking_level: Literal["minimal", "low", "medium", "high"] | None = None
+    include_thoughts: bool = False

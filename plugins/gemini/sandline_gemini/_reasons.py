@@ -1,0 +1,65 @@
+"""What each of Gemini's words for the end of a reply means."""
+
+from sandline import StopReason
+from sandline.plugin import StepDraft
+from sandline_gemini._json import as_object
+
+FINISH_REASONS: dict[str, StopReason] = {
+    "STOP": "done",  # also ends a turn of calls
+    "MAX_TOKENS": "length",
+    "CONTINUATION": "paused",
+    "MALFORMED_FUNCTION_CALL": "malformed_tool_call",
+    "UNEXPECTED_TOOL_CALL": "malformed_tool_call",
+    "BLOCKLIST": "blocked",
+    "ESCALATION": "blocked",
+    "IMAGE_PROHIBITED_CONTENT": "blocked",
+    "IMAGE_RECITATION": "blocked",
+    "IMAGE_SAFETY": "blocked",
+    "LANGUAGE": "blocked",
+    "MODEL_ARMOR": "blocked",
+    "PROHIBITED_CONTENT": "blocked",
+    "PUP_LIMITED_DISABLED": "blocked",
+    "RECITATION": "blocked",
+    "SAFETY": "blocked",
+    "SPII": "blocked",
+    "FINISH_REASON_UNSPECIFIED": "error",
+    "IMAGE_OTHER": "error",
+    "MALFORMED_RESPONSE": "error",
+    "MISSING_THOUGHT_SIGNATURE": "error",
+    "NO_IMAGE": "error",
+    "OTHER": "error",
+    "TOO_MANY_TOOL_CALLS": "error",
+}
+
+STATUSES: dict[str, StopReason] = {
+    "completed": "done",
+    "requires_action": "tool_calls",
+    "incomplete": "length",
+    "budget_exceeded": "length",
+    "requires_continuation": "paused",
+    "cancelled": "error",
+    "failed": "error",
+    "idle": "error",
+    "in_progress": "error",
+    "queued": "error",
+}
+
+# The SDK lists no error codes for Interactions. Any that is not here is a plain error.
+_ERROR_CODES: dict[str, StopReason] = {
+    "malformed_tool_call": "malformed_tool_call",
+    **{
+        word.lower(): meaning
+        for word, meaning in FINISH_REASONS.items()
+        if meaning in ("blocked", "malformed_tool_call")
+    },
+}
+
+
+def note_error(draft: StepDraft, error: object) -> None:
+    """Note an error object of either API."""
+    fields = as_object(error)
+    label = " ".join(str(fields[name]) for name in ("code", "status") if fields.get(name))
+    message = fields.get("message") or ("" if label else error)
+    why = "Gemini reported an error" + (f" ({label})" if label else "")
+    meaning = _ERROR_CODES.get(str(fields.get("code")).lower(), "error")
+    draft.fail(f"{why}: {message}" if message else why, meaning)

@@ -1,0 +1,110 @@
+"""A conversation in the wire form of each API."""
+
+from collections.abc import Sequence
+
+from sandline import AgentStep, Message, SystemMessage, ToolResult, UserMessage
+from sandline_gemini._json import Json, as_object
+
+# What Gemini accepts in place of a signature on a call that it did not make.
+_UNSIGNED = "skip_thought_signature_validator"
+
+
+def system_text(messages: Sequence[Message]) -> str | None:
+    return messages[0].text if isinstance(messages[0], SystemMessage) else None
+
+
+def split_continuation(messages: Sequence[Message]) -> tuple[Sequence[Message], str | None]:
+    """A paused reply is continued by repeating its request, with the token that it gave."""
+    last = messages[-1]
+    if not _is_paused(last) or not isinstance(last, AgentStep):
+        return messages, None
+    if not (token := as_object(last.turn).get("continuation")):
+        return messages, None
+    while _is_paused(messages[-1]):
+        messages = messages[:-1]
+    return messages, token
+
+
+def _is_paused(message: Message) -> bool:
+    return isinstance(message, AgentStep) and message.stop_reason == "paused"
+
+
+def contents(messages: Sequence[Message]) -> list[Json]:
+    """For generateContent, which wants a turn's calls in one content, and their results too."""
+    turns: list[Json] = []
+    calls: list[Json] = []
+    parts: list[Json]
+    previous: Message | None = None
+    for message in messages:
+        match message:
+            case UserMessage():
+                role, parts = "user", [{"text": message.text}]
+            case AgentStep():
+                role, parts = "model", _parts(message)
+                calls = [as_object(p["functionCall"]) for p in parts if "functionCall" in p]
+            case ToolResult():
+                role, parts = "user", [_response(calls.pop(0), message)]
+            case _:
+                continue
+        if type(message) is type(previous):
+            turns[-1]["parts"] += parts
+        else:
+            turns.append({"role": role, "parts": list(parts)})
+        previous = message
+    return turns
+
+
+def _parts(step: AgentStep) -> list[Json]:
+    if "parts" in as_object(step.turn):
+        return list(step.turn["parts"])
+    calls: list[Json] = [
+        {"functionCall": {"name": call.name, "args": call.arguments}} for call in step.tool_calls
+    ]
+    if calls:
+        calls[0]["thoughtSignature"] = _UNSIGNED
+    return [{"text": step.text}, *calls] if step.text else calls
+
+
+def _response(call: Json, result: ToolResult) -> Json:
+    named = {field: call[field] for field in ("id", "name") if call.get(field)}
+    outcome = {"error" if result.is_error else "output": result.text}
+    return {"functionResponse": named | {"response": outcome}}
+
+
+def steps(messages: Sequence[Message]) -> list[Json]:
+    """For Interactions. The server stores nothing, so every step goes back each time."""
+    sent: list[Json] = []
+    names: dict[str, str] = {}
+    for message in messages:
+        match message:
+            case UserMessage():
+                sent.append({"type": "user_input", "content": _text(message.text)})
+            case AgentStep():
+                names = {call.id: call.name for call in message.tool_calls}
+                sent += _steps(message)
+            case ToolResult():
+                sent.append(
+                    {
+                        "type": "function_result",
+                        "call_id": message.call_id,
+                        "name": names[message.call_id],
+                        "result": message.text,
+                        "is_error": message.is_error,
+                    }
+                )
+    return sent
+
+
+def _steps(step: AgentStep) -> list[Json]:
+    if "steps" in as_object(step.turn):
+        ids = iter(call.id for call in step.tool_calls)  # the same, unless Gemini gave none
+        return [
+            own | {"id": next(ids)} if own.get("type") == "function_call" else own
+            for own in step.turn["steps"]
+        ]
+    calls: list[Json] = [{"type": "function_call", **call.model_dump()} for call in step.tool_calls]
+    return [{"type": "model_output", "content": _text(step.text)}, *calls] if step.text else calls
+
+
+def _text(text: str) -> list[Json]:
+    return [{"type": "text", "text": text}]
