@@ -1,0 +1,19 @@
+"""An agent loop for any provider and any sandbox, and the trace that records it."""
+
+from sandline_agent._events import Event, RunResult, Status
+from sandline_agent._loop import run_agent
+from sandline_agent._prices import Cost, Prices
+from sandline_agent._show import describe
+from sandline_agent._trace import TraceWriter, read_trace
+
+__all__ = [
+    "Cost",
+    "Event",
+    "Prices",
+    "RunResult",
+    "Status",
+    "TraceWriter",
+    "describe",
+    "read_trace",
+    "run_agent",
+]

@@ -1,0 +1,110 @@
+"""The tools that every agent has. Their docstrings are what the model reads."""
+
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from sandline import CommandTimeout, Sandbox
+from sandline_agent._edit import replace
+from sandline_agent._output import Output
+
+_START = 'if command -v bash >/dev/null 2>&1; then exec bash -c "$1"; else exec sh -c "$1"; fi'
+# More than is shown is captured, so that a key across the cut is still whole when it is redacted.
+_MARGIN = 16 * 1024
+
+
+class ToolFailed(Exception):
+    """Its message is the whole result, already fit to show."""
+
+
+@dataclass(frozen=True)
+class SandboxTools:
+    box: Sandbox
+    output: Output
+    env: Mapping[str, str]
+    command_timeout: float | None
+
+    async def shell(self, command: str) -> str:
+        """Run a command in a fresh shell (bash, where installed) and return its output.
+
+        It has no input and no terminal. `cd` and variables do not carry over to the next call.
+        """
+        withheld = [
+            name
+            for name in self.output.secrets.variables()
+            if name not in self.env and name.isascii() and name.isidentifier() and name != "_"
+        ]
+        script = "".join(f"unset {name}; " for name in withheld) + _START
+        ending = None
+        try:
+            result = await self.box.run(
+                ["/bin/sh", "-c", script, "sh", f" {command}"],  # a leading - would be an option
+                env={**dict.fromkeys(withheld, ""), **self.env},
+                timeout=self.command_timeout,
+                max_output=self.output.limit + _MARGIN,
+                overflow="truncate",
+            )
+        except CommandTimeout as timeout:
+            result, ending = timeout.result, f"[{timeout}, and was ended]"
+        if result.returncode and not ending:
+            ending = f"[exit status {result.returncode}]"
+
+        limit = self.output.limit
+        for_stderr = min(len(result.stderr), max(limit // 2, limit - len(result.stdout)))
+        stdout = self.output.fit(
+            result.stdout, dropped=result.stdout_dropped, limit=limit - for_stderr
+        )
+        stderr = self.output.fit(result.stderr, dropped=result.stderr_dropped, limit=for_stderr)
+        text = _lines(stdout, stderr and f"[stderr]\n{stderr}", ending or "") or "[no output]"
+        if ending:
+            raise ToolFailed(text)
+        return text
+
+    async def read_file(
+        self,
+        path: str,
+        offset: Annotated[int, Field(ge=1, description="The first line, counted from 1")] = 1,
+        limit: Annotated[int | None, Field(ge=1, description="How many lines")] = None,
+    ) -> str:
+        """Read a text file, or some of its lines."""
+        content = await self.box.read_file(path)
+        if not content:
+            return "[the file is empty]"
+        total = content.count(b"\n") + (not content.endswith(b"\n"))
+        if offset > total:
+            raise ValueError(f"offset is {offset:,}, and the file has {total:,} lines")
+        last = total if limit is None else min(total, offset + limit - 1)
+        stream = io.BytesIO(content)
+        for _ in range(offset - 1):
+            stream.readline()
+        start = stream.tell()
+        for _ in range(last - offset + 1):
+            stream.readline()
+        chosen = content[start : stream.tell()]
+        if len(chosen) == len(content) <= self.output.limit:
+            return self.output.fit(chosen)
+        note = f"[lines {offset:,} to {last:,} of {total:,}; offset and limit choose lines]"
+        return _lines(self.output.fit(chosen), note)
+
+    async def write_file(self, path: str, content: str) -> str:
+        """Create or replace a file. Missing directories are made."""
+        receipt = await self.box.write_file(path, content)
+        return f"Wrote {receipt.size} bytes to {path}"
+
+    async def edit_file(self, path: str, old: str, new: str, replace_all: bool = False) -> str:
+        """Replace the text `old` with `new`. It must occur exactly once, unless `replace_all`."""
+        before = await self.box.read_file(path)
+        after, count = replace(before, old.encode(), new.encode(), replace_all)
+        receipt = await self.box.write_file(path, after)
+        places = "1 place" if count == 1 else f"{count} places"
+        return f"Edited {places} and wrote {receipt.size} bytes to {path}"
+
+
+def _lines(*pieces: str) -> str:
+    text = ""
+    for piece in filter(None, pieces):
+        text += piece if not text or text.endswith("\n") else f"\n{piece}"
+    return text

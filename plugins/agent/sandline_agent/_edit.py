@@ -1,0 +1,43 @@
+"""Replacing text in a file's bytes, whatever its line endings."""
+
+import re
+
+_NEWLINE = re.compile(rb"\r?\n")
+
+
+def replace(content: bytes, old: bytes, new: bytes, everywhere: bool) -> tuple[bytes, int]:
+    """The edited content and the count of replacements. LF and CRLF match each other."""
+    if not old:
+        raise ValueError("`old` is empty; to make a new file, use write_file")
+    old_lines, new_lines = _NEWLINE.split(old), _NEWLINE.split(new)
+    pattern = re.compile(_NEWLINE.pattern.join(map(re.escape, old_lines)))
+    if not (first := pattern.search(content)):
+        raise ValueError("`old` is not in the file; read the file and copy the text exactly")
+    following = first.start() + (2 if first[0].startswith(b"\r\n") else 1)
+    if not everywhere and pattern.search(content, following):
+        raise ValueError(
+            "`old` is in the file more than once; include more of its surroundings, "
+            "or set replace_all"
+        )
+    last_newline = content.rfind(b"\n")
+
+    def substitute(match: re.Match[bytes]) -> bytes:
+        if len(new_lines) == 1:
+            return new
+        endings: list[bytes] = _NEWLINE.findall(match[0])
+        if not endings:
+            at = content.find(b"\n", min(match.end(), last_newline))
+            endings = [b"\r\n" if at > 0 and content[at - 1 : at] == b"\r" else b"\n"]
+        return _join(old_lines, new_lines, endings)
+
+    return pattern.subn(substitute, content)
+
+
+def _join(old_lines: list[bytes], new_lines: list[bytes], endings: list[bytes]) -> bytes:
+    """Give the lines that close both texts their own endings, and the others those in order."""
+    chosen = [endings[min(index, len(endings) - 1)] for index in range(len(new_lines) - 1)]
+    for back in range(1, min(len(old_lines), len(new_lines))):
+        if old_lines[-back - 1] != new_lines[-back - 1]:
+            break
+        chosen[-back] = endings[-back]
+    return b"".join(line + end for line, end in zip(new_lines, [*chosen, b""], strict=True))

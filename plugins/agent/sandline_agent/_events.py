@@ -1,0 +1,88 @@
+"""The records of a trace, one to a line."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import Field
+
+from sandline import AgentStep, StopReason, ToolResult, Usage
+from sandline.plugin import Value
+from sandline_agent._prices import Cost
+
+VERSION = 1
+
+Status = Literal[
+    "completed",
+    "error",
+    "output_limit",
+    "step_limit",
+    "time_limit",
+    "cost_limit",
+    "sandbox_lost",
+    "cancelled",
+]
+
+
+class _Record(Value):
+    time: datetime = Field(default_factory=lambda: datetime.now(UTC))
+
+
+class Start(_Record):
+    type: Literal["start"] = "start"
+    version: int = VERSION
+    task: str
+    model: str
+    system: str | None = None
+
+
+class Step(_Record):
+    type: Literal["step"] = "step"
+    role: Literal["agent", "responder"] = "agent"
+    number: int
+    """Counts the agent's steps from 1. A responder's has the number of the step that it judged."""
+    step: AgentStep
+    seconds: float | None = None
+    cost: Cost | None = None
+
+
+class Result(_Record):
+    type: Literal["tool_result"] = "tool_result"
+    name: str
+    result: ToolResult
+    seconds: float | None = None
+
+
+class Prompt(_Record):
+    """Something said to the model after the task."""
+
+    type: Literal["message"] = "message"
+    text: str
+
+
+class Retry(_Record):
+    type: Literal["retry"] = "retry"
+    attempt: int
+    limit: int
+
+
+class RunResult(_Record):
+    """How a run ended. It is also the last record of its trace."""
+
+    type: Literal["end"] = "end"
+    status: Status
+    answer: str | None = None
+    """None unless the run completed."""
+    error: str | None = None
+    stop_reason: StopReason | None = None
+    """That of the agent's last step, as is `finish_reason`."""
+    finish_reason: str | None = None
+    steps: int
+    tool_calls: int
+    """Those that were answered."""
+    usage: Usage
+    cost: Cost | None = None
+    """None unless the cost of every request is known."""
+    seconds: float
+
+
+Event = Start | Step | Result | Prompt | Retry | RunResult

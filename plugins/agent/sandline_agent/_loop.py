@@ -1,0 +1,226 @@
+"""The agent loop."""
+
+import asyncio
+import inspect
+import os
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field, ValidationError
+
+import sandline
+from sandline import AgentStep, InvalidRequest, Message, ModelClient, Sandbox, ToolSpec, UserMessage
+from sandline.plugin import Model, Secrets, Value
+from sandline_agent import _responder
+from sandline_agent._builtin import SandboxTools
+from sandline_agent._events import Event, RunResult, Status
+from sandline_agent._output import Output
+from sandline_agent._prices import Prices, cost_of, table_cost
+from sandline_agent._tools import Toolbox
+from sandline_agent._trace import SANDBOX_LOST, TraceWriter
+
+Responder = Callable[[Sequence[Message]], Awaitable[str | None] | str | None]
+
+
+class _Limits(Value):
+    max_steps: int = Field(ge=1)
+    timeout: float | None = Field(gt=0)
+    max_cost: float | None = Field(gt=0)
+    malformed_retries: int = Field(ge=0)
+    command_timeout: float | None = Field(gt=0)
+    max_tool_output: int = Field(ge=100)
+
+
+class _Ended(Exception):
+    def __init__(self, status: Status, why: str | None) -> None:
+        self.status = status
+        self.why = why
+
+
+async def run_agent(
+    task: str,
+    *,
+    model: str | Model,
+    sandbox: str | Sandbox,
+    system: str | None = None,
+    tools: Sequence[Callable[..., object]] = (),
+    env: Mapping[str, str] | None = None,
+    responder: str | Model | Responder | None = None,
+    max_steps: int = 100,
+    timeout: float | None = None,
+    max_cost: float | None = None,
+    malformed_retries: int = 0,
+    command_timeout: float | None = 600,
+    max_tool_output: int = 30_000,
+    prices: Prices | None = None,
+    trace: str | os.PathLike[str] | None = None,
+    on_event: Callable[[Event], object] | None = None,
+) -> RunResult:
+    """Let `model` work on `task` in `sandbox`. Each may be open already, or named by a string.
+
+    Check the result's `status`: a broken reply, a limit and a lost sandbox do not raise.
+    `responder` is asked whenever the model stops without a call. It is a model, or a function
+    from the messages to what to say next, or to None to end the run.
+    """
+    if not isinstance(task, str) or not task.strip():
+        raise InvalidRequest("the task is empty; say what the agent is to do")
+    try:
+        limits = _Limits(
+            max_steps=max_steps,
+            timeout=timeout,
+            max_cost=max_cost,
+            malformed_retries=malformed_retries,
+            command_timeout=command_timeout,
+            max_tool_output=max_tool_output,
+        )
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InvalidRequest(f"{problem['loc'][0]}: {problem['msg']}") from None
+
+    async with AsyncExitStack() as stack:
+        if isinstance(model, str):
+            model = await stack.enter_async_context(sandline.open_model(model))
+        if isinstance(responder, str):
+            responder = await stack.enter_async_context(sandline.open_model(responder))
+        judge_prices = prices if _label(responder) == _label(model) else None
+        secrets = Secrets()
+        for client, own_prices in ((model, prices), (responder, judge_prices)):
+            if isinstance(client, ModelClient):
+                secrets |= client.secrets
+                if not own_prices:
+                    await _load_price(client, required=max_cost is not None)
+        if isinstance(sandbox, str):
+            sandbox = await stack.enter_async_context(sandline.connect(sandbox))
+        output = Output(limits.max_tool_output, secrets)
+        toolbox = Toolbox(SandboxTools(sandbox, output, env or {}, limits.command_timeout), tools)
+        with TraceWriter(
+            trace, task=task, model=_label(model), system=system, secrets=secrets, on_event=on_event
+        ) as writer:
+            messages: list[Message] = [sandline.SystemMessage(text=system)] if system else []
+            messages.append(UserMessage(text=task))
+            run = _Run(
+                task, messages, model, prices, responder, judge_prices, toolbox, limits, writer
+            )
+            return await run.to_the_end()
+
+
+def _label(model: object) -> str:
+    if isinstance(model, ModelClient):
+        return f"{model.provider}:{model.name}"
+    return type(model).__name__
+
+
+async def _load_price(client: ModelClient, required: bool) -> None:
+    usage = sandline.Usage(input_tokens=1, output_tokens=1)
+    if not await asyncio.to_thread(table_cost, client.provider, client.name, usage) and required:
+        raise InvalidRequest(
+            f"a cost limit needs prices, and genai-prices has none for {_label(client)}; "
+            "give your own prices, or drop the limit"
+        )
+
+
+@dataclass
+class _Run:
+    task: str
+    messages: list[Message]
+    model: Model
+    prices: Prices | None
+    responder: Model | Responder | None
+    responder_prices: Prices | None
+    toolbox: Toolbox
+    limits: _Limits
+    trace: TraceWriter
+
+    async def to_the_end(self) -> RunResult:
+        try:
+            async with asyncio.timeout(self.limits.timeout) as clock:
+                answer = await self._loop()
+        except _Ended as end:
+            return self.trace.end(end.status, error=end.why)
+        except SANDBOX_LOST as error:
+            return self.trace.end("sandbox_lost", error=str(error))
+        except TimeoutError:
+            if not clock.expired():
+                raise
+            why = f"the run reached its limit of {self.limits.timeout:g} s"
+            return self.trace.end("time_limit", error=why)
+        return self.trace.end("completed", answer=answer)
+
+    async def _loop(self) -> str:
+        answer, retries = "", 0
+        while True:
+            self._check_limits()
+            step = await self._ask(self.model, self.messages, self.toolbox.specs, "agent")
+            if (
+                step.stop_reason == "malformed_tool_call"
+                and retries < self.limits.malformed_retries
+            ):
+                retries += 1
+                self._check_limits()
+                self.trace.retry(retries, self.limits.malformed_retries)
+                continue
+            if step.error:
+                raise _Ended("error", step.error)
+            if step.stop_reason == "length":
+                why = f"the reply was cut off at the model's output limit ({step.finish_reason})"
+                raise _Ended("output_limit", why)
+            self.messages.append(step)
+            answer, retries = answer + step.text, 0
+            if step.stop_reason == "paused":
+                continue
+            for call in step.tool_calls:
+                began = time.monotonic()
+                result = await self.toolbox.dispatch(call)
+                self.trace.tool_result(call.name, result, seconds=time.monotonic() - began)
+                self.messages.append(result)
+            if step.stop_reason == "done":
+                if not (response := await self._respond(answer)):
+                    return answer
+                self.trace.message(response)
+                self.messages.append(UserMessage(text=response))
+            answer = ""
+
+    def _check_limits(self) -> None:
+        if self.trace.steps >= self.limits.max_steps:
+            raise _Ended("step_limit", f"the run reached its limit of {self.trace.steps} steps")
+        if (budget := self.limits.max_cost) is None or not self.trace.steps:
+            return
+        if not (cost := self.trace.cost):
+            raise _Ended("cost_limit", "a step's cost is unknown, so the limit cannot be kept")
+        if cost.usd >= budget:
+            raise _Ended("cost_limit", f"the run has cost ${cost.usd:g}; its limit is ${budget:g}")
+
+    async def _ask(
+        self,
+        model: Model,
+        messages: list[Message],
+        tools: list[ToolSpec],
+        role: Literal["agent", "responder"],
+    ) -> AgentStep:
+        began = time.monotonic()
+        try:
+            step = await model.step(tuple(messages), tools)
+        except asyncio.CancelledError:
+            self.trace.abandoned_request()
+            raise
+        seconds = time.monotonic() - began
+        cost = cost_of(step, self.prices if role == "agent" else self.responder_prices)
+        self.trace.step(step, seconds=seconds, cost=cost, role=role)
+        return step
+
+    async def _respond(self, answer: str) -> str | None:
+        if self.responder is None:
+            return None
+        if callable(self.responder):
+            response = self.responder(tuple(self.messages))
+            return await response if inspect.isawaitable(response) else response
+        question = _responder.question(self.task, answer)
+        step = await self._ask(self.responder, question, [], "responder")
+        go_on = _responder.verdict(step.text) if step.stop_reason == "done" else None
+        if go_on is None:
+            why = step.error or f"it said {step.text[:100]!r}"
+            raise _Ended("error", f"the responder gave no verdict: {why}")
+        return _responder.GO_ON if go_on else None

@@ -1,0 +1,221 @@
+"""Writing and reading traces."""
+
+import asyncio
+import json
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from types import TracebackType
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+import sandline
+from sandline import AgentStep, InvalidRequest, ToolResult, Usage
+from sandline.plugin import Secrets
+from sandline_agent._events import (
+    VERSION,
+    Event,
+    Prompt,
+    Result,
+    Retry,
+    RunResult,
+    Start,
+    Status,
+    Step,
+)
+from sandline_agent._prices import Cost
+
+SANDBOX_LOST = (sandline.ConnectionLost, sandline.ConnectFailed, sandline.SandboxClosed)
+
+_OPENING = b'{"type": "start"'
+_Event = TypeVar("_Event", bound=Event)
+
+
+class TraceWriter:
+    """Records one run and keeps its totals. Each record is flushed, with keys redacted.
+
+    With no `path` nothing is written. An earlier trace at `path` is replaced; any other file is
+    refused. If an exception leaves the block before `end`, the trace ends with a fitting status.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None,
+        *,
+        task: str,
+        model: str,
+        system: str | None = None,
+        secrets: Secrets | None = None,
+        on_event: Callable[[Event], object] | None = None,
+    ) -> None:
+        self._path = None if path is None else Path(path)
+        self._start = Start(task=task, model=model, system=system)
+        self._secrets = secrets or Secrets()
+        self._on_event = on_event
+        self._usages: list[Usage] = []
+        self._costs: list[Cost | None] = []
+        self._last: AgentStep | None = None
+        self._tool_calls = 0
+        self._ended = False
+        self.steps = 0
+
+    def __enter__(self) -> Self:
+        self._began = time.monotonic()
+        if self._path:
+            _make_room(self._path)
+        self._file = self._path.open("wb") if self._path else None
+        try:
+            self._record(self._start)
+        except BaseException:
+            self._close()
+            raise
+        return self
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            if self._ended:
+                return
+            if error is None or isinstance(error, asyncio.CancelledError | KeyboardInterrupt):
+                self.end("cancelled", error="the run was stopped")
+            else:
+                status: Status = "sandbox_lost" if isinstance(error, SANDBOX_LOST) else "error"
+                self.end(status, error=f"{type(error).__name__}: {error}")
+        finally:
+            self._close()
+
+    @property
+    def cost(self) -> Cost | None:
+        """The total so far, if every part of it is known."""
+        known = [cost for cost in self._costs if cost]
+        if not known or len(known) < len(self._costs):
+            return None
+        sources = " and ".join(sorted({cost.source for cost in known}))
+        return Cost(usd=sum(cost.usd for cost in known), source=sources)
+
+    def step(
+        self,
+        step: AgentStep,
+        *,
+        seconds: float | None = None,
+        cost: Cost | None = None,
+        role: Literal["agent", "responder"] = "agent",
+    ) -> None:
+        if role == "agent":
+            self.steps += 1
+            self._last = step
+        self._usages.append(step.usage)
+        self._costs.append(cost)
+        self._record(Step(role=role, number=self.steps, step=step, seconds=seconds, cost=cost))
+
+    def abandoned_request(self) -> None:
+        """Note a request whose reply was not awaited, which leaves the totals unknown."""
+        self._usages.append(Usage())
+        self._costs.append(None)
+
+    def tool_result(self, name: str, result: ToolResult, *, seconds: float | None = None) -> None:
+        self._tool_calls += 1
+        self._record(Result(name=name, result=result, seconds=seconds))
+
+    def message(self, text: str) -> None:
+        self._record(Prompt(text=text))
+
+    def retry(self, attempt: int, limit: int) -> None:
+        self._record(Retry(attempt=attempt, limit=limit))
+
+    def end(
+        self, status: Status, *, answer: str | None = None, error: str | None = None
+    ) -> RunResult:
+        self._ended = True
+        totals = {}
+        for name in Usage.model_fields:
+            counts = [getattr(usage, name) for usage in self._usages]
+            totals[name] = sum(counts) if counts and None not in counts else None
+        result = RunResult(
+            status=status,
+            answer=answer,
+            error=error,
+            stop_reason=self._last.stop_reason if self._last else None,
+            finish_reason=self._last.finish_reason if self._last else None,
+            steps=self.steps,
+            tool_calls=self._tool_calls,
+            usage=Usage(**totals),
+            cost=self.cost,
+            seconds=time.monotonic() - self._began,
+        )
+        return self._record(result)
+
+    def _record(self, event: _Event) -> _Event:
+        fields = {"type": event.type, **self._redacted(event.model_dump())}
+        fields["time"] = event.time.isoformat()
+        if self._file:
+            line = json.dumps(fields, ensure_ascii=False) + "\n"
+            self._file.write(line.encode(errors="backslashreplace"))  # which is JSON's escape too
+            self._file.flush()
+        safe: Any = type(event).model_validate(fields)
+        if self._on_event:
+            self._on_event(safe)
+        return safe  # type: ignore[no-any-return]
+
+    def _redacted(self, value: Any) -> Any:
+        match value:
+            case str():
+                return self._secrets.redact(value)
+            case dict():
+                return {self._redacted(key): self._redacted(item) for key, item in value.items()}
+            case list() | tuple():
+                return [self._redacted(item) for item in value]
+        return value
+
+    def _close(self) -> None:
+        if self._file:
+            self._file.close()
+
+
+def _make_room(path: Path) -> None:
+    if path.is_file():
+        with path.open("rb") as existing:
+            if not _OPENING.startswith(existing.read(len(_OPENING))):
+                raise InvalidRequest(f"{path} exists and is not a trace; choose another name")
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def read_trace(path: str | os.PathLike[str]) -> list[Event]:
+    """The records of a trace. That of a run which crashed, or still goes on, has no `end`."""
+    data = Path(path).read_bytes()
+    encoding = json.detect_encoding(data)  # a copy made by a Windows shell is UTF-16
+    lines = data.decode(encoding, errors="replace").split("\n")
+    adapter: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])
+    events: list[Event] = []
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            fields = json.loads(line)
+        except (ValueError, RecursionError):
+            if events and number == len(lines):
+                break  # the writer died within its last line
+            fields = None
+        if not events:
+            _check_start(path, fields)
+        try:
+            events.append(adapter.validate_python(fields))
+        except ValidationError as error:
+            if error.errors()[0]["type"] != "union_tag_invalid":  # else a newer kind of record
+                raise InvalidRequest(f"{path}: line {number} is not a trace record") from None
+    if not events:
+        raise InvalidRequest(f"{path} is empty; write a trace with `sandline agent --trace FILE`")
+    return events
+
+
+def _check_start(path: object, fields: object) -> None:
+    if not isinstance(fields, dict) or fields.get("type") != "start":
+        raise InvalidRequest(f"{path} is not a trace: its first line is no start record")
+    if fields.get("version") != VERSION:
+        raise InvalidRequest(
+            f"{path} has trace version {fields.get('version')!r}, and this reads version "
+            f"{VERSION}; upgrade sandline-agent"
+        )
