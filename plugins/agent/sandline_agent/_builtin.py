@@ -11,7 +11,8 @@ from sandline import CommandTimeout, Sandbox
 from sandline_agent._edit import replace
 from sandline_agent._output import Output
 
-_START = 'if command -v bash >/dev/null 2>&1; then exec bash -c "$1"; else exec sh -c "$1"; fi'
+# Without --norc, a bash that finds itself under sshd runs ~/.bashrc, which may print.
+_START = 'command -v bash >/dev/null 2>&1 && exec bash --norc -c "$1"; exec sh -c "$1"'
 # More than is shown is captured, so that a key across the cut is still whole when it is redacted.
 _MARGIN = 16 * 1024
 
