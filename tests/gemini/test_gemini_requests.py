@@ -73,3 +73,16 @@ async def test_the_sdks_variables_are_honoured_and_a_missing_key_is_named(monkey
         monkeypatch.setenv("GEMINI_API_KEY", KEY)
         async with sandline.open_model("gemini:m") as model:
             assert (await model.step(HELLO)).text == "Hi"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_an_error_beside_a_finished_answer_is_an_error(stream):
+    with Endpoint(says("Partial") | {"error": {"message": "It broke"}}) as endpoint:
+        assert "It broke" in (await ask(endpoint, stream=stream)).error
+
+
+async def test_a_retried_requests_tokens_are_counted():
+    broken = [says("Half", finish=None), {"error": {"code": 503, "message": "Busy"}}]
+    with Endpoint(broken, says("Done")) as endpoint:
+        step = await ask(endpoint, stream=True, max_retry_delay=0)
+    assert (step.text, step.usage.input_tokens, step.usage.output_tokens) == ("Done", 2000, 200)

@@ -10,7 +10,7 @@ from sandline._errors import InvalidRequest, PluginError, SandlineError
 from sandline._steps.history import replayable
 from sandline._steps.provider import Model, ModelOptions, RequestFailed
 from sandline._steps.secrets import Secrets
-from sandline._steps.values import AgentStep, Message, ToolSpec
+from sandline._steps.values import AgentStep, Message, ToolSpec, Usage
 
 _log = logging.getLogger("sandline")
 
@@ -39,6 +39,7 @@ class ModelClient:
         if not all(isinstance(tool, ToolSpec) for tool in tools):
             raise InvalidRequest("tools is a list of sandline.ToolSpec")
         attempts = 0
+        abandoned: list[AgentStep] = []
         while True:
             attempts += 1
             try:
@@ -53,12 +54,14 @@ class ModelClient:
                 step = step.model_copy(update={"error": why})
                 break
             _log.warning("%s; trying again in %.1f s", self.secrets.redact(step.error or ""), delay)
+            abandoned.append(step)
             await asyncio.sleep(delay)
         return step.model_copy(
             update={
                 "provider": self.provider,
                 "model": step.model or self.name,
                 "attempts": attempts,
+                "usage": _total_usage(step, abandoned),
                 "error": step.error and self.secrets.redact(step.error),
             }
         )
@@ -86,6 +89,16 @@ class ModelClient:
             return asked
         backoff = 2.0 ** min(attempts - 1, 6) * random.uniform(0.75, 1.25)
         return min(backoff, self._options.max_retry_delay)
+
+
+def _total_usage(last: AgentStep, abandoned: list[AgentStep]) -> Usage:
+    """A request that broke off after it had begun to answer is paid for too."""
+    begun = [step for step in abandoned if step.text or step.reasoning or step.usage != Usage()]
+    totals = {}
+    for name in Usage.model_fields:
+        counts = [getattr(step.usage, name) for step in (*begun, last)]
+        totals[name] = None if None in counts else sum(counts)
+    return Usage(**totals)
 
 
 def checked_step(step: object, provider: str) -> AgentStep:

@@ -12,8 +12,8 @@ _USUAL_VARIABLES = (
     "OPENAI_API_KEY",
     "OPENROUTER_API_KEY",
 )
-# Anything shorter is a placeholder such as EMPTY, and replacing it would garble ordinary text.
-_SHORTEST = 8
+# Anything shorter is a placeholder such as lm-studio, and replacing it would garble other text.
+_SHORTEST = 12
 
 
 class Secrets:

@@ -92,6 +92,10 @@ class SandboxTools:
 
     async def write_file(self, path: str, content: str) -> str:
         """Create or replace a file. Missing directories are made."""
+        if "[redacted]" in content and await self._holds_a_key(path):
+            raise ValueError(
+                "the file holds a key that you see as [redacted]; use edit_file on its other lines"
+            )
         receipt = await self.box.write_file(path, content)
         return f"Wrote {receipt.size} bytes to {path}"
 
@@ -99,9 +103,18 @@ class SandboxTools:
         """Replace the text `old` with `new`. It must occur exactly once, unless `replace_all`."""
         before = await self.box.read_file(path)
         after, count = replace(before, old.encode(), new.encode(), replace_all)
+        if after == before:
+            raise ValueError("that changes nothing; edits keep line endings, so convert by shell")
         receipt = await self.box.write_file(path, after)
         places = "1 place" if count == 1 else f"{count} places"
         return f"Edited {places} and wrote {receipt.size} bytes to {path}"
+
+    async def _holds_a_key(self, path: str) -> bool:
+        try:
+            text = (await self.box.read_file(path)).decode(errors="replace")
+        except FileNotFoundError:
+            return False
+        return self.output.secrets.redact(text) != text
 
 
 def _lines(*pieces: str) -> str:

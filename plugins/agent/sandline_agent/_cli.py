@@ -1,5 +1,6 @@
 """`sandline agent` and `sandline trace`."""
 
+import ctypes
 import os
 import sys
 from contextlib import AsyncExitStack
@@ -28,6 +29,16 @@ def _parse_prices(context: object, parameter: object, text: str | None) -> Price
         raise click.BadParameter(
             "write USD for a million tokens, as in input=0.3,output=2.5,cached=0.03."
         ) from None
+
+
+def _forget(variable: str) -> None:
+    """Unset a variable, and blank the original, which /proc/PID/environ would go on showing."""
+    if sys.platform == "linux":
+        getenv = ctypes.CDLL(None).getenv
+        getenv.restype = ctypes.c_void_p
+        if address := getenv(os.fsencode(variable)):
+            ctypes.memset(address, 0, len(ctypes.string_at(address)))
+    del os.environ[variable]
 
 
 @click.command(context_settings={"show_default": True})
@@ -98,7 +109,7 @@ def agent(
             # The models hold their keys by now. The sandbox opens without them, so that not
             # even a transport's own helper processes inherit one.
             for name in (client.secrets | (judge or client).secrets).variables():
-                del os.environ[name]
+                _forget(name)
             box = await stack.enter_async_context(open_sandbox())
             return await run_agent(
                 task, model=client, sandbox=box, responder=judge, on_event=show, **settings

@@ -186,6 +186,9 @@ class _Run:
     def _check_limits(self) -> None:
         if self.trace.steps >= self.limits.max_steps:
             raise _Ended("step_limit", f"the run reached its limit of {self.trace.steps} steps")
+        self._check_cost()
+
+    def _check_cost(self) -> None:
         if (budget := self.limits.max_cost) is None or not self.trace.steps:
             return
         if not (cost := self.trace.cost):
@@ -217,6 +220,7 @@ class _Run:
         if callable(self.responder):
             response = self.responder(tuple(self.messages))
             return await response if inspect.isawaitable(response) else response
+        self._check_cost()
         question = _responder.question(self.task, answer)
         step = await self._ask(self.responder, question, [], "responder")
         go_on = _responder.verdict(step.text) if step.stop_reason == "done" else None

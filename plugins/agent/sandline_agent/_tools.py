@@ -43,7 +43,8 @@ class _Tool:
             problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             raise ValueError(f"bad arguments: {'; '.join(problems)}") from None
         named = {name[2:]: getattr(valid, name) for name in valid.model_fields_set}
-        if inspect.iscoroutinefunction(self._function):
+        is_async: bool = inspect.iscoroutinefunction(self._function)
+        if is_async:
             value = self._function(**named)
         else:
             value = await asyncio.to_thread(self._function, **named)
@@ -77,7 +78,12 @@ class Toolbox:
     """The built-in tools and the caller's. One of the caller's replaces a built-in namesake."""
 
     def __init__(self, sandbox: SandboxTools, functions: Sequence[Callable[..., object]]) -> None:
-        builtin = (sandbox.shell, sandbox.read_file, sandbox.write_file, sandbox.edit_file)
+        builtin: list[Callable[..., object]] = [
+            sandbox.shell,
+            sandbox.read_file,
+            sandbox.write_file,
+            sandbox.edit_file,
+        ]
         own = [_Tool(function) for function in functions]
         names = [tool.spec.name for tool in own]
         if repeated := [name for name in names if names.count(name) > 1]:

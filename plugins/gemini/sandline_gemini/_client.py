@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import httpx2
@@ -17,11 +18,34 @@ from sandline_gemini import _requests
 from sandline_gemini._json import Json, as_list, as_object, as_text, from_sdk
 from sandline_gemini._options import GeminiOptions
 
+_overheard: ContextVar[bytearray | None] = ContextVar("overheard", default=None)
+
+
+async def _overhear(response: httpx2.Response) -> None:
+    """Keep a stream's bytes: the SDK drops a chunk's error unless that is its first key."""
+    if (copy := _overheard.get()) is not None:
+        original = response.aiter_bytes
+
+        async def copying(chunk_size: int | None = None) -> AsyncIterator[bytes]:
+            async for data in original(chunk_size):
+                copy.extend(data)
+                yield data
+
+        response.aiter_bytes = copying  # type: ignore[method-assign, assignment]
+
+
+def _errors_in(stream: bytearray) -> list[Json]:
+    lines = [line for line in stream.splitlines() if line[:5] == b"data:" and b'"error"' in line]
+    events = [as_object(_decode(line[5:].decode(errors="replace"))) for line in lines]
+    return [{"error": event["error"]} for event in events if event.get("error")]
+
 
 @asynccontextmanager
 async def open_gemini(name: str, options: GeminiOptions) -> AsyncIterator["Gemini"]:
     # Left to itself the SDK picks aiohttp where that is installed, with other errors and retries.
-    http = await asyncio.to_thread(httpx2.AsyncClient, timeout=None)
+    http = await asyncio.to_thread(
+        httpx2.AsyncClient, timeout=None, event_hooks={"response": [_overhear]}
+    )
     async with http:
         with await asyncio.to_thread(_client, options, http) as client:
             yield Gemini(client, name, options)
@@ -101,8 +125,14 @@ class Gemini:
         )
         request: Json = {"model": self._name, "contents": "replaced", "config": config}
         if options.stream:
-            async for chunk in await self._sdk.models.generate_content_stream(**request):
-                yield chunk
+            _overheard.set(stream := bytearray())
+            try:
+                async for chunk in await self._sdk.models.generate_content_stream(**request):
+                    yield chunk
+            finally:
+                _overheard.set(None)
+            for error in _errors_in(stream):
+                yield error
         else:
             raw = (await self._sdk.models.generate_content(**request)).sdk_http_response
             yield _decode(raw.body or "" if raw else "")
@@ -154,9 +184,11 @@ def _failure(error: Exception, chunks: list[Any]) -> RequestFailed | None:
     response = getattr(error, "response", None)
     status: int | None
     if isinstance(response, httpx2.Response) and not response.is_success:
-        status, body = response.status_code, _decode(response.text)
+        # The response to a streamed interaction is spent, and only the error has its body.
+        body = error.body if hasattr(error, "body") else getattr(error, "details", None)
+        status = response.status_code
         body = body[0] if isinstance(body, list) and body else body
-        problem = as_object(body).get("error") or response.text[:200]
+        problem = as_object(body).get("error") or str(as_object(body).get("message", body))[:200]
         details = problem if isinstance(problem, dict) else {"message": problem}
         body = {"error": {"code": status} | details}
         delay = _retry_delay(body) or response.headers.get("retry-after")

@@ -51,7 +51,7 @@ def _key(segment: re.Match[str]) -> str | int:
     return str(json.loads(segment["double"]) if segment["double"] else segment["name"])
 
 
-def _put(node: Any, path: tuple[str | int, ...], value: object) -> None:
+def _put(node: Any, path: tuple[Any, ...], value: object) -> None:
     for key, following in zip(path, (*path[1:], None), strict=True):
         if not isinstance(node, list if isinstance(key, int) else dict):
             raise TypeError("the path does not fit the earlier pieces")
