@@ -12,7 +12,7 @@ PROJECT = tomllib.loads(Path("pyproject.toml").read_text())
 PLUGINS = sorted(path.parent for path in Path("plugins").glob("*/pyproject.toml"))
 PACKAGES = [f"sandline_{plugin.name}" for plugin in PLUGINS]
 # Much of the suite waits on other processes, so it pays to have more workers than cores.
-PARALLEL = ["-n", "4", "--dist", "worksteal"]
+PARALLEL = ["-n", "3", "--dist", "worksteal"]
 
 
 def install(session: nox.Session, *groups: str, plugins: list[Path] = PLUGINS) -> None:
@@ -77,7 +77,7 @@ def tests(session: nox.Session) -> None:
 def slow(session: nox.Session) -> None:
     """Volume tests, and the contract on further servers, accounts and shells."""
     install(session, "test")
-    session.run("pytest", "-m", "slow", *(session.posargs or PARALLEL))
+    session.run("pytest", "-m", "slow", *(session.posargs or ["-n", "2", "--dist", "worksteal"]))
 
 
 @nox.session(tags=["ci"])
@@ -97,6 +97,13 @@ def packaging(session: nox.Session) -> None:
     session.install("build")
     checks = map(str, sorted(Path("tests/packaging").glob("check_*.py")))
     session.run("pytest", "--timeout=1200", *checks, *session.posargs)
+
+
+@nox.session
+def certificates(session: nox.Session) -> None:
+    """Certify each of our plugins, and rewrite the docs' table of them."""
+    install(session, "test")
+    session.run("python", "-m", "tests.contract.certificates", *session.posargs)
 
 
 @nox.session

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from sandline._launcher.warden import TOOLS
-from sandline_contract import TransportContract
+from tests.contract import certificates
 from tests.support.plugins import install
 
 ROOT = Path(__file__).parents[1]
@@ -37,20 +37,16 @@ if pending:
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
 
 
-@pytest.mark.parametrize(
-    "selection", ["S2 or W5_terminate", pytest.param("test", marks=pytest.mark.slow)]
-)
-def test_the_example_transport_keeps_the_contract(selection, tmp_path):
-    transport, tests = examples("docs/plugins.md")[:2]
+def test_the_walk_through_shows_the_example_transport_and_its_tests_run(tmp_path):
+    transport, tests = examples("docs/plugins.md")
+    assert transport == (ROOT / "examples/transport/sandline_nice.py").read_text()
     install(tmp_path, "nice", {"transports": "nice = nice"}, nice=transport, test_nice=tests)
-    subprocess.run([sys.executable, "-m", "pytest", "-k", selection], cwd=tmp_path, check=True)
+    subprocess.run([sys.executable, "-m", "pytest", "-k", "S2"], cwd=tmp_path, check=True)
+
+
+def test_the_table_of_plugins_is_what_their_certificates_say():
+    assert certificates.table() in (ROOT / "docs/contract.md").read_text()
 
 
 def test_the_listed_tools_are_those_that_the_launcher_asks_for():
     assert f"\n{TOOLS}\n" in (ROOT / "docs/targets.md").read_text()
-
-
-def test_every_transport_guarantee_has_a_test():
-    listed = re.findall(r"^\| ([SWLFC]\d) \|", (ROOT / "docs/contract.md").read_text(), re.M)
-    tested = {name.split("_")[1] for name in dir(TransportContract) if name.startswith("test_")}
-    assert sorted(tested) == sorted(listed)

@@ -1,4 +1,4 @@
-"""P6: what a provider's model sends back, as a loopback server sees it."""
+"""A provider's model against a loopback server: what it makes of replies, and sends back."""
 
 import asyncio
 import json
@@ -64,6 +64,26 @@ def _ask_again(step: AgentStep) -> list[Message]:
 
 
 class Replay:
+    def test_P4_the_model_reports_what_normalising_does(self, provider: str) -> None:
+        async def ask(samples: Samples, url: str, count: int) -> list[AgentStep]:
+            options = {**samples.options, "base_url": url, "api_key": "sample-key", "retries": 0}
+            async with sandline.open_model(f"{provider}:sample", options=options) as model:
+                question = [UserMessage(text="How is the weather?")]
+                return [await model.step(question, [_WEATHER]) for _ in range(count)]
+
+        fields = {"stop_reason", "finish_reason", "tool_calls", "usage"}
+        for samples in provider_samples(provider):
+            names = [
+                n for n, s in SCENARIOS.items() if (s.streamed if samples.streams else s.whole)
+            ]
+            script = [sample_for(samples, name) for name in names]
+            with serving(script, samples.streams) as (url, _):
+                steps = asyncio.run(ask(samples, url, len(script)))
+            for name, sample, step in zip(names, script, steps, strict=True):
+                sent = list(sample.stream or ()) if samples.streams else sample.body
+                expected = sandline.normalize_step(provider, sent).model_dump(include=fields)
+                assert step.model_dump(include=fields) == expected, f"{samples.name}, {name}"
+
     def test_P6_calls_go_back_unchanged_with_a_result_each(self, provider: str) -> None:
         def answer(step: AgentStep) -> list[Message]:
             numbered = enumerate(step.tool_calls)

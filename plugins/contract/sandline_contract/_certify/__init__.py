@@ -1,0 +1,1 @@
+"""`sandline certify`: from the suite's outcomes to a verdict."""

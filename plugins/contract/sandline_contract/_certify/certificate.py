@@ -1,0 +1,44 @@
+"""The stored result of a certification."""
+
+from datetime import datetime
+from typing import Literal
+
+from sandline.plugin import Value
+
+CONTRACT_VERSION = 1
+
+Kind = Literal["transport", "provider"]
+Status = Literal["held", "failed", "not supported", "not checked", "not run"]
+
+
+class Check(Value):
+    """What became of one test."""
+
+    test: str
+    status: Status
+    detail: str = ""
+
+
+class Guarantee(Value):
+    id: str
+    status: Status
+    """`not run` means that a required test was skipped, left out, replaced or expected to fail."""
+    checks: tuple[Check, ...]
+
+
+class Certificate(Value):
+    """What `sandline certify --json` writes. It names no host, path or option of the target."""
+
+    version: Literal[1] = 1
+    """Of this format."""
+    certified: bool
+    kind: Kind
+    name: str
+    """The scheme, or the provider's name."""
+    distribution: str
+    plugin_version: str
+    kernel_version: str
+    suite_version: str
+    contract_version: int
+    issued: datetime
+    guarantees: tuple[Guarantee, ...]

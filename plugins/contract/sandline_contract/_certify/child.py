@@ -1,0 +1,58 @@
+"""The tests, and the pytest plugin, of the process in which `certify` runs the suite.
+
+It reads a job as JSON on stdin, and writes one JSON event a line to the descriptor that it names.
+"""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
+from importlib.metadata import entry_points
+from typing import Any
+
+import pytest
+
+from sandline_contract import ProviderContract, Subject, TransportContract, _rig
+from sandline_contract._certify.certificate import Check
+from sandline_contract._certify.recorder import Recorder
+
+
+class TestTransport(TransportContract):
+    @pytest.fixture
+    def target(self, job: dict[str, Any]) -> Iterator[Subject]:
+        subject = Subject(job["target"], via=job["via"])
+        breakers = entry_points(group="sandline.links", name=job["name"])
+        with next(iter(breakers)).load()(subject) if breakers else nullcontext(subject) as made:
+            yield made
+
+
+class TestProvider(ProviderContract):
+    @pytest.fixture
+    def provider(self, job: dict[str, Any]) -> str:
+        return str(job["name"])
+
+
+class _Reporter:
+    def __init__(self, job: dict[str, Any]) -> None:
+        self._job = job
+        self._events = os.fdopen(job["events"], "w", buffering=1)
+        os.set_inheritable(job["events"], False)
+
+    @pytest.fixture
+    def job(self) -> dict[str, Any]:
+        return self._job
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        print(json.dumps({"started": nodeid.rpartition("::")[2]}), file=self._events)
+
+    def record(self, item: pytest.Item, check: Check) -> None:
+        print(json.dumps({"check": check.model_dump()}), file=self._events)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    job = json.load(sys.stdin)
+    _rig.settings.hang_seconds = job["timeout"]
+    _rig.settings.scratch_prefix = job["scratch_prefix"]
+    config.pluginmanager.register(reporter := _Reporter(job))
+    config.pluginmanager.register(Recorder(reporter.record))

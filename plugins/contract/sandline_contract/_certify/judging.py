@@ -1,0 +1,52 @@
+"""Comparing what passed with what is required. No I/O."""
+
+from collections.abc import Iterable, Mapping
+
+from sandline_contract._certify.certificate import Check, Guarantee, Status
+
+_ORDER = "SWLFCP"
+
+
+def required_tests(suite: type) -> list[str]:
+    """The names of a suite's tests, in the contract's order."""
+    names = []
+    for name in (name for name in dir(suite) if name.startswith("test_")):
+        variants = variants_of(suite, name)[1]
+        names += [f"{name}[{variant}]" for variant in variants] or [name]
+    return sorted(names, key=lambda name: (_ORDER.index(guarantee_of(name)[0]), name))
+
+
+def variants_of(suite: type, name: str) -> tuple[str | None, list[str]]:
+    """The parameter that the suite gives a test, if any, and its values."""
+    for mark in getattr(getattr(suite, name), "pytestmark", []):
+        if mark.name == "parametrize":
+            return mark.args[0], list(mark.args[1])
+    return None, []
+
+
+def guarantee_of(test: str) -> str:
+    return test.split("_")[1]
+
+
+def judge(suite: type, checks: Mapping[str, Check]) -> tuple[Guarantee, ...]:
+    """A test with no outcome counts against its guarantee, whatever kept it from running."""
+    grouped: dict[str, list[Check]] = {}
+    for test in required_tests(suite):
+        check = checks.get(test) or Check(test=test, status="not run", detail="it was left out")
+        grouped.setdefault(guarantee_of(test), []).append(check)
+    return tuple(
+        Guarantee(id=name, status=_status(name, group), checks=tuple(group))
+        for name, group in grouped.items()
+    )
+
+
+def _status(guarantee: str, checks: list[Check]) -> Status:
+    found = {check.status for check in checks}
+    # Breaking the link is the whole point of a C guarantee, and only a part of any other.
+    unchecked: list[Status] = ["not checked"] if guarantee.startswith("C") else []
+    ranking: list[Status] = ["failed", "not run", *unchecked, "held", "not checked"]
+    return next((status for status in ranking if status in found), "not supported")
+
+
+def is_certified(guarantees: Iterable[Guarantee]) -> bool:
+    return all(guarantee.status not in ("failed", "not run") for guarantee in guarantees)

@@ -1,0 +1,33 @@
+"""Keeping a target's secrets out of what is shown and stored."""
+
+import os
+import re
+from urllib.parse import quote
+
+from sandline.plugin import Target
+
+_SECRET_NAME = re.compile("pass|token|secret|key$|credential", re.IGNORECASE)
+_SHORTEST_VARIABLE = 8
+"""A shorter value is a switch rather than a secret, and would match all over."""
+
+
+def secrets_of(*targets: str | None) -> list[str]:
+    """Passwords, and the options and variables whose names suggest a secret."""
+    found = [
+        value
+        for name, value in os.environ.items()
+        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_VARIABLE
+    ]
+    for target, options in map(Target.parse, filter(None, targets)):
+        found += [target.password.get_secret_value()] if target.password else []
+        found += [str(value) for name, value in options.items() if _SECRET_NAME.search(name)]
+    return found
+
+
+def hide(text: str, secrets: list[str]) -> str:
+    forms = {
+        form for secret in secrets for form in (secret, quote(secret, safe=""), repr(secret)[1:-1])
+    }
+    for form in sorted(filter(None, forms), key=len, reverse=True):
+        text = text.replace(form, "***")
+    return text

@@ -1,0 +1,95 @@
+"""Running tests in a child process, and starting another after one that hangs or dies."""
+
+import asyncio
+import json
+import os
+import sys
+import tempfile
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, closing
+from pathlib import Path
+from typing import Any
+
+from sandline import SandlineError
+from sandline.plugin import uninterrupted
+from sandline_contract._certify.certificate import Check
+
+_START_SECONDS = 120
+_CLEAN_UP_SECONDS = 15
+"""What a test gets after its timeout to unwind by itself, before its process is killed."""
+# Nothing in the user's environment may change what runs. -O would remove the assertions.
+_NEUTRAL = dict.fromkeys(["PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTHONOPTIMIZE"], "") | {
+    "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"
+}
+
+
+def _pytest_command(kind: str, tests: list[str], scratch: Path) -> list[str]:
+    here = Path(__file__).parent
+    return [
+        *(sys.executable, "-P", "-m", "pytest", "-p", f"{__package__}.child", "-s", "--tb=no"),
+        *("-c", os.devnull, "--noconftest", "-p", "no:cacheprovider", "--import-mode=importlib"),
+        *("--rootdir", str(here), "--basetemp", str(scratch / "tests")),
+        *(f"{here}/child.py::Test{kind.title()}::{test}" for test in tests),
+    ]
+
+
+async def run_tests(
+    job: dict[str, Any], tests: list[str], on_start: Callable[[str], object]
+) -> dict[str, Check]:
+    checks: dict[str, Check] = {}
+    while waiting := [test for test in tests if test not in checks]:
+        with tempfile.TemporaryDirectory(prefix="sandline-certify-") as scratch:
+            async with aclosing(_child(job, waiting, Path(scratch), on_start)) as outcomes:
+                checks |= {check.test: check async for check in outcomes}
+    return checks
+
+
+async def _child(
+    job: dict[str, Any], tests: list[str], scratch: Path, on_start: Callable[[str], object]
+) -> AsyncGenerator[Check, None]:
+    """Yields at least one check, or raises."""
+    reading, writing = os.pipe()
+    log, events = scratch / "log", asyncio.StreamReader()
+    job = job | {"events": writing}
+    transport, _ = await asyncio.get_running_loop().connect_read_pipe(
+        lambda: asyncio.StreamReaderProtocol(events), os.fdopen(reading, "rb")
+    )
+    with closing(transport), os.fdopen(writing, "wb") as its_end, log.open("wb") as output:
+        child = await asyncio.create_subprocess_exec(
+            *_pytest_command(job["kind"], tests, scratch),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            pass_fds=[writing],
+            env=os.environ
+            | _NEUTRAL
+            | {"HYPOTHESIS_STORAGE_DIRECTORY": str(scratch / "hypothesis")},
+        )
+        its_end.close()
+        current, finished, problem = None, 0, "the process that ran it died"
+        try:
+            assert child.stdin
+            child.stdin.write(json.dumps(job).encode())  # not in argv: a target may be secret
+            child.stdin.close()
+            limit = _START_SECONDS
+            while finished < len(tests) and (
+                line := await asyncio.wait_for(events.readline(), limit)
+            ):
+                event = json.loads(line)
+                limit = job["timeout"] + _CLEAN_UP_SECONDS
+                if current := event.get("started"):
+                    on_start(current)
+                else:
+                    finished += 1
+                    yield Check.model_validate(event["check"])
+        except TimeoutError:
+            problem = f"it hung for {job['timeout']:g} s, and could not be cancelled"
+        finally:
+            if child.returncode is None:
+                child.kill()  # a transport must end the commands of a client that vanishes
+            await uninterrupted(child.wait())
+    if current:
+        yield Check(test=current, status="failed", detail=f"got: {problem}")
+    elif not finished:
+        said = log.read_text(errors="replace").strip()[-400:]
+        raise SandlineError(f"the suite did not start; it said {said!r}")

@@ -1,0 +1,148 @@
+"""One certification, from a reachable candidate to its certificate."""
+
+import asyncio
+import secrets
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from importlib.metadata import entry_points, version
+
+import click
+
+import sandline
+from sandline.plugin import Target, uninterrupted
+from sandline_contract import ProviderContract, TransportContract
+from sandline_contract._certify import privacy
+from sandline_contract._certify.certificate import CONTRACT_VERSION, Certificate, Kind
+from sandline_contract._certify.judging import guarantee_of, is_certified, judge, required_tests
+from sandline_contract._certify.running import run_tests
+from sandline_contract._certify.table import table
+from sandline_contract._rig import SCRATCH_NAME
+
+
+class Candidate:
+    def __init__(self, target: str | None, provider: str | None, via: str | None) -> None:
+        self.target, self.via = target, via
+        self.kind: Kind = "provider" if target is None else "transport"
+        self.name = (provider or "") if target is None else Target.parse(target)[0].scheme
+        self.suite: type = ProviderContract if target is None else TransportContract
+        self.secrets = privacy.secrets_of(target, via)
+
+    async def reach(self, script: str | None = None, *arguments: str) -> None:
+        """Raise if there is nothing there to test."""
+        if self.target is None:
+            sandline.normalize_step(self.name, {})
+            return
+        async with sandline.connect(self.target, via=self.via) as box:
+            if script:
+                await box.run(["sh", "-c", script, "sh", *arguments])
+
+
+async def certify(candidate: Candidate, only: tuple[str, ...], timeout: int) -> Certificate:
+    tests = _choose(required_tests(candidate.suite), only)
+    await _within(timeout, candidate)
+    scratch_prefix = f"{SCRATCH_NAME}{secrets.token_hex(4)}-"
+    job = {
+        **{name: getattr(candidate, name) for name in ("kind", "name", "target", "via")},
+        "timeout": timeout,
+        "scratch_prefix": scratch_prefix,
+    }
+    checks = {}
+    try:
+        with _progress(len(tests)) as on_start:
+            checks = await run_tests(job, tests, on_start)
+    finally:
+        if candidate.target and not (checks and all(c.status != "failed" for c in checks.values())):
+            await uninterrupted(_sweep(candidate, scratch_prefix))
+
+    for test, check in checks.items():
+        checks[test] = check.model_copy(
+            update={"detail": privacy.hide(check.detail, candidate.secrets)}
+        )
+    guarantees = judge(candidate.suite, checks)
+    (entry,) = entry_points(group=f"sandline.{candidate.kind}s", name=candidate.name)
+    assert entry.dist
+    return Certificate(
+        certified=is_certified(guarantees),
+        kind=candidate.kind,
+        name=candidate.name,
+        distribution=entry.dist.name,
+        plugin_version=entry.dist.version,
+        kernel_version=sandline.__version__,
+        suite_version=version("sandline-contract"),
+        contract_version=CONTRACT_VERSION,
+        issued=datetime.now(UTC).replace(microsecond=0),
+        guarantees=guarantees,
+    )
+
+
+def report(candidate: Candidate, certificate: Certificate, only: tuple[str, ...]) -> str:
+    # The target is left for the reader to fill in, since it may hold a secret.
+    subject = "TARGET" if candidate.target else f"--provider {candidate.name}"
+    chosen = {guarantee_of(test) for test in _choose(required_tests(candidate.suite), only)}
+    shown = [guarantee for guarantee in certificate.guarantees if guarantee.id in chosen]
+    verdict = "certified" if certificate.certified else "NOT certified"
+    return (
+        table(shown, lambda test: f"sandline certify {subject} --only {shlex.quote(test)}")
+        + f"\n\n{candidate.name} ({certificate.distribution} {certificate.plugin_version}) is "
+        + f"{verdict} against contract {certificate.contract_version}"
+        + ("; --only ran a part of it." if only and not certificate.certified else ".")
+    )
+
+
+def _choose(tests: list[str], only: tuple[str, ...]) -> list[str]:
+    chosen = set()
+    for name in only:
+        matches = {test for test in tests if name == test or name.upper() == guarantee_of(test)}
+        if not matches:
+            known = " ".join(dict.fromkeys(map(guarantee_of, tests)))
+            raise sandline.InvalidRequest(f"--only takes a test's name or one of {known}: {name!r}")
+        chosen |= matches
+    return [test for test in tests if test in chosen or not only]
+
+
+async def _within(seconds: int, candidate: Candidate) -> None:
+    try:
+        await asyncio.wait_for(candidate.reach(), max(seconds, 60))
+    except TimeoutError:
+        raise sandline.ConnectFailed(
+            "connecting hung; try `sandline run --on TARGET true`"
+        ) from None
+    except sandline.SandlineError as error:
+        raise sandline.ConnectFailed(privacy.hide(str(error), candidate.secrets)) from None
+    except Exception as error:  # a plugin under test may raise anything
+        said = privacy.hide(f"{type(error).__name__}: {error}", candidate.secrets)
+        raise sandline.PluginError(
+            f"the {candidate.name} plugin crashed ({said}); fix it"
+        ) from error
+
+
+async def _sweep(candidate: Candidate, prefix: str) -> None:
+    """Remove the scratch directory of a test that was killed before it could."""
+    script = (
+        'for d in "${TMPDIR:-/tmp}/$1"*; do [ -d "$d" ] && chmod -R u+rwx "$d"; rm -rf "$d"; done'
+    )
+    try:
+        await asyncio.wait_for(candidate.reach(script, prefix), 30)
+    except Exception as error:  # a plugin under test may raise anything
+        said = privacy.hide(repr(error), candidate.secrets)
+        click.echo(f"sandline: could not look for leftovers in /tmp/{prefix}*: {said}", err=True)
+
+
+@contextmanager
+def _progress(total: int) -> Iterator[Callable[[str], None]]:
+    """A bar on a terminal, and elsewhere a line for each guarantee."""
+    seen: list[str] = []
+    hidden = not sys.stderr.isatty()
+    with click.progressbar(length=total, file=sys.stderr, hidden=hidden, show_eta=False) as bar:
+
+        def on_start(test: str) -> None:
+            bar.label = guarantee_of(test)
+            bar.update(1)
+            if hidden and guarantee_of(test) not in map(guarantee_of, seen):
+                click.echo(f"checking {guarantee_of(test)} ({len(seen)}/{total})", err=True)
+            seen.append(test)
+
+        yield on_start

@@ -1,0 +1,78 @@
+"""`python -m tests.contract.certificates [NAME...]` certifies our plugins, for the docs."""
+
+import json
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from tests.support import containers, daytona, sshd
+from tests.support.plugins import SANDLINE
+
+DOCS = Path(__file__).parents[2] / "docs"
+_MARKS = {"held": "✓", "not supported": "–", "not checked": "?"}  # noqa: RUF001
+_STAND_INS = ("daytona", "gemini")
+
+
+@contextmanager
+def _plain(argument):
+    yield argument
+
+
+@contextmanager
+def _ssh():
+    with sshd.openssh() as server:
+        yield server.target("root-bash")
+
+
+@contextmanager
+def _daytona():
+    with daytona.stand_in() as service:
+        yield service.target() + "&keepalive=2&lease=10"
+
+
+@contextmanager
+def _podman():
+    with containers.podman() as podman, podman.container() as name:
+        yield podman.target(name)
+
+
+CANDIDATES = {
+    "local": partial(_plain, "local"),
+    "ssh": _ssh,
+    "pty": partial(_plain, "pty"),
+    "daytona": _daytona,
+    "namespace": partial(_plain, "namespace"),
+    "podman": _podman,
+    "gemini": partial(_plain, "--provider=gemini"),
+}
+
+
+def table():
+    columns = {}
+    for name in CANDIDATES:
+        certificate = json.loads((DOCS / f"certificates/{name}.json").read_text())
+        assert certificate["certified"], name
+        heading = name + ("\\*" if name in _STAND_INS else "")
+        columns[heading] = {g["id"]: _MARKS[g["status"]] for g in certificate["guarantees"]}
+    guarantees = dict.fromkeys(name for column in columns.values() for name in column)
+    rows = [["", *columns], ["---"] * (len(columns) + 1)]
+    rows += [[name, *(marks.get(name, "") for marks in columns.values())] for name in guarantees]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def main(names):
+    (DOCS / "certificates").mkdir(exist_ok=True)
+    for name in names or CANDIDATES:
+        with CANDIDATES[name]() as argument:
+            path = DOCS / f"certificates/{name}.json"
+            subprocess.run([SANDLINE, "certify", argument, "--json", path], check=True)
+    page = DOCS / "contract.md"
+    between = r"(?s)(?<=<!-- table -->\n).*(?=<!-- end of table -->)"
+    page.write_text(re.sub(between, lambda old: f"\n{table()}\n", page.read_text()))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

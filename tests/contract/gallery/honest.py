@@ -1,0 +1,65 @@
+"""A transport that passes everything on to another sandbox. Each faulty one changes one thing."""
+
+from contextlib import AsyncExitStack
+
+from sandline.plugin import RawProcess, hookimpl
+
+
+class Process(RawProcess):
+    def __init__(self, inner, scope):
+        self.inner, self.scope = inner, scope
+        self.outputs = [self.output(inner.stdout), self.output(inner.stderr)]
+
+    stdout = property(lambda self: self.outputs[0])
+    stderr = property(lambda self: self.outputs[1])
+
+    def output(self, stream):
+        return stream
+
+    async def status(self):
+        return await self.inner.wait_status()
+
+    async def write(self, data):
+        await self.inner.stdin.write(data)
+
+    async def close_stdin(self):
+        await self.inner.stdin.close()
+
+    async def resize(self, columns, rows):
+        await self.inner.resize(columns, rows)
+
+    async def terminate(self):
+        await self.inner.terminate()
+
+    async def aclose(self):
+        await self.scope.aclose()
+
+
+class Transport:
+    process = Process
+    inner_settings = {}  # noqa: RUF012
+
+    def __init__(self, box):
+        self.box = box
+        self.capabilities = box.capabilities
+
+    def spawn(self, request, **changes):
+        settings = {name: getattr(request, name) for name in ("env", "cwd", "user", "terminal")}
+        settings |= changes
+        return self.box.spawn(settings.pop("argv", request.argv), **settings)
+
+    @hookimpl
+    async def sandline_spawn(self, request):
+        scope = AsyncExitStack()
+        return self.process(await scope.enter_async_context(self.spawn(request)), scope)
+
+    @hookimpl
+    async def sandline_wait_status(self, request):
+        return await request.process.status()
+
+
+async def content_of(request):
+    content = bytearray()
+    while chunk := await request.source.read(1 << 20):
+        content += chunk
+    return bytes(content)
