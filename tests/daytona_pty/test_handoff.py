@@ -152,3 +152,10 @@ async def test_input_with_a_gap_never_reaches_the_program(home):
         with pytest.raises(sandline.IntegrityError, match="input"):
             await shell.stdout.read(1)
     assert (home / "got").read_bytes() == b""
+
+
+async def test_an_exported_tmout_does_not_end_a_quiet_command(home):
+    (home / "sh").symlink_to(need("bash"))
+    (home / ".profile").write_text("export TMOUT=1 PATH=$HOME:$PATH")
+    async with sandline.connect("pty:?login_shell=dash") as box:
+        assert (await box.run("sleep 2; echo awake")).stdout == b"awake\n"
