@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import signal
 from contextlib import asynccontextmanager
 
 import pytest
@@ -159,3 +160,16 @@ async def test_an_exported_tmout_does_not_end_a_quiet_command(home):
     (home / ".profile").write_text("export TMOUT=1 PATH=$HOME:$PATH")
     async with sandline.connect("pty:?login_shell=dash") as box:
         assert (await box.run("sleep 2; echo awake")).stdout == b"awake\n"
+
+
+async def test_term_to_the_terminals_leader_does_not_cut_the_link(home):
+    async with (
+        open_terminal(["sh", "-c", 'echo $$ >"$HOME/leader"; exec sh'], os.environ) as terminal,
+        run_on(terminal, ["cat"], LauncherOptions(), has_link=False) as shell,
+    ):
+        for _ in range(5):
+            await shell.stdin.write(b"x")
+            assert await shell.stdout.read(1) == b"x"
+            os.kill(int((home / "leader").read_text()), signal.SIGTERM)
+        shell.close_stdin()
+        assert await shell.status.get() == 0

@@ -18,9 +18,9 @@ _FALLBACK = (
 # The answer is put together on the far side, so the line's own echo cannot pass for it.
 # The line ends with the token, so a second copy of it is run as an empty command.
 # Input goes through a pipe because on a terminal, bash reads past the end of a line.
-# With TMOUT, bash would time out every read.
+# With TMOUT, bash would time out every read. TERM is caught, as the terminal ends with this sh.
 _TYPED = (
-    " unset HISTFILE; exec env -u TMOUT sh -c '"
+    " unset HISTFILE; exec env -u TMOUT sh -c 'trap : TERM; "
     f"stty raw -echo -iexten || stty {_FALLBACK}; "
     'echo "<$0:$?>"; (trap "" TERM; exec dd bs=64k 2>/dev/null) | '
     """while read -r sl_line; do eval "${sl_line##*$0}"; done' """

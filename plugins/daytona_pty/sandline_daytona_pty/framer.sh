@@ -166,7 +166,8 @@ setsid setsid sh -c 'exec 4>&2 2>/dev/null; (exec "$@" 2>&4 3>&- 4>&-); echo $? 
 	<&3 >/proc/self/fd/4 2>/proc/self/fd/5 3>/proc/self/fd/6 4<&- 5<&- 6<&- 7<&- 8<&- 9<&-
 exec 3>&7 7>&-
 
-# TERM is ignored so that a command's `pkill dd` or `pkill sh` does not cut the link.
+# TERM is ignored so that a command's `pkill dd` does not cut the link. The framing survives
+# `pkill sh` too, but the launcher's own shells do not.
 export LC_ALL=C
 trap '' TERM USR1
 cd / || exit
