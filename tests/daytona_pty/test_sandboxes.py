@@ -73,6 +73,20 @@ async def test_a_sandbox_that_never_starts_is_deleted(service, api):
     assert created(service) == []
 
 
+async def test_a_v0_sandbox_that_appears_after_the_timeout_is_deleted(service):
+    def searches():
+        return service.control("state")["recording"].count("/sandbox/sandline-")
+
+    service.control("record")
+    service.control("hold_creation")
+    task = asyncio.create_task(use("daytona:?image=x&api=v0&create_timeout=1"))
+    await until(lambda: task.done() or searches() >= 3)
+    service.control("hold_creation", on=False)
+    with pytest.raises(sandline.ConnectFailed, match="create a sandbox from 'x'"):
+        await task
+    assert created(service) == []
+
+
 async def test_a_failed_deletion_names_the_sandbox(service, api):
     service.control("refuse", status=500, code="INTERNAL", method="DELETE")
     with pytest.raises(sandline.ConnectionLost, match=r"delete the Daytona sandbox '(made|sandl)"):

@@ -55,7 +55,10 @@ class Client:
         )
         params.name, params.labels = name, dict(LABELS)
         params.auto_stop_interval, params.auto_delete_interval = math.ceil(options.expiry / 60), 0
-        creation = asyncio.create_task(self._api.create(params, timeout=options.create_timeout))
+        # The caller keeps the deadline. The SDK's would abandon the request, so it must come after
+        # the deletion has had all its time.
+        timeout = options.create_timeout + 3 * REQUEST_SECONDS
+        creation = asyncio.create_task(self._api.create(params, timeout=timeout))
         self._stack.push_async_callback(
             lambda: uninterrupted(delete_created(name, self._delete(name, creation)))
         )
