@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 
@@ -13,6 +14,8 @@ from sandline_daytona_pty._terminal import Terminal
 
 _MISSED_PINGS = 4
 _QUIT_SECONDS = 1
+_FIRST_INPUT_FRAME = 32 << 10
+_LEAST_INPUT_FRAME = 4 << 10
 
 
 @asynccontextmanager
@@ -81,7 +84,9 @@ class FramedShell:
         """Move bytes until cancelled or broken. Whatever is still open then raises the reason."""
         error: SandlineError = ConnectionLost("the terminal was closed")
         try:
-            await together(self._receive(), self._send(), self._feed(), self._ping(keepalive))
+            await together(
+                self._receive(), self._send(), self._feed(keepalive), self._ping(keepalive)
+            )
         except SandlineError as failure:
             error = failure
         finally:
@@ -118,12 +123,19 @@ class FramedShell:
             if data := self._framing.take_outgoing():
                 await self._terminal.write(data)
 
-    async def _feed(self) -> None:
-        while data := await self._input.read(INPUT_FRAME):
+    async def _feed(self, keepalive: float | None) -> None:
+        """Pings queue behind a frame, so frames are kept to what the link carries between two."""
+        size = _FIRST_INPUT_FRAME if keepalive else INPUT_FRAME
+        while data := await self._input.read(size):
+            sent = time.monotonic()
             self._acknowledged.clear()
             self._framing.send_input(data)
             self._flush()
             await self._acknowledged.wait()
+            if keepalive and time.monotonic() - sent > keepalive / 2:
+                size = max(size // 2, _LEAST_INPUT_FRAME)
+            else:  # a short frame says nothing of how a long one would fare
+                size = max(size, min(2 * len(data), INPUT_FRAME))
         self._framing.send("eof")
         self._flush()
 
