@@ -1,0 +1,27 @@
+"""What the SDK alone would lose from a stream."""
+
+import pytest
+
+import sandline
+from sandline import UserMessage
+from tests.support.gemini import Endpoint, says
+
+HELLO = [UserMessage(text="Hello")]
+
+
+async def ask(endpoint, messages=HELLO, **options):
+    async with sandline.open_model("gemini:m", options=endpoint.options | options) as model:
+        return await model.step(messages)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_an_error_beside_a_finished_answer_is_an_error(stream):
+    with Endpoint(says("Partial") | {"error": {"message": "It broke"}}) as endpoint:
+        assert "It broke" in (await ask(endpoint, stream=stream)).error
+
+
+async def test_a_retried_requests_tokens_are_counted():
+    broken = [says("Half", finish=None), {"error": {"code": 503, "message": "Busy"}}]
+    with Endpoint(broken, says("Done")) as endpoint:
+        step = await ask(endpoint, stream=True, max_retry_delay=0)
+    assert (step.text, step.usage.input_tokens, step.usage.output_tokens) == ("Done", 2000, 200)
