@@ -101,8 +101,9 @@ class Sandbox:
 
         async with AsyncExitStack() as stack:
             stack.push_async_callback(lambda: uninterrupted(remove()))
-            opening = process.create_pty_session(name, on_data=output.feed)
-            handle = await acquire(stack, asyncio.wait_for(opening, REQUEST_SECONDS), _disconnect)
+            request = process.create_pty_session(name, on_data=output.feed)
+            opening = asyncio.wait_for(request, REQUEST_SECONDS)
+            handle = await acquire(stack, opening, _disconnect, grace=RELEASE_SECONDS)
             # The SDK's exit code is never used: it reports 0 for a socket that merely closed.
             closed = asyncio.ensure_future(handle.wait())
             closed.add_done_callback(lambda _: output.end())

@@ -75,7 +75,7 @@ class Sandbox:
     async def open_terminal(self) -> AsyncIterator[Terminal]:
         async with AsyncExitStack() as stack:
             opening = self._sandbox.pty.attach(login=True, keep_logs="on_exit_ttl")
-            yield _Terminal(await acquire(stack, opening, _remove))
+            yield _Terminal(await acquire(stack, opening, _remove, grace=RELEASE_SECONDS))
 
 
 async def _remove(connection: AsyncPtyConnection) -> None:

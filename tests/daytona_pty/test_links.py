@@ -1,0 +1,41 @@
+"""Links that answer nothing, or answer slowly."""
+
+import asyncio
+
+import daytona
+import pytest
+
+import sandline
+from sandline_daytona_pty._service import HAS_V2
+from tests.support.daytona import endpoint
+
+
+async def test_connect_timeout_ends_an_opening_that_is_never_answered(service, api, monkeypatch):
+    monkeypatch.setattr("sandline_daytona_pty._v0.RELEASE_SECONDS", 0.1)
+    swallowing, relays = False, []
+
+    async def pump(reader, writer):
+        try:
+            while data := await reader.read(1 << 16):
+                if not swallowing:
+                    writer.write(data)
+        finally:
+            writer.close()
+
+    async def relay(reader, writer):
+        relays.append(asyncio.current_task())
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", service.port)
+        await asyncio.gather(
+            pump(reader, far_writer), pump(far_reader, writer), return_exceptions=True
+        )
+
+    async with await asyncio.start_server(relay, "127.0.0.1", 0) as server:
+        with endpoint(server.sockets[0].getsockname()[1]):
+            async with daytona.AsyncDaytona() as client:
+                sandbox = await (getattr(client, api) if HAS_V2 else client).get("box")
+                swallowing, options = True, {"sandbox": sandbox, "connect_timeout": 0.5}
+                with pytest.raises(sandline.ConnectFailed, match="in time"):
+                    # The limit on a request is 30 s or more.
+                    async with asyncio.timeout(25), sandline.connect("daytona:", options=options):
+                        pass
+        await asyncio.gather(*relays)
