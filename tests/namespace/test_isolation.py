@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import sandline
+from sandline_namespace._create import secrets_hidden
 from tests.support.processes import is_alive, until
 from tests.support.seccomp import write_filter
 
@@ -68,6 +69,19 @@ async def test_the_hosts_files_are_hidden_and_its_system_is_read_only(box, tmp_p
     assert not await holds(box, "cat /etc/shadow")
     for path in ("/usr", "/etc", "/bin/sh", "/proc/sys/kernel/core_pattern"):
         assert not await holds(box, '[ -w "$1" ]', path), path
+
+
+async def test_no_other_file_lists_the_hosts_accounts():
+    names = ("passwd-", "group-", "subuid", "subuid-", "subgid", "subgid-")
+    async with sandline.connect("namespace:") as box:
+        assert (await box.run(["cat", *names], cwd="/etc")).stdout == b""
+
+
+@pytest.mark.parametrize(("mode", "hidden"), [(0o755, False), (0o754, True), (0o751, True)])
+def test_a_directory_is_public_only_if_everyone_can_list_and_enter_it(workspace, mode, hidden):
+    (workspace / "d").mkdir()
+    (workspace / "d").chmod(mode)
+    assert (str(workspace / "d") in secrets_hidden(str(workspace))) == hidden
 
 
 async def test_the_hosts_processes_environment_and_descriptors_are_hidden(workspace, monkeypatch):

@@ -4,6 +4,7 @@ import os
 import struct
 import subprocess
 import sys
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -66,6 +67,22 @@ async def test_a_root_of_ones_own_replaces_the_hosts_and_is_left_untouched(root,
         await box.write_file("out", "made")
     assert (workspace / "out").read_text() == "made"
     assert sorted(root.rglob("*")) == before
+
+
+@pytest.mark.parametrize("link", ["/run/dns/stub", "../run/dns/stub", "../../../var/run/stub"])
+async def test_a_roots_resolver_may_be_a_link(root, link):
+    (root / "var").mkdir(exist_ok=True)
+    (root / "var/run").symlink_to("/run")
+    (root / "etc/resolv.conf").symlink_to(link)
+    hosts = Path("/etc/resolv.conf")
+    async with sandline.connect(f"namespace:?root={root}&network") as box:
+        seen = (await box.run(["cat", str(hosts)])).stdout
+    assert seen == (hosts.read_bytes() if hosts.exists() else b"")
+
+
+async def test_a_resolver_that_links_to_itself_is_named(root):
+    (root / "etc/resolv.conf").symlink_to("resolv.conf")
+    assert "loop of links" in await refusal(ConnectFailed, f"namespace:?root={root}&network")
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ from typing import Any
 
 SYSTEM = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 RESOLVER = "/etc/resolv.conf"
+OTHER_ACCOUNT_FILES = ("passwd-", "group-", "subuid", "subuid-", "subgid", "subgid-")
+MAX_LINKS = 40
 # As process 1 it reaps orphans, and no signal from inside can end it.
 INIT = "trap '' INT; echo ready; exec >/dev/null 2>&1; while :; do sleep 2147483647 & wait; done"
 
@@ -48,7 +50,7 @@ def secrets_hidden(directory: str) -> Iterator[str]:
             if not stat.S_ISDIR(mode):
                 if not mode & stat.S_IROTH:
                     yield from ("--ro-bind", os.devnull, entry.path)
-            elif mode & stat.S_IROTH and os.access(entry.path, os.R_OK | os.X_OK):
+            elif mode & 0o005 == 0o005 and os.access(entry.path, os.R_OK | os.X_OK):
                 yield from secrets_hidden(entry.path)
             else:
                 yield from ("--tmpfs", entry.path, "--remount-ro", entry.path)
@@ -66,8 +68,28 @@ def host_system(plan: dict[str, Any]) -> Iterator[str]:
     group = f"{name}:x:{uid}:\nnogroup:x:65534:\n"
     for path, text in (("/etc/passwd", passwd), ("/etc/group", group)):
         yield from ("--ro-bind-data", descriptor(text.encode()), os.path.realpath(path))
+    for file in OTHER_ACCOUNT_FILES:
+        if os.path.isfile(path := f"/etc/{file}"):
+            yield from ("--ro-bind-data", descriptor(b""), os.path.realpath(path))
     if plan["network"]:  # it is often a link into /run
         yield from ("--ro-bind-try", RESOLVER, os.path.realpath(RESOLVER))
+
+
+def resolved_within(root: str, path: str) -> str:
+    """Where `path` leads once `root` is /. It need not exist."""
+    reached, names, links = "/", path.split("/"), 0
+    while names:
+        step = os.path.normpath(os.path.join(reached, names.pop(0)))
+        if not os.path.islink(root + step):
+            reached = step
+            continue
+        if (links := links + 1) > MAX_LINKS:
+            sys.exit(f"the root's {path} is a loop of links; remove it")
+        target = os.readlink(root + step)
+        names[:0] = target.split("/")
+        if os.path.isabs(target):
+            reached = "/"
+    return reached
 
 
 def own_system(plan: dict[str, Any]) -> Iterator[str]:
@@ -75,7 +97,7 @@ def own_system(plan: dict[str, Any]) -> Iterator[str]:
     root = existing(plan["root"], "the root", directory=True)
     yield from ("--overlay-src", root, "--tmp-overlay", "/")
     if plan["network"]:
-        yield from ("--ro-bind-try", RESOLVER, RESOLVER)
+        yield from ("--ro-bind-try", RESOLVER, resolved_within(root, RESOLVER))
 
 
 def scratch_space(plan: dict[str, Any]) -> Iterator[str]:
