@@ -1,9 +1,11 @@
+import subprocess
 import tempfile
 
 import pytest
 
 import sandline
-from tests.support.serve import serving
+from tests.support.programs import need
+from tests.support.serve import serving, serving_target
 
 
 @pytest.fixture
@@ -42,3 +44,24 @@ async def served(box, keys):
 async def client(served):
     async with served.connect() as connection:
         yield connection
+
+
+@pytest.fixture(params=["gnu", "busybox"])
+async def tools(request, work, tmp_path, keys, monkeypatch):
+    """An SFTP client of a sandbox whose tools are these."""
+    if request.param == "busybox":
+        (tmp_path / "applets").mkdir()
+        subprocess.run([need("busybox"), "--install", "-s", tmp_path / "applets"], check=True)
+        monkeypatch.setenv("PATH", str(tmp_path / "applets"))
+    async with (
+        serving_target(f"local:{work}", keys) as served,
+        served.connect() as client,
+        client.start_sftp_client() as opened,
+    ):
+        yield opened
+
+
+@pytest.fixture
+async def sftp(client, spool):
+    async with client.start_sftp_client() as opened:
+        yield opened

@@ -4,7 +4,6 @@ import os
 import random
 import stat
 import struct
-import subprocess
 
 import asyncssh
 import pytest
@@ -16,27 +15,6 @@ from tests.support.programs import need
 from tests.support.serve import serving, serving_target
 
 NAMES = [b"-", b"-rf", b"*", b".hidden", b"..two", b"a b", b"\nline\n", b"\xff'\"$(x)\\", b"..."]
-
-
-@pytest.fixture(params=["gnu", "busybox"])
-async def tools(request, work, tmp_path, keys, monkeypatch):
-    """An SFTP client of a sandbox whose tools are these."""
-    if request.param == "busybox":
-        (tmp_path / "applets").mkdir()
-        subprocess.run([need("busybox"), "--install", "-s", tmp_path / "applets"], check=True)
-        monkeypatch.setenv("PATH", str(tmp_path / "applets"))
-    async with (
-        serving_target(f"local:{work}", keys) as served,
-        served.connect() as client,
-        client.start_sftp_client() as opened,
-    ):
-        yield opened
-
-
-@pytest.fixture
-async def sftp(client, spool):
-    async with client.start_sftp_client() as opened:
-        yield opened
 
 
 async def put(sftp, path, data, **settings):

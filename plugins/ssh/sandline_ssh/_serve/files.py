@@ -14,6 +14,7 @@ from sandline_ssh._serve.spool import Spool
 
 MAX_OPEN_FILES = 256
 _MAX_READ = 4 << 20
+_BUSY = "A file there is still being written; close it first"
 
 
 class Files(asyncssh.SFTPServer):
@@ -34,7 +35,10 @@ class Files(asyncssh.SFTPServer):
     async def open(self, path: bytes, pflags: int, attrs: SFTPAttrs) -> OpenFile:
         if len(self._open) >= MAX_OPEN_FILES:
             raise refusal(errno.EMFILE, f"A session may have {MAX_OPEN_FILES} files open")
-        file = await OpenFile.open(self._box, self._spool, path, pflags, attrs.permissions)
+        at = await self._paths.locate(path)
+        if any(file.path == at.real_path for file in self._writers):
+            raise refusal(errno.EBUSY, _BUSY)
+        file = await OpenFile.open(self._box, self._spool, path, at, pflags, attrs.permissions)
         self._open.append(file)
         return file
 
@@ -74,20 +78,16 @@ class Files(asyncssh.SFTPServer):
     # Paths. One with an upload under way answers for that upload, as its client expects.
 
     async def stat(self, path: bytes) -> SFTPAttrs:
-        upload = self._upload_to(path)
-        return upload.stat() if upload else await self._paths.stat(path)
+        return await self._stat(path, follow=True)
 
     async def lstat(self, path: bytes) -> SFTPAttrs:
-        upload = self._upload_to(path)
-        return upload.stat() if upload else await self._paths.stat(path, follow=False)
+        return await self._stat(path, follow=False)
 
     async def setstat(self, path: bytes, attrs: SFTPAttrs) -> None:
-        upload = self._upload_to(path)
-        await (upload.change(attrs) if upload else self._paths.change(path, attrs))
+        await self._change(path, attrs, follow=True)
 
     async def lsetstat(self, path: bytes, attrs: SFTPAttrs) -> None:
-        upload = self._upload_to(path)
-        await (upload.change(attrs) if upload else self._paths.change(path, attrs, follow=False))
+        await self._change(path, attrs, follow=False)
 
     async def scandir(self, path: bytes) -> AsyncIterator[SFTPName]:
         for entry in await self._paths.entries(path):
@@ -107,30 +107,55 @@ class Files(asyncssh.SFTPServer):
         await self._paths.do("mkdir", path, str(mode))
 
     async def rmdir(self, path: bytes) -> None:
+        await self._require_settled(path)
         await self._paths.do("rmdir", path)
 
     async def remove(self, path: bytes) -> None:
-        await self._paths.do("remove", self._settled(path))
+        await self._require_settled(path)
+        await self._paths.do("remove", path)
 
     async def rename(self, oldpath: bytes, newpath: bytes) -> None:
-        await self._paths.do("rename", self._settled(oldpath), operand(self._settled(newpath)))
+        await self._require_settled(oldpath, newpath)
+        await self._paths.do("rename", oldpath, operand(newpath))
 
     async def posix_rename(self, oldpath: bytes, newpath: bytes) -> None:
-        await self._paths.do("replace", self._settled(oldpath), operand(self._settled(newpath)))
+        await self._require_settled(oldpath, newpath)
+        await self._paths.do("replace", oldpath, operand(newpath))
 
     async def symlink(self, oldpath: bytes, newpath: bytes) -> None:
+        await self._require_settled(newpath)
         await self._paths.do("symlink", newpath, text(oldpath))
 
     async def link(self, oldpath: bytes, newpath: bytes) -> None:
-        await self._paths.do("link", newpath, operand(self._settled(oldpath)))
+        await self._require_settled(oldpath, newpath)
+        await self._paths.do("link", newpath, operand(oldpath))
 
-    def _upload_to(self, path: bytes) -> OpenFile | None:
-        return next((file for file in self._open if file.changed and file.path == path), None)
+    async def _stat(self, path: bytes, *, follow: bool) -> SFTPAttrs:
+        file = await self._writer_of(path, follow=follow)
+        return file.stat() if file and file.changed else await self._paths.stat(path, follow=follow)
 
-    def _settled(self, path: bytes) -> bytes:
-        if self._upload_to(path):
-            raise refusal(errno.EBUSY, "The file is still being written; close it first")
-        return path
+    async def _change(self, path: bytes, attrs: SFTPAttrs, *, follow: bool) -> None:
+        file = await self._writer_of(path, follow=follow)
+        await (file.change(attrs) if file else self._paths.change(path, attrs, follow=follow))
+
+    @property
+    def _writers(self) -> list[OpenFile]:
+        return [file for file in self._open if file.writes]
+
+    async def _writer_of(self, path: bytes, *, follow: bool) -> OpenFile | None:
+        if not self._writers:
+            return None
+        real = await self._paths.real(path, follow=follow)
+        return next((file for file in self._writers if file.path == real), None)
+
+    async def _require_settled(self, *paths: bytes) -> None:
+        """An upload lands by name, so nothing at or above that name may change."""
+        if not self._writers:
+            return
+        for path in paths:
+            real = await self._paths.real(path, follow=False)
+            if any((file.path + b"/").startswith(real + b"/") for file in self._writers):
+                raise refusal(errno.EBUSY, _BUSY)
 
     # By default these name the accounts of this machine, which are not the sandbox's.
 

@@ -12,7 +12,7 @@ from typing import Self
 from asyncssh import FXF_APPEND, FXF_CREAT, FXF_EXCL, FXF_READ, FXF_TRUNC, FXF_WRITE, SFTPAttrs
 
 from sandline import Sandbox
-from sandline_ssh._serve.paths import Paths, operand, refusal
+from sandline_ssh._serve.paths import Location, Paths, operand, refusal
 from sandline_ssh._serve.spool import Copy, Spool
 
 _STEP = 1 << 20
@@ -27,9 +27,10 @@ class OpenFile:
     """
 
     def __init__(
-        self, box: Sandbox, spool: Spool, path: bytes, flags: int, attrs: SFTPAttrs, is_new: bool
+        self, box: Sandbox, spool: Spool, at: Location, flags: int, attrs: SFTPAttrs, is_new: bool
     ) -> None:
-        self.path = path
+        self.path, self._version = at
+        self.writes = is_new or bool(flags & FXF_WRITE)
         self.changed = is_new or bool(flags & FXF_WRITE and flags & FXF_TRUNC)
         """Whether closing has anything to land."""
         self._box = box
@@ -44,7 +45,7 @@ class OpenFile:
 
     @classmethod
     async def open(
-        cls, box: Sandbox, spool: Spool, path: bytes, flags: int, mode: int | None
+        cls, box: Sandbox, spool: Spool, path: bytes, at: Location, flags: int, mode: int | None
     ) -> Self:
         paths = Paths(box)
         if flags & FXF_CREAT and flags & FXF_EXCL:
@@ -58,7 +59,7 @@ class OpenFile:
                 raise refusal(errno.ENOENT)
             mode, now = (0o666 if mode is None else mode & 0o777) & ~umask, int(time.time())
             attrs = SFTPAttrs(permissions=stat.S_IFREG | mode, atime=now, mtime=now)
-            return cls(box, spool, path, flags, attrs, is_new=True)
+            return cls(box, spool, at, flags, attrs, is_new=True)
 
         mode = found.permissions or 0
         if stat.S_ISDIR(mode):
@@ -67,7 +68,7 @@ class OpenFile:
             raise refusal(errno.EINVAL, "Not a regular file")
         if flags & FXF_WRITE and not mode & 0o222:
             raise refusal(errno.EACCES)  # as landing would, even for root
-        file = cls(box, spool, path, flags, found, is_new=False)
+        file = cls(box, spool, at, flags, found, is_new=False)
         if not flags & FXF_WRITE:
             try:
                 await file._copy.fetch(box, operand(path), file._old_size)
@@ -106,7 +107,9 @@ class OpenFile:
                 await self._fetch_old_bytes()
                 self._copy.truncate(attrs.size)
         if not self.changed:
+            await self._require_same_file()
             await self._paths.change(self.path, attrs)
+            self._version = await self._paths.do("version", self.path)
         _overlay(self._changes, attrs)
 
     async def land(self) -> None:
@@ -118,11 +121,16 @@ class OpenFile:
         if self._flags & FXF_CREAT and self._flags & FXF_EXCL:
             await self._paths.require_free(self.path)
         mode = (self.stat().permissions or 0) & 0o777
+        await self._restrict_old_file()
         await self._copy.land(self._box, operand(self.path), mode | stat.S_IRUSR)
         if not mode & stat.S_IRUSR and self._changes.permissions is None:
             self._changes.permissions = mode  # the copy had to be readable to be sent
         if any(getattr(self._changes, name) is not None for name in _SETTABLE):
-            await self._paths.change(self.path, self._changes)
+            try:
+                await self._paths.change(self.path, self._changes)
+            except OSError as error:
+                reason = "The content was written, but setting its owner, mode or times failed"
+                raise refusal(errno.EIO, f"{reason}: {error.strerror or error}") from error
 
     def discard(self) -> None:
         self._copy.discard()
@@ -143,11 +151,33 @@ class OpenFile:
             self._failed = True
             raise
 
+    async def _restrict_old_file(self) -> None:
+        """New content inherits the old file's owner and mode, which must not give it away."""
+        wanted = self._changes
+        if wanted.uid is None and wanted.permissions is None:
+            return
+        try:
+            old = await self._paths.stat(self.path)
+        except FileNotFoundError:
+            return
+        if not stat.S_ISREG(mode := old.permissions or 0):
+            return  # landing refuses it
+        early = SFTPAttrs(uid=wanted.uid, gid=wanted.gid)
+        if wanted.permissions is not None and mode & 0o077 & ~wanted.permissions:
+            early.permissions = mode & wanted.permissions | mode & stat.S_IRWXU
+        if early.uid is not None or early.permissions is not None:
+            await self._paths.change(self.path, early)
+
+    async def _require_same_file(self) -> None:
+        if await self._paths.do("version", self.path) != self._version:
+            raise refusal(errno.EIO, "The file was moved or changed while it was open; reopen it")
+
     async def _fetch_old_bytes(self) -> None:
         if self._old_size > self._copy.size:
             whole = Copy(self._spool)
             try:
                 await whole.fetch(self._box, operand(self.path), self._attrs.size or 0)
+                await self._require_same_file()
                 if whole.size != self._attrs.size:
                     raise refusal(errno.EIO, "Something else changed the file while it was open")
                 whole.truncate(self._old_size)

@@ -5,6 +5,7 @@ import functools
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from asyncssh import SFTPAttrs, SFTPName, SFTPVFSAttrs
 
@@ -33,6 +34,12 @@ def _script() -> str:
     return Path(__file__).with_suffix(".sh").read_text("ascii")
 
 
+class Location(NamedTuple):
+    real_path: bytes
+    version: bytes
+    """The inode, size and time of the last write; empty if there is no file."""
+
+
 class Paths:
     """Each method raises the `OSError` that the sandbox's tools met."""
 
@@ -47,6 +54,17 @@ class Paths:
 
     async def stat(self, path: bytes, *, follow: bool = True) -> SFTPAttrs:
         return _attributes(await self.do("stat" if follow else "lstat", path))
+
+    async def locate(self, path: bytes) -> Location:
+        version, _, real_path = (await self.do("locate", path)).partition(b"\n")
+        return Location(real_path, version)
+
+    async def real(self, path: bytes, *, follow: bool) -> bytes:
+        """The one spelling of a path. Without `follow`, a link at its end stands for itself."""
+        directory, slash, name = path.rstrip(b"/").rpartition(b"/")
+        if follow or name in (b"", b".", b".."):
+            return await self.do("realpath", path)
+        return (await self.do("realpath", directory + slash + b".")).rstrip(b"/") + b"/" + name
 
     async def require_free(self, path: bytes) -> None:
         await self.do("free", path)

@@ -24,6 +24,8 @@ op_lstat() { stat -c "$facts" "$1"; }
 op_statvfs() { stat -f -c '%s %S %b %f %a %c %d %l' "$1"; }
 op_realpath() { readlink -f "$1" || { stat -L "$1" >/dev/null && fail 'Invalid argument'; }; }
 op_readlink() { readlink "$1" || { stat "$1" >/dev/null && fail 'Invalid argument'; }; }
+op_version() { stat -L -c '%i %s %y' "$1" 2>/dev/null || echo; }
+op_locate() { op_version "$1" && op_realpath "$1"; }
 op_free() { require_free "$1"; }
 op_rmdir() { rmdir "$1"; }
 op_mkdir() { umask "$(printf %o $(($(umask) | (0777 & ~$2))))" && mkdir "$1"; }
