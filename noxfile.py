@@ -91,6 +91,17 @@ def daytona_0x(session: nox.Session) -> None:
 
 
 @nox.session(tags=["ci"])
+def gemini_cli(session: nox.Session) -> None:
+    """The real Gemini CLI as an ACP agent, against the scripted endpoint. Needs Node.js 20."""
+    install(session, "test")
+    prefix = Path(session.create_tmp()).resolve()
+    flags = ["--ignore-scripts", "--no-audit", "--no-fund", f"--prefix={prefix}"]
+    session.run("npm", "install", *flags, "@google/gemini-cli@0.72.0", external=True)
+    env = {"GEMINI_CLI": f"{prefix}/node_modules/@google/gemini-cli/bundle/gemini.js"}
+    session.run("pytest", "tests/acp/check_gemini_cli.py", *session.posargs, env=env)
+
+
+@nox.session(tags=["ci"])
 def packaging(session: nox.Session) -> None:
     """Build every distribution, and use it from a clean environment outside the checkout."""
     install(session, "test", plugins=[Path("plugins/ssh"), Path("plugins/contract")])

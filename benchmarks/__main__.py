@@ -7,6 +7,7 @@ import time
 import asyncssh
 
 import sandline
+from benchmarks import terminal
 from sandline_contract import FaultProxy
 from tests.support import sshd
 
@@ -48,3 +49,4 @@ with sshd.openssh() as server, FaultProxy(server.port, round_trip=0.05) as proxy
             f"short command, {link}: {ours * 1000:.1f} ms; "
             f"plain asyncssh {theirs * 1000:.1f} ms; ratio {ours / theirs:.2f}"
         )
+terminal.main()

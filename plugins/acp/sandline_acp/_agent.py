@@ -1,0 +1,224 @@
+"""An agent's life: started in a sandbox, prompted, and ended with its whole tree."""
+
+import asyncio
+import os
+import re
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any, cast
+
+import acp
+from acp import schema
+from pydantic import ValidationError
+
+import sandline
+from sandline import InvalidRequest, Process, Sandbox, SandlineError
+from sandline.plugin import Secrets, cancel, uninterrupted
+from sandline_acp._client import Client, Permission
+from sandline_acp._turn import Turn
+from sandline_acp._wire import Wire
+from sandline_agent import Event, RunResult, TraceWriter
+
+_SECRET_NAME = re.compile("key|token|secret|pass", re.IGNORECASE)
+_STDERR_KEPT, _STDERR_SHOWN = 16 << 10, 2000
+_CANCEL_SECONDS = 2
+
+
+class AgentFailed(SandlineError):
+    """The agent died, never answered, or answered with an error. Its tree has been ended."""
+
+    def __init__(self, message: str, returncode: int | None = None, stderr: str = "") -> None:
+        super().__init__(message)
+        self.returncode = returncode
+        self.stderr = stderr
+        """The tail of it."""
+
+
+class Agent:
+    """A running agent with one session open. `connection` is the SDK's own."""
+
+    session_id: str
+
+    def __init__(
+        self, name: str, process: Process, client: Client, secrets: Secrets, max_message: int
+    ) -> None:
+        self._name = name
+        self._process = process
+        self._client = client
+        self._secrets = secrets
+        self._stderr = b""
+        self._prompting = asyncio.Lock()
+        self._draining = asyncio.create_task(process.stderr.forward(self._keep_stderr))
+        self._wire = Wire(process, max_message, secrets.redact)
+        self.connection = acp.connect_to_agent(cast(acp.Client, client), self._wire)
+
+    async def prompt(
+        self,
+        text: str,
+        *,
+        timeout: float | None = None,
+        trace: str | os.PathLike[str] | None = None,
+        on_event: Callable[[Event], object] | None = None,
+    ) -> RunResult:
+        """Run one turn to its end, and check the result's `status`.
+
+        A timeout or a cancellation sends `session/cancel`, then ends the agent's whole tree.
+        """
+        _check_prompt(text, timeout)
+        async with self._prompting:
+            with TraceWriter(
+                trace, task=text, model=self._name, secrets=self._secrets, on_event=on_event
+            ) as writer:
+                turn = Turn(writer)
+                self._client.listeners.append(turn.hear)
+                try:
+                    in_time = await self._ask(text, timeout)
+                except BaseException:
+                    turn.break_off()
+                    raise
+                finally:
+                    self._client.listeners.remove(turn.hear)
+                if in_time:
+                    return turn.finish(self._wire.stop_reason)
+                turn.break_off()
+                failure = await self._end(f"did not finish within {timeout:g} s")
+                return writer.end("time_limit", error=str(failure))
+
+    async def _ask(self, text: str, timeout: float | None) -> bool:
+        self._wire.stop_reason = None
+        block = schema.TextContentBlock(type="text", text=text)
+        asking = asyncio.create_task(
+            self.connection.prompt(session_id=self.session_id, prompt=[block])
+        )
+        try:
+            await asyncio.wait([asking], timeout=timeout)
+        finally:
+            if not (in_time := asking.done()):
+                await uninterrupted(self._interrupt(asking))
+        if in_time:
+            async with self._explaining("during its turn"):
+                with suppress(ValidationError):  # a stop reason that is newer than the SDK
+                    asking.result()
+        if self._client.error:
+            raise self._client.error
+        return in_time
+
+    async def _interrupt(self, asking: "asyncio.Task[Any]") -> None:
+        try:
+            with suppress(TimeoutError, ConnectionError):
+                async with asyncio.timeout(_CANCEL_SECONDS):
+                    await self.connection.cancel(session_id=self.session_id)
+                    await asyncio.wait([asking])
+            await self._process.terminate()
+        finally:
+            await cancel(asking)
+            await self._client.aclose()
+
+    async def _open_session(self, cwd: str, timeout: float) -> None:
+        files = schema.FileSystemCapabilities(read_text_file=True, write_text_file=True)
+        try:
+            async with self._explaining("as it started"), asyncio.timeout(timeout):
+                await self.connection.initialize(
+                    protocol_version=acp.PROTOCOL_VERSION,
+                    client_capabilities=schema.ClientCapabilities(fs=files, terminal=True),
+                )
+                session = await self.connection.new_session(cwd=cwd, mcp_servers=[])
+        except (TimeoutError, ValidationError) as error:
+            why = f"gave no ACP answer within {timeout:g} s (does it need a flag such as --acp?)"
+            raise await self._end(why) from error
+        self.session_id = session.session_id
+
+    @asynccontextmanager
+    async def _explaining(self, when: str) -> AsyncIterator[None]:
+        """The SDK says no more than "Connection closed"."""
+        try:
+            yield
+        except ConnectionError as error:
+            if self._wire.error:
+                await self._process.terminate()
+                raise self._wire.error from None
+            raise await self._end(f"exited {when}") from error
+        except acp.RequestError as error:
+            detail = f"{error}: {error.data}" if error.data else str(error)
+            raise await self._end(f"answered with an error {when} ({detail:.1000})") from error
+
+    async def _end(self, what: str) -> AgentFailed:
+        await self._process.terminate()
+        await self._client.aclose()
+        await self.connection.close()
+        code = await self._process.wait()
+        tail = self._secrets.redact(self._stderr.decode(errors="replace")).strip()[-_STDERR_SHOWN:]
+        said = f"its stderr ends with {tail!r}" if tail else "its stderr is empty"
+        message = f"the agent {self._secrets.redact(what)}; its status is {code}, and {said}"
+        return AgentFailed(message, code, tail)
+
+    async def _keep_stderr(self, chunk: bytes) -> None:
+        self._stderr = (self._stderr + chunk)[-_STDERR_KEPT:]
+
+    async def _close(self) -> None:
+        try:
+            await self.connection.close()
+            await self._client.aclose()
+            if not self._wire.error:
+                await self._process.terminate()  # also what an agent that has exited left behind
+        finally:
+            await cancel(self._draining)
+
+
+@asynccontextmanager
+async def start_agent(
+    sandbox: Sandbox | str,
+    command: Sequence[str] | str,
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: str | None = None,
+    permission: Permission = False,
+    on_update: Callable[[Any], object] | None = None,
+    start_timeout: float = 120,
+    max_message: int = 64 << 20,
+) -> AsyncIterator[Agent]:
+    """Start an agent in a sandbox and open a session. Leaving the block ends its whole tree.
+
+    `permission` answers its permission requests: a bool, or a function of the tool call.
+    `on_update` gets each of the SDK's session updates as it arrives.
+    """
+    if not (start_timeout > 0 and max_message > 0):
+        raise InvalidRequest("start_timeout and max_message must be positive")
+    env = dict(env or {})
+    async with AsyncExitStack() as stack:
+        if isinstance(sandbox, str):
+            sandbox = await stack.enter_async_context(sandline.connect(sandbox))
+        where = await sandbox.run("pwd -P", cwd=cwd, check=True)
+        directory = os.fsdecode(where.stdout.removesuffix(b"\n"))
+        process = await stack.enter_async_context(sandbox.spawn(command, env=env, cwd=directory))
+        client = Client(sandbox, directory, env, permission)
+        client.listeners += [on_update] if on_update else []
+        secrets = Secrets(value for name, value in env.items() if _SECRET_NAME.search(name))
+        program = command.split()[:1] if isinstance(command, str) else command[:1]
+        agent = Agent(f"acp:{''.join(map(str, program))}", process, client, secrets, max_message)
+        stack.push_async_callback(lambda: uninterrupted(agent._close()))
+        await agent._open_session(directory, start_timeout)
+        yield agent
+
+
+async def run_prompt(
+    text: str,
+    *,
+    sandbox: Sandbox | str,
+    command: Sequence[str] | str,
+    timeout: float | None = None,
+    trace: str | os.PathLike[str] | None = None,
+    on_event: Callable[[Event], object] | None = None,
+    **settings: Any,
+) -> RunResult:
+    """Start an agent, run one prompt to its end, and end it. `settings` are `start_agent`'s."""
+    _check_prompt(text, timeout)
+    async with start_agent(sandbox, command, **settings) as agent:
+        return await agent.prompt(text, timeout=timeout, trace=trace, on_event=on_event)
+
+
+def _check_prompt(text: str, timeout: float | None) -> None:
+    if not isinstance(text, str) or not text.strip():
+        raise InvalidRequest("the prompt is empty; say what the agent is to do")
+    if timeout is not None and not timeout > 0:
+        raise InvalidRequest(f"timeout is a positive number of seconds or None: {timeout!r}")

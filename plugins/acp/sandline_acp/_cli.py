@@ -1,0 +1,99 @@
+"""`sandline acp`."""
+
+import asyncio
+import json
+import sys
+from typing import Any
+
+import click
+from acp import schema
+
+from sandline.cli import OpenSandbox, env_option, plain, run_async, sandbox_options
+from sandline_acp._agent import run_prompt
+from sandline_acp._turn import text_of
+from sandline_agent import Event, RunResult, describe
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@sandbox_options(required=True)
+@click.option("--prompt", required=True, metavar="TEXT|-", help="With -, read it from stdin.")
+@click.option("--allow", is_flag=True, help="Grant every permission that the agent asks for.")
+@click.option("--timeout", type=float, metavar="SECONDS", help="Cancel the turn after this long.")
+@click.option(
+    "--start-timeout", default=120.0, metavar="SECONDS", help="How long the agent has to start."
+)
+@click.option("--max-message", default=64 << 20, metavar="BYTES", help="The longest message.")
+@click.option("--trace", type=click.Path(dir_okay=False), help="Record the run here, as JSONL.")
+@click.option("--cwd", metavar="DIR", help="The session's directory in the sandbox.")
+@env_option
+@click.argument("command", nargs=-1, required=True)
+def acp(
+    open_sandbox: OpenSandbox, prompt: str, allow: bool, command: tuple[str, ...], **settings: Any
+) -> int:
+    """Run one prompt on an Agent Client Protocol agent in a sandbox.
+
+    The answer streams to stdout, and tool activity to stderr. Exits with 0 if the turn completed,
+    1 if it did not, or 125 if the agent or Sandline failed.
+    """
+    if prompt == "-":
+        try:
+            prompt = sys.stdin.buffer.read().decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise click.UsageError("The prompt on stdin is not UTF-8; save it as that.") from None
+    on_terminal = sys.stdout.isatty()
+
+    def show_answer(update: Any) -> None:
+        if text := text_of(update):
+            click.echo((plain(text) if on_terminal else text).encode(errors="replace"), nl=False)
+
+    def show_activity(event: Event) -> None:
+        if event.type == "step":
+            event = event.model_copy(update={"step": event.step.model_copy(update={"text": ""})})
+        if event.type != "start":
+            click.echo("\n" * on_terminal + describe(event), err=True)
+
+    async def main() -> RunResult:
+        async with open_sandbox() as box:
+            return await run_prompt(
+                prompt,
+                sandbox=box,
+                command=command if len(command) > 1 else command[0],
+                permission=allow or _Asker(),
+                on_update=show_answer,
+                on_event=show_activity,
+                **settings,
+            )
+
+    return 0 if run_async(main()).status == "completed" else 1
+
+
+class _Asker:
+    """Asks on the terminal, one question at a time. With no terminal, the answer is no."""
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+
+    async def __call__(self, call: schema.ToolCallUpdate) -> bool:
+        what = call.title or call.kind or call.tool_call_id
+        if call.raw_input is not None:
+            what += f" {json.dumps(call.raw_input, ensure_ascii=False)}"
+        what = plain(what).replace("\n", "\\n")
+        if sys.stderr.isatty():
+            try:
+                return await self._ask(what)
+            except OSError:  # there is no controlling terminal
+                pass
+        click.echo(f"sandline: refused {what}; --allow would grant it", err=True)
+        return False
+
+    async def _ask(self, what: str) -> bool:
+        loop, typed = asyncio.get_running_loop(), asyncio.Event()
+        async with self._turn:
+            with open("/dev/tty", "rb", buffering=0) as terminal:  # noqa: ASYNC230
+                click.echo(f"Allow {what}? [y/N] ", err=True, nl=False)
+                loop.add_reader(terminal, typed.set)
+                try:
+                    await typed.wait()
+                finally:
+                    loop.remove_reader(terminal)
+                return terminal.read(1024).strip().lower() in (b"y", b"yes")

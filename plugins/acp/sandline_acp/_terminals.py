@@ -1,0 +1,60 @@
+"""The commands that an agent asks its client to run."""
+
+import asyncio
+from contextlib import AbstractAsyncContextManager
+
+from acp import schema
+
+from sandline import Process
+from sandline.plugin import Outcome, cancel, together
+
+MOST_OUTPUT = 16 << 20
+
+
+class Terminal:
+    """As ACP has it: both streams in one text, of which the end is kept."""
+
+    def __init__(self, spawn: AbstractAsyncContextManager[Process], limit: int | None) -> None:
+        self.process = Outcome[Process]()
+        self.status = Outcome[int]()
+        self._limit = MOST_OUTPUT if limit is None else min(limit, MOST_OUTPUT)
+        self._output = bytearray()
+        self._truncated = False
+        self._code: int | None = None
+        self._task = asyncio.create_task(self._run(spawn))
+
+    async def _run(self, spawn: AbstractAsyncContextManager[Process]) -> None:
+        try:
+            async with spawn as process:
+                self.process.set(process)
+                await process.stdin.close()
+                await together(
+                    *(out.forward(self._keep) for out in (process.stdout, process.stderr))
+                )
+                self._code = await process.wait_status()
+                self.status.set(self._code)
+        except Exception as error:
+            self.process.fail(error)
+            self.status.fail(error)
+
+    async def _keep(self, chunk: bytes) -> None:
+        self._output += chunk
+        if (excess := len(self._output) - self._limit) > 0:
+            while excess < len(self._output) and self._output[excess] & 0xC0 == 0x80:
+                excess += 1  # the rest of a character
+            del self._output[:excess]
+            self._truncated = True
+
+    def output(self) -> schema.TerminalOutputResponse:
+        if self.status.error:
+            raise self.status.error
+        exited = None if self._code is None else schema.TerminalExitStatus(exit_code=self._code)
+        return schema.TerminalOutputResponse(
+            output=self._output.decode(errors="replace"),
+            truncated=self._truncated,
+            exit_status=exited,
+        )
+
+    async def release(self) -> None:
+        await cancel(self._task)
+        self.status.fail(ValueError("the terminal was released before its command exited"))
