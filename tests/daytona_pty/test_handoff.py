@@ -88,8 +88,9 @@ async def test_a_profile_may_eat_the_typed_line_or_outlast_its_repetition(profil
         assert (await box.run(["cat"], input=EVERY_BYTE)).stdout == EVERY_BYTE
 
 
-async def test_a_profile_that_fails_is_quoted(home):
-    (home / ".profile").write_text("echo account locked; exit")
+@pytest.mark.parametrize("ending", ["exit", "read line; read line; exit"])
+async def test_a_profile_that_fails_is_quoted(home, ending):
+    (home / ".profile").write_text(f"echo account locked; {ending}")
     with pytest.raises(sandline.ConnectFailed, match="account locked"):
         async with sandline.connect("pty:?login_shell=dash"):
             pass

@@ -67,7 +67,8 @@ verify() {
 }
 
 # In the background, because a shell runs no trap while it waits for a foreground command.
-{ receive <&3 >>"$litter" & } 3<&0
+# The file is opened here, or a child that is slow to start could make it anew after the tidying.
+{ receive <&3 & } 3<&0 >>"$litter"
 wait "$!" || exit
 read -r expected || corrupt "it was cut short"
 verify "$litter"

@@ -115,18 +115,27 @@ class Agent:
             await self._client.aclose()
 
     async def _open_session(self, cwd: str, timeout: float) -> None:
-        files = schema.FileSystemCapabilities(read_text_file=True, write_text_file=True)
         try:
             async with self._explaining("as it started"), asyncio.timeout(timeout):
-                await self.connection.initialize(
-                    protocol_version=acp.PROTOCOL_VERSION,
-                    client_capabilities=schema.ClientCapabilities(fs=files, terminal=True),
-                )
+                if await self._initialize(offer_files=True) == "gemini-cli":
+                    # It cannot create a file through a client that truthfully says "not found".
+                    await self._initialize(offer_files=False)
                 session = await self.connection.new_session(cwd=cwd, mcp_servers=[])
         except (TimeoutError, ValidationError) as error:
             why = f"gave no ACP answer within {timeout:g} s (does it need a flag such as --acp?)"
             raise await self._end(why) from error
         self.session_id = session.session_id
+
+    async def _initialize(self, offer_files: bool) -> str | None:
+        """Return the agent's name for itself."""
+        files = schema.FileSystemCapabilities(
+            read_text_file=offer_files, write_text_file=offer_files
+        )
+        answer = await self.connection.initialize(
+            protocol_version=acp.PROTOCOL_VERSION,
+            client_capabilities=schema.ClientCapabilities(fs=files, terminal=True),
+        )
+        return answer.agent_info.name if answer.agent_info else None
 
     @asynccontextmanager
     async def _explaining(self, when: str) -> AsyncIterator[None]:

@@ -21,10 +21,7 @@ def _answered_as_an_error() -> Iterator[None]:
     try:
         yield
     except FileNotFoundError as error:
-        # Agents on Node know a missing file by this wording rather than by the code.
-        raise RequestError(
-            -32002, f"ENOENT: no such file or directory: {error.filename}"
-        ) from error
+        raise RequestError.resource_not_found(error.filename) from error
     except UnicodeDecodeError as error:
         raise RequestError(-32602, "the file is not UTF-8 text") from error
     except (SandlineError, ValueError) as error:

@@ -31,6 +31,7 @@ _EVERY_BYTE = bytes(reversed(range(256)))
 _PROBE = b"dd bs=256 count=1 iflag=fullblock 2>/dev/null || echo no dd with iflag=fullblock\n"
 _PROBE += _EVERY_BYTE + b" " * 256 + b"\n"
 _RETYPE_SECONDS = 2
+_ECHO = re.compile(re.escape(_TYPED) + "[0-9a-f]*")
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
@@ -60,10 +61,12 @@ class _Screen:
         chunk = await self.terminal.read()
         if not chunk:
             raise self.failure("the terminal closed while its shell started; check its profile")
-        self.text = self.text[-1000:] + chunk
+        self.text = self.text[-4000:] + chunk
 
     def failure(self, problem: str) -> ConnectFailed:
-        shown = " ".join(_ESCAPES.sub("", self.text.decode(errors="replace")).split())[-200:]
+        # The echo of our own line may come last, and would crowd out what the profile said.
+        text = _ECHO.sub("", _ESCAPES.sub("", self.text.decode(errors="replace")))
+        shown = " ".join(text.split())[-200:]
         return ConnectFailed(f"{problem}; it showed {shown!r}" if shown else problem)
 
 
