@@ -175,6 +175,7 @@ def test_the_command_asks_on_a_terminal(sdk_agent, tmp_path):
         "--prompt=/permission",
     ]
     pipes = {"stdin": slave, "stdout": subprocess.PIPE, "stderr": slave}
+    os.write(master, b"typed before the question, and so no answer\n")
     with subprocess.Popen([*command, *sdk_agent], **pipes) as cli:
         seen = b""
         while b"[y/N]" not in seen:

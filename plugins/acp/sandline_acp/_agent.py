@@ -69,7 +69,7 @@ class Agent:
             with TraceWriter(
                 trace, task=text, model=self._name, secrets=self._secrets, on_event=on_event
             ) as writer:
-                turn = Turn(writer)
+                turn = Turn(writer, self.session_id)
                 self._client.listeners.append(turn.hear)
                 try:
                     in_time = await self._ask(text, timeout)
@@ -104,6 +104,7 @@ class Agent:
         return in_time
 
     async def _interrupt(self, asking: "asyncio.Task[Any]") -> None:
+        self._client.cancelled = True
         try:
             with suppress(TimeoutError, ConnectionError):
                 async with asyncio.timeout(_CANCEL_SECONDS):
@@ -201,10 +202,11 @@ async def start_agent(
         directory = os.fsdecode(where.stdout.removesuffix(b"\n"))
         process = await stack.enter_async_context(sandbox.spawn(command, env=env, cwd=directory))
         client = Client(sandbox, directory, env, permission)
-        client.listeners += [on_update] if on_update else []
-        secrets = Secrets(value for name, value in env.items() if _SECRET_NAME.search(name))
-        program = command.split()[:1] if isinstance(command, str) else command[:1]
-        agent = Agent(f"acp:{''.join(map(str, program))}", process, client, secrets, max_message)
+        client.listeners += [lambda session_id, update: on_update(update)] if on_update else []
+        secrets = secrets_in(env)
+        words = command.split() if isinstance(command, str) else map(str, command)
+        program = next((word for word in words if "=" not in word), "agent")
+        agent = Agent(f"acp:{program}", process, client, secrets, max_message)
         stack.push_async_callback(lambda: uninterrupted(agent._close()))
         await agent._open_session(directory, start_timeout)
         yield agent
@@ -224,6 +226,10 @@ async def run_prompt(
     _check_prompt(text, timeout)
     async with start_agent(sandbox, command, **settings) as agent:
         return await agent.prompt(text, timeout=timeout, trace=trace, on_event=on_event)
+
+
+def secrets_in(env: Mapping[str, str]) -> Secrets:
+    return Secrets(value for name, value in env.items() if _SECRET_NAME.search(name))
 
 
 def _check_prompt(text: str, timeout: float | None) -> None:

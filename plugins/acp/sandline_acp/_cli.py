@@ -3,14 +3,16 @@
 import asyncio
 import json
 import sys
+import termios
 from typing import Any
 
 import click
 from acp import schema
 
 from sandline.cli import OpenSandbox, env_option, plain, run_async, sandbox_options
-from sandline_acp._agent import run_prompt
-from sandline_acp._turn import text_of
+from sandline.plugin import Secrets
+from sandline_acp._agent import run_prompt, secrets_in
+from sandline_acp._turn import text_of, whole_characters
 from sandline_agent import Event, RunResult, describe
 
 
@@ -41,10 +43,14 @@ def acp(
         except UnicodeDecodeError:
             raise click.UsageError("The prompt on stdin is not UTF-8; save it as that.") from None
     on_terminal = sys.stdout.isatty()
+    half_character = ""
 
     def show_answer(update: Any) -> None:
-        if text := text_of(update):
-            click.echo((plain(text) if on_terminal else text).encode(errors="replace"), nl=False)
+        nonlocal half_character
+        text = half_character + text_of(update)
+        half_character = text[-1] if "\ud800" <= text[-1:] <= "\udbff" else ""
+        if text := whole_characters(text.removesuffix(half_character)):
+            click.echo((plain(text) if on_terminal else text).encode(), nl=False)
 
     def show_activity(event: Event) -> None:
         if event.type == "step":
@@ -58,7 +64,7 @@ def acp(
                 prompt,
                 sandbox=box,
                 command=command if len(command) > 1 else command[0],
-                permission=allow or _Asker(),
+                permission=allow or _Asker(secrets_in(settings["env"])),
                 on_update=show_answer,
                 on_event=show_activity,
                 **settings,
@@ -70,18 +76,19 @@ def acp(
 class _Asker:
     """Asks on the terminal, one question at a time. With no terminal, the answer is no."""
 
-    def __init__(self) -> None:
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
         self._turn = asyncio.Lock()
 
     async def __call__(self, call: schema.ToolCallUpdate) -> bool:
         what = call.title or call.kind or call.tool_call_id
         if call.raw_input is not None:
             what += f" {json.dumps(call.raw_input, ensure_ascii=False)}"
-        what = plain(what).replace("\n", "\\n")
+        what = plain(self._secrets.redact(what)).replace("\n", "\\n")
         if sys.stderr.isatty():
             try:
                 return await self._ask(what)
-            except OSError:  # there is no controlling terminal
+            except (OSError, termios.error):  # there is no controlling terminal
                 pass
         click.echo(f"sandline: refused {what}; --allow would grant it", err=True)
         return False
@@ -90,6 +97,7 @@ class _Asker:
         loop, typed = asyncio.get_running_loop(), asyncio.Event()
         async with self._turn:
             with open("/dev/tty", "rb", buffering=0) as terminal:  # noqa: ASYNC230
+                termios.tcflush(terminal, termios.TCIFLUSH)  # an earlier y is no answer to this
                 click.echo(f"Allow {what}? [y/N] ", err=True, nl=False)
                 loop.add_reader(terminal, typed.set)
                 try:

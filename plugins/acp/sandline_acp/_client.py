@@ -32,10 +32,11 @@ class Client:
     def __init__(
         self, box: Sandbox, cwd: str, env: Mapping[str, str], permission: Permission
     ) -> None:
-        self.listeners: list[Callable[[Any], object]] = []
-        """Each gets every session update, and each call for which permission is asked."""
+        self.listeners: list[Callable[[str, Any], object]] = []
+        """Each gets a session's id with every update, and every call that asks for permission."""
         self.error: Exception | None = None
         """The first that a listener raised, which the SDK would only log."""
+        self.cancelled = False
         self._box = box
         self._cwd = cwd
         self._env = env
@@ -50,7 +51,7 @@ class Client:
     async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
         try:
             for listener in self.listeners:
-                listener(update)
+                listener(session_id, update)
         except Exception as error:
             self.error = self.error or error
 
@@ -68,7 +69,7 @@ class Client:
         kinds = ["allow_once", *["allow_always"] * (self._permission is True)]
         for kind in kinds if allowed is True else ["reject_once", "reject_always"]:
             for option in options:
-                if option.kind == kind:
+                if option.kind == kind and not self.cancelled:
                     chosen = schema.AllowedOutcome(outcome="selected", option_id=option.option_id)
                     return schema.RequestPermissionResponse(outcome=chosen)
         return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))

@@ -1,6 +1,7 @@
 """Recording one prompt's updates as a trace. Each tool call ends a step."""
 
 import json
+from dataclasses import dataclass, field
 from typing import Any
 
 from acp import schema
@@ -25,16 +26,32 @@ def text_of(update: Any) -> str:
     return getattr(update.content, "text", "") if is_answer else ""
 
 
-class Turn:
-    def __init__(self, trace: TraceWriter) -> None:
-        self._trace = trace
-        self._text: list[str] = []
-        self._reasoning: list[str] = []
-        self._names: dict[str, str] = {}
-        self._outputs: dict[str, str] = {}
-        self._answered: set[str] = set()
+def whole_characters(text: str) -> str:
+    """Join the surrogate pairs that an agent split between chunks, and replace lone halves."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
-    def hear(self, update: Any) -> None:
+
+@dataclass
+class _Call:
+    name: str = ""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    output: str = ""
+    recorded: bool = False
+    answered: bool = False
+
+
+class Turn:
+    def __init__(self, trace: TraceWriter, session_id: str) -> None:
+        self._trace = trace
+        self._session_id = session_id
+        self._text: list[str] = []
+        self._text_before_calls: list[str] = []
+        self._reasoning: list[str] = []
+        self._calls: dict[str, _Call] = {}
+
+    def hear(self, session_id: str, update: Any) -> None:
+        if session_id != self._session_id:
+            return
         if isinstance(update, _TOOL_NEWS):
             self._hear_of_tool(update)
         elif isinstance(update, schema.AgentThoughtChunk):
@@ -44,32 +61,48 @@ class Turn:
 
     def _hear_of_tool(self, news: _TOOL_NEWS) -> None:
         call_id = news.tool_call_id
-        if call_id not in self._names:
-            name = self._names[call_id] = news.name or news.title or news.kind or "tool"
-            arguments = news.raw_input if isinstance(news.raw_input, dict) else {}
-            call = ToolCall(id=call_id, name=name, arguments=arguments)
-            self._step(stop_reason="tool_calls", tool_calls=(call,))
+        if call_id not in self._calls:
+            self._text_before_calls += self._text
+            self._text.clear()
+        call = self._calls.setdefault(call_id, _Call())
+        if not call.recorded:  # while it is pending, its details may still be filled in
+            call.name = news.name or news.title or call.name or news.kind or "tool"
+            call.arguments = news.raw_input if isinstance(news.raw_input, dict) else call.arguments
         pieces = [getattr(getattr(c, "content", None), "text", "") for c in news.content or []]
         raw = "" if news.raw_output is None else json.dumps(news.raw_output, ensure_ascii=False)
-        self._outputs[call_id] = "".join(pieces) or raw or self._outputs.get(call_id, "")
-        if news.status in ("completed", "failed") and call_id not in self._answered:
-            self._answered.add(call_id)
-            output, failed = self._outputs.pop(call_id), news.status == "failed"
-            result = ToolResult(call_id=call_id, text=output, is_error=failed)
-            self._trace.tool_result(self._names[call_id], result)
+        call.output = "".join(pieces) or raw or call.output
+        if news.status not in (None, "pending"):
+            self._record(call_id)
+        if news.status in ("completed", "failed") and not call.answered:
+            output, failed = whole_characters(call.output), news.status == "failed"
+            self._trace.tool_result(
+                call.name, ToolResult(call_id=call_id, text=output, is_error=failed)
+            )
+            call.answered, call.output = True, ""
 
-    def _step(self, **fields: Any) -> AgentStep:
-        step = AgentStep(text="".join(self._text), reasoning="".join(self._reasoning), **fields)
-        self._text, self._reasoning = [], []
+    def _record(self, *call_ids: str) -> None:
+        for call_id in call_ids:
+            if not (call := self._calls[call_id]).recorded:
+                call.recorded = True
+                made = ToolCall(id=call_id, name=call.name, arguments=call.arguments)
+                self._step(self._text_before_calls, stop_reason="tool_calls", tool_calls=(made,))
+
+    def _step(self, said: list[str], **fields: Any) -> AgentStep:
+        text, reasoning = (whole_characters("".join(part)) for part in (said, self._reasoning))
+        step = AgentStep(text=text, reasoning=reasoning, **fields)
+        said.clear()
+        self._reasoning.clear()
         self._trace.step(step)
         return step
 
     def finish(self, word: object) -> RunResult:
         unknown: _Ending = ("error", "error", f"the stop reason is unknown ({word!r:.100})")
         stop_reason, status, why = _ENDINGS.get(str(word), unknown)
-        if stop_reason == "done" and not (self._names or "".join(self._text).strip()):
+        if stop_reason == "done" and not (self._calls or "".join(self._text).strip()):
             stop_reason, status, why = "empty", "error", "the agent said nothing and used no tool"
+        self._record(*self._calls)
         step = self._step(
+            self._text,
             stop_reason=stop_reason,
             finish_reason=None if word is None else str(word),
             error=None if stop_reason == "length" else why,
@@ -78,5 +111,6 @@ class Turn:
 
     def break_off(self) -> None:
         """Keep what was said in a turn that has no ending of its own."""
+        self._record(*self._calls)
         if self._text or self._reasoning:
-            self._step(stop_reason="error", error="the turn broke off")
+            self._step(self._text, stop_reason="error", error="the turn broke off")
