@@ -91,7 +91,9 @@ class Podman:
     def container(self, *flags, name=None):
         """Yield the name of a running container. `flags` are for `podman run`."""
         name = name or f"box-{secrets.token_hex(4)}"
-        self("run", "--detach", f"--name={name}", *flags, IMAGE, "sleep", "3600")
+        # A shell reaps orphans, whose zombies would otherwise use up Podman's 2,048 processes.
+        init = ["sh", "-c", "sleep 7200 & wait"]
+        self("run", "--detach", f"--name={name}", *flags, IMAGE, *init)
         try:
             yield name
         finally:
