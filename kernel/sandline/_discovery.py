@@ -24,10 +24,15 @@ _DISTRIBUTIONS: dict[Kind, dict[str, str]] = {
         "pty": "sandline-daytona-pty",
         "ssh": "sandline-ssh",
     },
-    "provider": {"gemini": "sandline-gemini"},
+    "provider": {
+        "anthropic": "sandline-anthropic",
+        "gemini": "sandline-gemini",
+        "openai": "sandline-openai",
+    },
     "command": {
         "acp": "sandline-acp",
         "agent": "sandline-agent",
+        "batch": "sandline-agent",
         "certify": "sandline-contract",
         "serve": "sandline-ssh",
         "trace": "sandline-agent",

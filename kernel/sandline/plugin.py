@@ -20,6 +20,7 @@ from sandline._requests import (
 )
 from sandline._steps.draft import CallDraft, StepDraft
 from sandline._steps.entry import provider_samples
+from sandline._steps.lenient import as_count, as_list, as_object, as_text
 from sandline._steps.provider import (
     Model,
     ModelOptions,
@@ -29,6 +30,7 @@ from sandline._steps.provider import (
     Sample,
     Samples,
 )
+from sandline._steps.reply import RawReply
 from sandline._steps.secrets import Secrets
 from sandline._target import Options, Target
 from sandline._tasks import Outcome, cancel, together, uninterrupted
@@ -49,6 +51,7 @@ __all__ = [
     "Outcome",
     "Pipe",
     "RawProcess",
+    "RawReply",
     "ReadRequest",
     "RequestFailed",
     "Sample",
@@ -65,6 +68,10 @@ __all__ = [
     "Value",
     "WaitRequest",
     "WriteRequest",
+    "as_count",
+    "as_list",
+    "as_object",
+    "as_text",
     "cancel",
     "hookimpl",
     "launch",

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from sandline._errors import InvalidRequest, PluginError, SandlineError
 from sandline._steps.history import replayable
-from sandline._steps.provider import Model, ModelOptions, RequestFailed
+from sandline._steps.provider import Model, ModelOptions, ModelRequest, RequestFailed
 from sandline._steps.secrets import Secrets
 from sandline._steps.values import AgentStep, Message, ToolSpec, Usage
 
@@ -19,13 +19,14 @@ class ModelClient:
     """A model opened by `open_model`. Calls may run concurrently."""
 
     def __init__(
-        self, provider: str, name: str, model: Model, options: ModelOptions, secrets: Secrets
+        self, provider: str, model: Model, request: ModelRequest[ModelOptions], secrets: Secrets
     ) -> None:
         self.provider = provider
-        self.name = name
+        self.name = request.name
+        self.endpoint = request.endpoint
         self.secrets = secrets
         self._model = model
-        self._options = options
+        self._options = request.options
 
     def __repr__(self) -> str:
         return f"<ModelClient {self.provider}:{self.name}>"
@@ -60,6 +61,7 @@ class ModelClient:
             update={
                 "provider": self.provider,
                 "model": step.model or self.name,
+                "endpoint": self.endpoint,
                 "attempts": attempts,
                 "usage": _total_usage(step, abandoned),
                 "error": step.error and self.secrets.redact(step.error),
@@ -94,11 +96,7 @@ class ModelClient:
 def _total_usage(last: AgentStep, abandoned: list[AgentStep]) -> Usage:
     """A request that broke off after it had begun to answer is paid for too."""
     begun = [step for step in abandoned if step.text or step.reasoning or step.usage != Usage()]
-    totals = {}
-    for name in Usage.model_fields:
-        counts = [getattr(step.usage, name) for step in (*begun, last)]
-        totals[name] = None if None in counts else sum(counts)
-    return Usage(**totals)
+    return Usage.total(step.usage for step in (*begun, last))
 
 
 def checked_step(step: object, provider: str) -> AgentStep:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from sandline._steps.lenient import as_object
 from sandline._steps.values import FAILURES, AgentStep, StopReason, ToolCall, Usage
 
 _MAX_DEPTH = 100
@@ -65,6 +66,16 @@ class StepDraft:
         """Note an error. It outranks any finish but an earlier failure."""
         if self._meaning not in FAILURES:
             self._meaning, self._error = stop_reason, why or _WHY[stop_reason]
+
+    def note_error(self, error: object, meanings: Mapping[str, StopReason] | None = None) -> None:
+        """Note the provider's error object. `meanings` has the codes that are no plain error."""
+        fields = as_object(error)
+        words = [str(fields[name]) for name in ("code", "status", "type") if fields.get(name)]
+        label = " ".join(dict.fromkeys(words))
+        message = fields.get("message") or ("" if label else error)
+        why = "the provider reported an error" + (f" ({label})" if label else "")
+        meaning = (meanings or {}).get(str(fields.get("code")).lower(), "error")
+        self.fail(f"{why}: {message}" if message else why, meaning)
 
     def build(self) -> AgentStep:
         text = _well_formed("".join(self.text))

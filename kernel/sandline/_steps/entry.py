@@ -13,7 +13,9 @@ from sandline._errors import InvalidRequest, PluginError, SandlineError
 from sandline._hooks import Hooks
 from sandline._hookspecs import sandline_model, sandline_normalize_step
 from sandline._steps.client import ModelClient, checked_step
-from sandline._steps.provider import ModelOptions, ModelRequest, NormalizeRequest, Samples
+from sandline._steps.destination import model_request
+from sandline._steps.provider import ModelOptions, NormalizeRequest, Samples
+from sandline._steps.reply import decode
 from sandline._steps.secrets import Secrets
 from sandline._steps.values import AgentStep
 from sandline._target import _parse_query, parse_options
@@ -24,9 +26,11 @@ _MODEL = re.compile(r"(?P<provider>[\w.-]+):(?P<name>[^?\s]+)(?:\?(?P<query>.*))
 def normalize_step(provider: str, body: object) -> AgentStep:
     """Say what a raw reply means. This needs no key and no network, and no reply makes it raise.
 
-    `body` is decoded JSON, a list of decoded stream chunks, or the SDK's objects.
+    `body` is decoded JSON, a list of decoded stream chunks, the SDK's objects, or the bytes that
+    the server sent.
     """
     hooks = _hooks(provider, _discovery.load("provider", provider))
+    body = decode(body) if isinstance(body, bytes) else body
     request = NormalizeRequest(body=list(body) if isinstance(body, tuple | Iterator) else body)
     try:
         step = hooks.call(sandline_normalize_step, request)
@@ -56,10 +60,11 @@ async def open_model(
     hooks = _hooks(provider, plugin)
     values = _parse_query(match["query"] or "") | dict(options or {})
     settings = parse_options(getattr(plugin, "options_model", ModelOptions), values, provider)
-    keys = [value.get_secret_value() for _, value in settings if isinstance(value, SecretStr)]
+    request = model_request(plugin, name, settings)
+    keys = [v.get_secret_value() for _, v in request.options if isinstance(v, SecretStr)]
     secrets = Secrets(keys, getattr(plugin, "key_variables", ()))
-    async with hooks.call(sandline_model, ModelRequest(name=name, options=settings)) as opened:
-        yield ModelClient(provider, name, opened, settings, secrets)
+    async with hooks.call(sandline_model, request) as opened:
+        yield ModelClient(provider, opened, request, secrets)
 
 
 def provider_samples(provider: str) -> list[Samples]:

@@ -1,10 +1,11 @@
 """What a provider plugin is given, and what it gives back."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
-from pydantic import Field, SecretStr
+from pydantic import Field, SecretStr, field_validator, model_validator
 
 from sandline._steps.values import AgentStep, Message, ToolSpec
 from sandline._target import Options
@@ -14,15 +15,35 @@ class ModelOptions(Options):
     """The options of every provider. The kernel acts on the last three."""
 
     api_key: SecretStr | None = None
+    api_key_env: str | None = None
+    """The variable that holds the key, which so stays off the command line."""
     base_url: str | None = Field(default=None, pattern=r"^https?://\S+$")
     max_output_tokens: int | None = Field(default=None, gt=0)
     temperature: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    stream: bool = False
+    extra_body: dict[str, Any] = Field(default_factory=dict, repr=False)
+    """Further fields of the request, or those as JSON text. They win over the plugin's own."""
     timeout: float = Field(default=600, gt=0, allow_inf_nan=False)
     """Seconds for one request, to the end of its reply."""
     retries: int = Field(default=4, ge=0)
     """Further requests after a rate limit, a server error or a broken connection."""
     max_retry_delay: float = Field(default=120, ge=0)
     """Seconds. If the server asks for a longer wait, the step fails at once."""
+
+    @field_validator("extra_body", mode="before")
+    @classmethod
+    def _decode(cls, value: object) -> object:
+        try:
+            text = value if isinstance(value, str) else json.dumps(value, allow_nan=False)
+            return json.loads(text)
+        except (ValueError, TypeError, RecursionError):
+            raise ValueError('it must be a JSON object, such as {"top_k":20}') from None
+
+    @model_validator(mode="after")
+    def _has_one_key(self) -> Self:
+        if self.api_key and self.api_key_env:
+            raise ValueError("give api_key or api_key_env, not both")
+        return self
 
 
 _Options = TypeVar("_Options", bound=ModelOptions)
@@ -34,6 +55,12 @@ class ModelRequest(Generic[_Options]):
     """The model's name, without the provider's."""
     options: _Options
     """An instance of the plugin's `options_model`."""
+    base_url: str | None = field(default=None, repr=False)
+    """The option, or else the first of the plugin's `url_variables` that is set."""
+    api_key: SecretStr | None = None
+    """The option, or else a key from the plugin's `key_variables`, if it is meant for that URL."""
+    endpoint: str | None = None
+    """The URL's host, unless that is in the plugin's `vendor_domain`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """What goes to a model and what comes back, in terms that fit every provider."""
 
+from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -34,6 +35,13 @@ class Usage(Value):
     """All output, reasoning included."""
     reasoning_tokens: int | None = None
 
+    @classmethod
+    def total(cls, usages: Iterable["Usage"]) -> Self:
+        """Add up. A count is None if it is in any of `usages`, or if there are none."""
+        rows = [usage.model_dump() for usage in usages]
+        columns = {name: [row[name] for row in rows] for name in cls.model_fields}
+        return cls(**{name: sum(c) for name, c in columns.items() if c and None not in c})
+
 
 class AgentStep(Value):
     """One reply of a model. `stop_reason` says what may be done with it."""
@@ -49,6 +57,8 @@ class AgentStep(Value):
     usage: Usage = Field(default_factory=lambda: Usage())
     provider: str | None = None
     model: str | None = None
+    endpoint: str | None = None
+    """The host that was asked, if it is not the vendor's own, whose prices then do not apply."""
     attempts: int = 1
     """The requests that it took, counting those that met a rate limit or a server error."""
     turn: Any = Field(default=None, repr=False)

@@ -13,6 +13,8 @@ from sandline_gemini._samples import contract_samples as contract_samples
 
 options_model = GeminiOptions
 key_variables = ("GEMINI_API_KEY", "GOOGLE_API_KEY")
+url_variables = ("GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL")
+vendor_domain = "googleapis.com"
 
 
 @hookimpl

@@ -1,0 +1,112 @@
+"""From the bytes of an HTTP reply to a step, or to a failure that may be worth a retry."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from sandline._steps.lenient import as_count, as_list, as_object
+from sandline._steps.provider import RequestFailed
+from sandline._steps.values import AgentStep
+
+_NO_PAYLOAD = (b":", b"event:", b"id:", b"retry:")
+_QUOTED = 300
+
+
+class RawReply:
+    """One reply as it came, since an SDK's parser drops what it does not expect.
+
+    It may be JSON or server-sent events, whichever was asked for. `normalize` is given the list
+    of decoded chunks, in which an HTTP error or a piece that is not JSON is `{"error": {...}}`.
+    `statuses` gives the HTTP status that an error's code or type stands for.
+    """
+
+    def __init__(
+        self, normalize: Callable[[list[Any]], AgentStep], statuses: Mapping[str, int] | None = None
+    ) -> None:
+        self._normalize = normalize
+        self._statuses = statuses or {}
+        self._body = bytearray()
+
+    def feed(self, data: bytes) -> None:
+        self._body += data
+
+    def finish(self, status: int = 200, headers: Mapping[str, str] | None = None) -> AgentStep:
+        """The step of a reply that came to its end. One with an error raises `RequestFailed`."""
+        chunks = decode(bytes(self._body)) if status < 300 else [self._refusal(status)]
+        step = self._normalize(chunks)
+        for chunk in map(as_object, chunks):
+            if step.error and chunk.get("error"):
+                error = as_object(chunk["error"])
+                delay = _asked_delay(error, headers or {})
+                raise RequestFailed(step, self._real_status(status, error), delay)
+        return step
+
+    def broken(self, cause: BaseException) -> RequestFailed:
+        """What to raise if the connection failed. It keeps what had come so far."""
+        so_far = self._normalize(decode(bytes(self._body)))
+        if so_far.stop_reason in ("malformed_tool_call", "blocked"):
+            return RequestFailed(so_far)
+        why = f"the connection to the provider failed ({type(cause).__name__}: {cause})"
+        kept = so_far.model_dump(include={"text", "reasoning", "usage", "finish_reason"})
+        return RequestFailed(AgentStep(stop_reason="error", error=why, **kept))
+
+    def _refusal(self, status: int) -> dict[str, Any]:
+        text = self._body.decode(errors="replace").strip()
+        body = as_object(next(iter(decode(bytes(self._body))), None))
+        problem = (body.get("error") or body) if text.startswith(("{", "[", "data:")) else {}
+        fields = problem if isinstance(problem, dict) else {"message": problem}
+        given = {name: value for name, value in fields.items() if value}
+        return {"error": {"code": status, "status": status, "message": text[:_QUOTED]} | given}
+
+    def _real_status(self, status: int, error: dict[str, Any]) -> int:
+        """An error can come with HTTP 200, and a 429 can mean an empty account."""
+        if status < 300 or status == 429:
+            for word in (str(error.get("code")), str(error.get("type"))):
+                if word in self._statuses:
+                    return self._statuses[word]
+        code = as_count(error.get("code")) or 0
+        return code if status < 300 and 400 <= code < 600 else status
+
+
+def _asked_delay(error: dict[str, Any], headers: Mapping[str, str]) -> str | None:
+    for detail in as_list(error.get("details")):  # google.rpc.RetryInfo, which proxies pass on
+        if delay := as_object(detail).get("retryDelay"):
+            return str(delay).removesuffix("s")
+    if milliseconds := headers.get("retry-after-ms"):
+        return f"{milliseconds}e-3"
+    return headers.get("retry-after")
+
+
+def decode(body: bytes) -> list[Any]:
+    """The chunks of a body, be it JSON or server-sent events."""
+    body = body.removeprefix(b"\xef\xbb\xbf").strip()
+    if body.startswith((b"{", b"[")):
+        whole = _loads(body)
+        return whole if isinstance(whole, list) else [whole]
+    return list(_events(body))
+
+
+def _events(body: bytes) -> Iterator[Any]:
+    lines: list[bytes] = []
+    name = b""
+    for line in (*body.splitlines(), b""):
+        if line.startswith(b"event:"):
+            name = line[6:].strip()
+        if line.startswith(b"error:"):  # a field of llama.cpp's own
+            name, line = b"error", line[6:]
+        if line and not line.startswith(_NO_PAYLOAD):
+            lines.append(line.removeprefix(b"data:"))  # Gemini sends an error with no prefix
+        elif not line:
+            if (data := b"\n".join(lines).strip()) not in (b"", b"[DONE]"):
+                chunk = _loads(data)
+                is_bare_error = name == b"error" and not as_object(chunk).get("error")
+                yield {"error": chunk or "no detail"} if is_bare_error else chunk
+            lines, name = [], b""
+
+
+def _loads(data: bytes) -> Any:
+    try:
+        return json.loads(data.decode())
+    except (ValueError, RecursionError):
+        quoted = data[:_QUOTED].decode(errors="replace")
+        return {"error": {"message": f"its reply is not JSON: {quoted!r}"}}
