@@ -40,7 +40,7 @@ async def launch(
 
     `capabilities` says what the shells can do: `terminal` and `user` if `open_shell` honours
     those fields, and `link` if they can be cut off from a far side that lives on. Without
-    `user`, the launcher switches users itself where the far side lets it.
+    `user`, the launcher switches users itself where the far side lets it. The others are passed on.
     """
     site = Site.of(request, open_shell, has_link="link" in capabilities)
     accounts: dict[str | None, Account] = {None: Account(site)}

@@ -89,8 +89,8 @@ end_running() {
 }
 
 leave() {
-	kill -KILL "$listener" "$timer"
-	kill -KILL $(tagged "timer-$$")
+	kill -KILL "$listener"
+	kill -USR1 "$timer"
 	wait
 	exit 0
 }
@@ -168,8 +168,12 @@ take_over
 listener=$!
 {
 	export "$tag=timer-$$"
-	# A command's `pkill -9 sleep` only hurries a tick.
-	while { sleep "$keepalive" 9>&- >/dev/null || [ $? -gt 128 ]; } && echo tick; do :; done
+	trap 'kill -KILL $!; wait; exit' USR1
+	while :; do
+		sleep "$keepalive" 9>&- >/dev/null &
+		# A command's `pkill -9 sleep` only hurries a tick.
+		{ wait $! || [ $? -gt 128 ]; } && echo tick || exit
+	done
 } >&9 7<&- 8<&- &
 timer=$!
 

@@ -34,6 +34,7 @@ class Worker:
 
     _scripts: tuple[str, ...] = ("pipe.sh", "launch.sh", "worker.sh")
     _output_descriptors: tuple[int, ...] = (4, 5)
+    _farewell = b"sl_leave\n"
 
     def __init__(self, site: Site, number: int, warden: Warden, next_command: NextCommand) -> None:
         self.number = number
@@ -86,7 +87,7 @@ class Worker:
                     await self._ready.wait()
                 self.command = self._deadline = None
             self._leaving = True
-            await shell.stdin.write(b"exit\n")
+            await shell.stdin.write(self._farewell)
         except TimeoutError:
             self._leaving, self._deadline = True, None
             async with self.command.stopping if self.command else nullcontext():
@@ -182,6 +183,7 @@ class TerminalWorker(Worker):
 
     _scripts = ("launch.sh", "terminal.sh")
     _output_descriptors = (1,)
+    _farewell = b"exit\n"
 
     async def _send(self, shell: Shell, command: Command) -> None:
         command.resize_terminal = shell.resize

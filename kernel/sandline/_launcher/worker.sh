@@ -51,7 +51,22 @@ sl_discard() {
 	trap '' USR2
 	exec >/dev/null 3>&-
 	cat <&4 &
-	exec cat <&5
+	cat <&5
+	wait
+	exit
+}
+
+# Reap the helpers before going: under a first process that reaps nothing, orphans stay as zombies.
+sl_leave() {
+	trap '' TERM USR2
+	exec 6>&- 7>&- 8<&- 2>/dev/null
+	if [ "$sl_busy" ]; then
+		# The keeper stays for as long as a background child holds a pipe.
+		wait "$sl_stdout_relay" "$sl_stderr_relay" ${sl_feeder:+"$sl_feeder"}
+	else
+		wait
+	fi
+	exit
 }
 
 sl_exec() {
@@ -60,7 +75,7 @@ sl_exec() {
 
 # sl_run ID HAS_INPUT, then the arguments of sl_launch
 sl_run() {
-	sl_id=$1 sl_feeder=''
+	sl_id=$1 sl_busy=yes
 	if [ "$2" ]; then
 		sl_pipe 8
 		{ sl_feed & } 6<&0 7>/proc/self/fd/8
@@ -89,10 +104,13 @@ sl_pipe 5
 # Our own messages ("Killed") go to the keeper, which learns of our death when they end.
 sl_pipe 8
 exec 3>&2 2>/proc/self/fd/8
+sl_busy=''
+trap sl_leave USR2
 sl_keeper &
 exec 8<&-
 
 while :; do
+	sl_busy='' sl_feeder=''
 	sl_mark "R$$" >&3
 	sl_mark "R$$"
 	exec 6>/proc/self/fd/4 7>/proc/self/fd/5
@@ -100,5 +118,6 @@ while :; do
 	sl_stdout_relay=$!
 	sl_relay <&5 >&3 &
 	sl_stderr_relay=$!
-	IFS= read -r sl_line && eval "$sl_line" || exit
+	IFS= read -r sl_line || sl_leave
+	eval "$sl_line" || exit
 done
