@@ -105,6 +105,11 @@ def check_user(user: str | int) -> str:
     return name
 
 
+def check_timeout(seconds: object) -> None:
+    if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
+        raise InvalidRequest(f"timeout is a positive number of seconds or None: {seconds!r}")
+
+
 def check_terminal(size: tuple[int, int]) -> tuple[int, int]:
     match size:
         case (int(columns), int(rows)) if 0 < columns < 65536 and 0 < rows < 65536:

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from sandline import _discovery
+from sandline._checks import StrPath, check_word
 from sandline._commands import Commands
 from sandline._defaults import Defaults
 from sandline._errors import InvalidRequest, PluginError, Unsupported
@@ -22,14 +23,15 @@ from sandline._tasks import uninterrupted
 async def connect(
     target: str = "local",
     *,
+    directory: StrPath | None = None,
     via: Sandbox | str | None = None,
     keep_background: bool = False,
     options: Mapping[str, object] | None = None,
 ) -> AsyncIterator[Sandbox]:
     """Open the sandbox at `target`, such as `local` or `ssh://me@host/srv/work`.
 
-    `options` add to those in the target's query, and win over them. `via` reaches the target
-    through another sandbox, open or named by its own target.
+    `options` add to those in the target's query, and win over them, as `directory` wins over its
+    path. `via` reaches the target through another sandbox, open or named by its own target.
 
     Leaving the block, also by cancellation, ends every process that the sandbox started.
     `keep_background` spares the background children of commands that have finished.
@@ -37,6 +39,10 @@ async def connect(
     if not isinstance(target, str):
         raise InvalidRequest(f"a target is a str such as 'local:/dir', not {type(target).__name__}")
     place, query = Target.parse(target)
+    if directory is not None:
+        if not (path := check_word(directory, "directory")).startswith("/"):
+            raise InvalidRequest(f"directory is absolute, as in /dir or /~/dir, not {path!r}")
+        place = place.model_copy(update={"path": path})
     name = place.scheme
     plugin = await asyncio.to_thread(_discovery.load, "transport", name)  # SDKs import slowly
     transport = Hooks(name, plugin, required=[sandline_connect])

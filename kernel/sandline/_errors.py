@@ -37,7 +37,7 @@ class CommandFailed(_EndedBadly):
 
 
 class CommandTimeout(_EndedBadly):
-    """A command ran out of time and its tree was ended. `result` has the output so far."""
+    """A command ran out of time and its tree was ended. From `run`, `result` has its output."""
 
 
 class OutputLimitExceeded(SandlineError):

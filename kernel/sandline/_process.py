@@ -48,6 +48,7 @@ class Process:
         """End the command's whole tree: TERM, then KILL after two seconds.
 
         Returns once the tree is gone, even if cancelled. The output so far stays readable.
+        After the command has exited, this ends the background children that it left.
         """
         if not self._release:
             await uninterrupted(self._raw.terminate())

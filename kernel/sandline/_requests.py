@@ -18,8 +18,14 @@ if TYPE_CHECKING:
 CHUNK = 1 << 20
 """The most bytes moved in one step."""
 
-Capability = Literal["terminal", "user", "link"]
-"""`terminal` and `user` allow those arguments; `link` says that the connection can break."""
+Capability = Literal["terminal", "user", "link", "disposable", "private_root"]
+"""What a sandbox may have.
+
+terminal, user   those arguments work
+link             the connection can break
+disposable       connecting made the sandbox, its directory included, and closing discards it
+private_root     `/` and the starting directory are the sandbox's own, and no shared machine's
+"""
 
 Sink = Callable[[bytes], Awaitable[object]]
 """Takes one chunk, and returns when it is ready for the next."""

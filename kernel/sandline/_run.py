@@ -2,14 +2,16 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 
-from sandline._errors import CommandTimeout, ConnectionLost, OutputLimitExceeded, StdinClosed
+from sandline._errors import ConnectionLost, OutputLimitExceeded, StdinClosed
 from sandline._process import Process
 from sandline._tasks import cancel, together
+from sandline._timeout import Timer
 from sandline._values import CommandResult
 
-_DRAIN_SECONDS = 30
+_SILENCE_SECONDS = 30
 
 
 class Capture:
@@ -21,9 +23,10 @@ class Capture:
         self._tail: deque[bytes] = deque()
         self._tail_room = tail
         self._full = full
-        self.dropped = 0
+        self.seen = self.dropped = 0
 
     async def __call__(self, chunk: bytes) -> None:
+        self.seen += len(chunk)
         if head := chunk[: self._head_room]:
             self._head.append(head)
             self._head_room -= len(head)
@@ -58,18 +61,18 @@ async def run_to_end(
         await process.wait_status()
 
     work = asyncio.create_task(exchange())
+    timer = Timer(process, timeout) if timeout else None
+    endings = [work, full, timer.task] if timer else [work, full]
     try:
-        await process._raw.started()  # the time spent waiting for a shell is not the command's
-        await asyncio.wait([work, full], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
-        # A command that exited in time has not timed out, even if its output is still on the way.
-        overflowed = full.done()
-        cut_short = not work.done() and await process._cut_short()
-        timed_out = cut_short and not overflowed
-        if not work.done() and not (await asyncio.wait([work], timeout=_DRAIN_SECONDS))[0]:
-            raise ConnectionLost("the command has ended, but its last output never arrived")
+        await process._raw.started()
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        timed_out = timer and await timer.stop()
+        if full.done():
+            await process._cut_short()
+        await _last_output(work, lambda: stdout.seen + stderr.seen)
         await work
     finally:
-        await cancel(work)
+        await cancel(*endings)
 
     result = CommandResult(
         returncode=await process.wait_status(),
@@ -78,9 +81,9 @@ async def run_to_end(
         stdout_dropped=stdout.dropped,
         stderr_dropped=stderr.dropped,
     )
-    if timed_out:
-        raise CommandTimeout(f"the command ran past its timeout of {timeout:g} s", result)
-    if full.done():
+    if timer and timed_out:
+        raise timer.error(result)
+    if not truncate and (stdout.dropped or stderr.dropped):
         raise OutputLimitExceeded(
             f"the command wrote more than {max_output:,} bytes to "
             f"{'stdout' if stdout.dropped else 'stderr'}; pass a larger max_output or "
@@ -88,6 +91,15 @@ async def run_to_end(
             result,
         )
     return result
+
+
+async def _last_output(work: "asyncio.Task[None]", received: Callable[[], int]) -> None:
+    """Wait for what an ended command wrote, for as long as it keeps coming."""
+    while not work.done():
+        before = received()
+        await asyncio.wait([work], timeout=_SILENCE_SECONDS)
+        if not work.done() and received() == before:
+            raise ConnectionLost("the command has ended, but its last output never arrived")
 
 
 async def _feed(process: Process, data: bytes) -> None:

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import Literal
 
 from sandline import _checks
@@ -17,6 +17,7 @@ from sandline._process import Process
 from sandline._requests import Capability, ReadRequest, SpawnRequest, WriteRequest
 from sandline._run import Capture, run_to_end
 from sandline._streams import DEFAULT_LIMIT, Data, SourceOf, as_bytes
+from sandline._timeout import limited
 from sandline._values import CommandResult, Receipt, Transfer
 
 User = str | int | None
@@ -37,7 +38,7 @@ class Sandbox:
 
     @property
     def capabilities(self) -> frozenset[Capability]:
-        """Which of `terminal`, `user` and `link` this sandbox has."""
+        """Which optional features this sandbox has, such as `terminal` and `user`."""
         return self._commands.capabilities
 
     async def run(
@@ -59,8 +60,7 @@ class Sandbox:
         Past `max_output` bytes on either stream it is ended too, unless `overflow="truncate"`,
         which keeps the head and the tail and counts the rest.
         """
-        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-            raise InvalidRequest(f"timeout is a positive number of seconds or None: {timeout!r}")
+        _checks.check_timeout(timeout)
         if not isinstance(max_output, int) or max_output < 0:
             raise InvalidRequest(f"max_output is a number of bytes, not {max_output!r}")
         if overflow not in ("raise", "truncate"):
@@ -80,6 +80,7 @@ class Sandbox:
         self,
         command: Command,
         *,
+        timeout: float | None = None,
         env: Mapping[str, str] | None = None,
         cwd: StrPath | None = None,
         user: User = None,
@@ -87,12 +88,16 @@ class Sandbox:
     ) -> AsyncIterator[Process]:
         """Start a command and stream to and from it. Leaving the block ends it if it still runs.
 
-        `terminal=(columns, rows)` gives it a tty, whose output all arrives on stdout.
+        After `timeout` seconds its tree is ended, so its streams end too, and leaving the block
+        raises `CommandTimeout`. `terminal=(columns, rows)` gives it a tty, whose output all
+        arrives on stdout.
         """
+        _checks.check_timeout(timeout)
         request = self._request(command, env, cwd, user, terminal, has_input=True)
         async with self._commands.start(request) as process:
             await process._raw.started()
-            yield process
+            async with limited(process, timeout) if timeout else nullcontext():
+                yield process
 
     async def write_file(
         self, path: StrPath, data: Data, *, atomic: bool = True, user: User = None

@@ -60,3 +60,12 @@ def test_a_password_is_never_shown():
 def test_any_text_parses_or_is_refused(text):
     with contextlib.suppress(sandline.InvalidRequest):
         assert Target.parse(text)[0].scheme
+
+
+async def test_directory_wins_over_the_path_of_the_target(tmp_path):
+    (odd := tmp_path / "a?b%20").mkdir()
+    async with sandline.connect("local:/missing", directory=str(odd)) as box:
+        assert (await box.run("pwd")).stdout.decode() == f"{odd}\n"
+    with pytest.raises(sandline.InvalidRequest, match="absolute"):
+        async with sandline.connect("local", directory="relative"):
+            pass

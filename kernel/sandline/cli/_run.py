@@ -1,11 +1,10 @@
 """`sandline run`."""
 
-import asyncio
 import signal
 
 import click
 
-from sandline._tasks import cancel
+from sandline._errors import CommandTimeout
 from sandline.cli._options import OpenSandbox, cwd_option, env_option, sandbox_options, user_option
 from sandline.cli._runner import run_async
 from sandline.cli._stdio import attach
@@ -45,18 +44,15 @@ def run(
 
     async def main() -> int:
         words = command if len(command) > 1 else command[0]
-        async with open_sandbox() as box, box.spawn(words, env=env, cwd=cwd, user=user) as process:
-            streaming = asyncio.create_task(attach(process))
-            try:
-                await asyncio.wait([streaming], timeout=timeout)
-                if streaming.done() or not await process._cut_short():
-                    return await streaming
-                await streaming
-            finally:
-                await cancel(streaming)
-        raise _TimedOut(f"the command ran past its timeout of {timeout:g} s and was ended")
+        async with (
+            open_sandbox() as box,
+            box.spawn(words, timeout=timeout, env=env, cwd=cwd, user=user) as process,
+        ):
+            return await attach(process)
 
     try:
         return run_async(main())
+    except CommandTimeout as error:
+        raise _TimedOut(f"{error} and was ended") from None
     except BrokenPipeError:
         return 128 + signal.SIGPIPE

@@ -105,7 +105,9 @@ class Engine:
             return self.host.spawn([*argv, *shell.argv], terminal=shell.terminal)
 
         terminal = self.host.capabilities & {"terminal"}
-        return launch(self.request, open_shell, capabilities=terminal | {"user", "link"})
+        return launch(
+            self.request, open_shell, capabilities=terminal | {"user", "link", "private_root"}
+        )
 
     def _flags(self, shell: ShellRequest) -> list[str]:
         keys = _UNTYPED_KEYS if shell.terminal and self._brand == "docker" else ""

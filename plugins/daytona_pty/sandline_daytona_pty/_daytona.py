@@ -13,6 +13,7 @@ import daytona
 
 from sandline import InvalidRequest, PluginError
 from sandline.plugin import (
+    Capability,
     Connection,
     ConnectRequest,
     Shell,
@@ -61,7 +62,10 @@ async def sandline_connect(request: ConnectRequest[DaytonaOptions]) -> AsyncIter
         remote = await _reach(stack, request.target.host, options)
         remote.require_running()
         stack.push_async_callback(cancel, asyncio.create_task(_keep_awake(remote)))
-        async with launch(request, open_shell, capabilities={"link"}) as connection:
+        capabilities: set[Capability] = {"link", "private_root"}
+        if options.image or options.snapshot:
+            capabilities.add("disposable")
+        async with launch(request, open_shell, capabilities=capabilities) as connection:
             yield connection
     except BaseException:
         try:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import sandline
 from sandline import ConnectFailed, InvalidRequest, Process, Sandbox
-from sandline.plugin import Connection, ConnectRequest, ShellRequest, hookimpl, launch
+from sandline.plugin import Capability, Connection, ConnectRequest, ShellRequest, hookimpl, launch
 from sandline_namespace._failures import explain
 from sandline_namespace._options import NamespaceOptions
 
@@ -61,9 +61,10 @@ async def sandline_connect(request: ConnectRequest[NamespaceOptions]) -> AsyncIt
             place = target.model_copy(update={"path": start})
             inside = dataclasses.replace(request, target=place, keep_background=False)
             # On another sandbox's terminal, that sandbox's shell would stay in control.
-            async with launch(
-                inside, open_shell, capabilities=() if request.via else {"terminal"}
-            ) as connection:
+            capabilities: set[Capability] = set() if request.via else {"terminal"}
+            if not workspace:
+                capabilities.add("disposable")
+            async with launch(inside, open_shell, capabilities=capabilities) as connection:
                 yield connection
 
 

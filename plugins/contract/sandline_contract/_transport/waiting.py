@@ -155,6 +155,15 @@ class Waiting:
             assert await bystander.stdout.readline() == b"still here\n"
 
     @contract_test
+    async def test_W5_terminate_ends_what_a_finished_command_left(self, rig: Rig) -> None:
+        earlier = await rig.sh("sleep 300 & echo $!")
+        async with rig.spawn("sleep 300 & echo $!") as process:
+            child = (await process.stdout.readline()).decode().strip()
+            assert await process.wait() == 0
+            await process.terminate()
+            assert await rig.alive([child, earlier]) == [earlier]
+
+    @contract_test
     async def test_W5_term_comes_before_kill(self, rig: Rig) -> None:
         async with rig.spawn("trap 'echo bye; exit 9' TERM; echo hi; sleep 300 & wait") as process:
             assert await process.stdout.readline() == b"hi\n"

@@ -1,0 +1,146 @@
+"""An event loop in a thread of its own, for callers that block."""
+
+import asyncio
+import functools
+import os
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import Any, Generic, TypeVar
+
+from sandline._errors import InvalidRequest, SandboxClosed
+from sandline._tasks import Outcome, cancel, uninterrupted
+
+_T = TypeVar("_T")
+
+_POLL_SECONDS = 0.1  # a thread that waits without a limit can miss Ctrl-C
+
+
+class Background:
+    def __init__(self) -> None:
+        self.open_scopes: set[asyncio.Task[None]] = set()
+        """Held here, so that a forked child does not finalise its parent's as it exits."""
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._serve, name="sandline", daemon=True)
+        self._thread.start()
+
+    def _serve(self) -> None:
+        while True:
+            # Raised by a callback, these reach its caller too, and must not stop everyone else.
+            with suppress(KeyboardInterrupt, SystemExit):
+                self._loop.run_forever()
+
+    def call(self, work: Callable[[], Coroutine[Any, Any, _T]]) -> _T:
+        """Block for the result. Ctrl-C cancels the work, and is raised once that has unwound."""
+        if threading.current_thread() is self._thread:
+            raise InvalidRequest("a progress callback cannot use a sandbox; do so after the call")
+        if not self._thread.is_alive():
+            raise SandboxClosed("the sandbox belongs to the process that forked; connect again")
+        job = _Job(work)
+        try:
+            self._loop.call_soon_threadsafe(job.start)
+            job.wait()
+        except BaseException:
+            self._loop.call_soon_threadsafe(job.cancel)
+            job.wait()
+            raise
+        return job.result()
+
+
+@functools.cache
+def _started(pid: int) -> Background:
+    return Background()
+
+
+_starting = threading.Lock()
+
+
+def background() -> Background:
+    """One for each process, so that any sandbox can be reached through any other."""
+    with _starting:
+        return _started(os.getpid())
+
+
+class _Job(Generic[_T]):
+    def __init__(self, work: Callable[[], Coroutine[Any, Any, _T]]) -> None:
+        self._work = work
+        self._task: asyncio.Task[_T] | None = None
+        self._finished = False
+        self._alarm = threading.Lock()  # an Event can be left locked by an interrupt
+        self._alarm.acquire()
+
+    def start(self) -> None:
+        async def run() -> _T:
+            return await self._work()
+
+        self._task = asyncio.create_task(run())
+        self._task.add_done_callback(self._finish)
+
+    def cancel(self) -> None:
+        if self._task:
+            self._task.cancel()
+        else:
+            self._finish(None)
+
+    def _finish(self, task: "asyncio.Task[_T] | None") -> None:
+        if task and not task.cancelled():
+            task.exception()  # an interrupted caller will not ask for it
+        self._finished = True
+        self._alarm.release()
+
+    def wait(self) -> None:
+        while not self._finished:
+            self._alarm.acquire(timeout=_POLL_SECONDS)
+
+    def result(self) -> _T:
+        assert self._task
+        return self._task.result()
+
+
+class Scope(Generic[_T]):
+    """An `async with` block that one task holds open, so that its ends can be separate calls."""
+
+    def __init__(self, loop: Background, manager: AbstractAsyncContextManager[_T]) -> None:
+        self._loop = loop
+        self._manager = manager
+        self._entered = Outcome[_T]()
+        self._left = Outcome[None]()
+        self._holder: asyncio.Task[None] | None = None
+
+    def __enter__(self) -> _T:
+        try:
+            return self._loop.call(self._enter)
+        except BaseException as error:
+            self.__exit__(None, error, None)
+            raise
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._holder:
+            self._loop.call(lambda: uninterrupted(self._exit(error)))
+
+    async def _enter(self) -> _T:
+        self._holder = asyncio.create_task(self._hold())
+        self._loop.open_scopes.add(self._holder)
+        self._holder.add_done_callback(self._loop.open_scopes.discard)
+        return await self._entered.get()
+
+    async def _hold(self) -> None:
+        try:
+            async with self._manager as value:
+                self._entered.set(value)
+                await self._left.get()
+        except Exception as error:
+            self._entered.fail(error)
+            if error not in (self._entered.error, self._left.error):  # those the caller has
+                raise
+
+    async def _exit(self, error: BaseException | None) -> None:
+        holder, self._holder = self._holder, None
+        if holder and error is None:
+            self._left.set(None)
+            await holder
+        elif holder and isinstance(error, Exception) and self._entered.settled:
+            self._left.fail(error)
+            await holder
+        elif holder:
+            await cancel(holder)

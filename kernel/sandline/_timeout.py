@@ -1,0 +1,56 @@
+"""Ending a command that runs for too long."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from sandline._errors import CommandTimeout
+from sandline._process import Process
+from sandline._tasks import cancel
+from sandline._values import CommandResult
+
+
+class Timer:
+    """Counts from the command's start: time spent waiting for a shell is not held against it."""
+
+    def __init__(self, process: Process, seconds: float) -> None:
+        self._seconds = seconds
+        self._expired = False
+        self.task = asyncio.create_task(self._watch(process))
+
+    async def _watch(self, process: Process) -> bool:
+        await process._raw.started()
+        await asyncio.sleep(self._seconds)
+        self._expired = True
+        return await process._cut_short()
+
+    async def stop(self) -> bool:
+        """Whether the command had to be ended. If it exited in time, its output may come late."""
+        if self._expired:
+            return await self.task
+        await cancel(self.task)
+        return False
+
+    def error(self, result: CommandResult) -> CommandTimeout:
+        return CommandTimeout(f"the command ran past its timeout of {self._seconds:g} s", result)
+
+
+@asynccontextmanager
+async def limited(process: Process, seconds: float) -> AsyncIterator[None]:
+    """Let the block read what a timed-out command wrote, and raise when it is left."""
+    timer = Timer(process, seconds)
+
+    async def raise_if_timed_out() -> None:
+        if await timer.stop():
+            status = await process.wait()
+            raise timer.error(CommandResult(returncode=status, stdout=b"", stderr=b""))
+
+    try:
+        try:
+            yield
+        except Exception:  # a broken pipe or half a reply is then only the symptom
+            await raise_if_timed_out()
+            raise
+        await raise_if_timed_out()
+    finally:
+        await cancel(timer.task)
