@@ -7,30 +7,43 @@ import nox
 
 nox.options.sessions = ["lint", "types", "tests"]
 nox.options.reuse_existing_virtualenvs = True
+nox.options.error_on_missing_interpreters = True
 
 PROJECT = tomllib.loads(Path("pyproject.toml").read_text())
-PLUGINS = sorted(path.parent for path in Path("plugins").glob("*/pyproject.toml"))
-PACKAGES = [f"sandline_{plugin.name}" for plugin in PLUGINS]
+PLUGINS = sorted(path.parent.name for path in Path("plugins").glob("*/pyproject.toml"))
+# Each of these brings a hundred packages, so it has a session of its own.
+HARNESSES = ["harbor", "inspect"]
+LIGHT = [name for name in PLUGINS if name not in HARNESSES]
 # Much of the suite waits on other processes, so it pays to have more workers than cores.
 PARALLEL = ["-n", "3", "--dist", "worksteal"]
 
 
-def install(session: nox.Session, *groups: str, plugins: list[Path] = PLUGINS) -> None:
-    editable = [word for path in [".", *plugins] for word in ("-e", f"./{path}")]
-    session.install(*editable, *nox.project.dependency_groups(PROJECT, *groups))
+def install(session: nox.Session, *groups: str, plugins: list[str] = LIGHT) -> None:
+    editable = [f"--editable=./plugins/{name}" for name in plugins]
+    session.install("--editable=.", *editable, *nox.project.dependency_groups(PROJECT, *groups))
+
+
+def source(plugin: str) -> str:
+    return f"plugins/{plugin}/sandline_{plugin}"
+
+
+def checks(directory: str) -> list[str]:
+    """Tests that the ordinary suite leaves out, since they need a session's environment."""
+    return sorted(map(str, Path("tests", directory).glob("check_*.py")))
 
 
 @nox.session(tags=["ci"])
 def lint(session: nox.Session) -> None:
     """Ruff, shellcheck and the import rules."""
-    install(session, "lint")
+    session.install(*nox.project.dependency_groups(PROJECT, "lint"))
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     scripts = [*Path("kernel").rglob("*.sh"), *Path("plugins").rglob("*.sh"), Path(".ci/run")]
     session.run("shellcheck", *map(str, scripts))
     rules = Path(session.create_tmp(), "import-rules.ini")
     rules.write_text(import_rules())
-    session.run("lint-imports", "--no-cache", "--config", str(rules))
+    env = {"PYTHONPATH": ":".join(["kernel", *(f"plugins/{name}" for name in PLUGINS)])}
+    session.run("lint-imports", "--no-cache", "--config", str(rules), env=env)
 
 
 def import_rules() -> str:
@@ -39,18 +52,19 @@ def import_rules() -> str:
     private = [f"sandline.{path.stem}" for path in kernel.glob("_[a-z]*")]
     private += [f"sandline.cli.{path.stem}" for path in kernel.glob("cli/_[a-z]*")]
     core = [name for name in private if not name.startswith("sandline.cli")]
-    vendors = ["anthropic", "asyncssh", "daytona", "google", "openai", "ptyprocess"]
+    packages = [f"sandline_{name}" for name in PLUGINS]
+    vendors = ["anthropic", "asyncssh", "daytona", "google", "openai", "ptyprocess", "ray"]
     rules = {
-        "The kernel imports no plugin and no vendor SDK": (["sandline"], PACKAGES + vendors),
+        "The kernel imports no plugin and no vendor SDK": (["sandline"], packages + vendors),
         "Only the command line imports click and rich": (core, ["click", "rich", "sandline.cli"]),
-        "Plugins import only the kernel's public names": (PACKAGES, private),
+        "Plugins import only the kernel's public names": (packages, private),
     }
 
     def listed(names: list[str]) -> str:
         return "".join(f"\n  {name}" for name in names)
 
     text = "[importlinter]\ninclude_external_packages = True\n"
-    text += f"root_packages = {listed(['sandline', *PACKAGES])}\n"
+    text += f"root_packages = {listed(['sandline', *packages])}\n"
     for number, (name, (sources, forbidden)) in enumerate(rules.items()):
         text += f"[importlinter:contract:{number}]\nname = {name}\ntype = forbidden\n"
         text += "allow_indirect_imports = True\n"
@@ -62,8 +76,7 @@ def import_rules() -> str:
 def types(session: nox.Session) -> None:
     """Strict mypy on the source."""
     install(session, "lint")
-    sources = [f"{plugin}/{package}" for plugin, package in zip(PLUGINS, PACKAGES, strict=True)]
-    session.run("mypy", "kernel/sandline", *sources)
+    session.run("mypy", "kernel/sandline", *map(source, LIGHT), "tests/sync/typed_use.py")
 
 
 @nox.session
@@ -83,8 +96,7 @@ def slow(session: nox.Session) -> None:
 @nox.session(tags=["ci"])
 def daytona_0x(session: nox.Session) -> None:
     """The Daytona plugin on its SDK's last 0.x release, which cannot share an environment."""
-    plugins = [Path("plugins", name) for name in ("contract", "daytona_pty", "ssh")]
-    install(session, "test", plugins=plugins)
+    install(session, "test", plugins=["contract", "daytona_pty", "ssh"])
     session.install("daytona<1")
     files = [f"tests/daytona_pty/test_{name}.py" for name in ("sandboxes", "exactness")]
     session.run("pytest", *files, *session.posargs)
@@ -102,12 +114,29 @@ def gemini_cli(session: nox.Session) -> None:
 
 
 @nox.session(tags=["ci"])
+def inspect(session: nox.Session) -> None:
+    """Inspect's own sandbox checks and real evals, and strict mypy on the plugin."""
+    harness(session, "inspect")
+
+
+@nox.session(tags=["ci"], python="3.12")
+def harbor(session: nox.Session) -> None:
+    """Real Harbor trials, and strict mypy on the plugin."""
+    harness(session, "harbor")
+
+
+def harness(session: nox.Session, name: str) -> None:
+    install(session, "test", "lint", plugins=["container", "contract", "namespace", "ssh", name])
+    session.run("mypy", source(name))
+    session.run("pytest", *checks(name), *session.posargs)
+
+
+@nox.session(tags=["ci"])
 def packaging(session: nox.Session) -> None:
     """Build every distribution, and use it from a clean environment outside the checkout."""
-    install(session, "test", plugins=[Path("plugins/ssh"), Path("plugins/contract")])
+    install(session, "test", plugins=["contract", "ssh"])
     session.install("build")
-    checks = map(str, sorted(Path("tests/packaging").glob("check_*.py")))
-    session.run("pytest", "--timeout=1200", *checks, *session.posargs)
+    session.run("pytest", "--timeout=1200", *checks("packaging"), *session.posargs)
 
 
 @nox.session
@@ -120,5 +149,5 @@ def certificates(session: nox.Session) -> None:
 @nox.session
 def bench(session: nox.Session) -> None:
     """Time Sandline beside its peers."""
-    install(session, "test")
+    install(session, "test", "bench")
     session.run("python", "-m", "benchmarks", *session.posargs)
