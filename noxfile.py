@@ -116,7 +116,7 @@ def gemini_cli(session: nox.Session) -> None:
 @nox.session(tags=["ci"])
 def inspect(session: nox.Session) -> None:
     """Inspect's own sandbox checks and real evals, and strict mypy on the plugin."""
-    harness(session, "inspect")
+    harness(session, "inspect", "inspect-ai==0.3.298")  # its self_check is not public
 
 
 @nox.session(tags=["ci"], python="3.12")
@@ -125,8 +125,10 @@ def harbor(session: nox.Session) -> None:
     harness(session, "harbor")
 
 
-def harness(session: nox.Session, name: str) -> None:
+def harness(session: nox.Session, name: str, *pinned: str) -> None:
     install(session, "test", "lint", plugins=["container", "contract", "namespace", "ssh", name])
+    if pinned:
+        session.install(*pinned)
     session.run("mypy", source(name))
     session.run("pytest", *checks(name), *session.posargs)
 

@@ -3,9 +3,17 @@
 import asyncio
 
 from sandline._commands import Commands
+from sandline._errors import Unsupported
 from sandline._files.single import read_file, write_file
 from sandline._hookspecs import hookimpl, sandline_forward_stream
-from sandline._requests import CHUNK, ForwardRequest, ReadRequest, WaitRequest, WriteRequest
+from sandline._requests import (
+    CHUNK,
+    EndRequest,
+    ForwardRequest,
+    ReadRequest,
+    WaitRequest,
+    WriteRequest,
+)
 from sandline._tasks import together
 from sandline._values import Receipt
 
@@ -32,6 +40,11 @@ class Defaults:
         drains = [ForwardRequest(source=source, sink=discard) for source in request.unread]
         await together(*(self._commands.hooks.call(sandline_forward_stream, d) for d in drains))
         return await request.wait_status()
+
+    @hookimpl(trylast=True)
+    async def sandline_end_processes(self, request: EndRequest) -> None:
+        name = self._commands.hooks.name
+        raise Unsupported(f"this {name} sandbox ends background processes only by closing")
 
     @hookimpl(trylast=True)
     async def sandline_write_file(self, request: WriteRequest) -> Receipt:

@@ -14,6 +14,7 @@ import pluggy
 from sandline._requests import (
     Connection,
     ConnectRequest,
+    EndRequest,
     ForwardRequest,
     RawProcess,
     ReadRequest,
@@ -48,6 +49,11 @@ async def sandline_wait_status(request: StatusRequest) -> int:
 @_hookspec
 async def sandline_wait(request: WaitRequest) -> int:
     """Discard unread output, then return the status. The default builds on the status hook."""
+
+
+@_hookspec
+async def sandline_end_processes(request: EndRequest) -> None:
+    """End all that commands started, and stay usable. The default raises `Unsupported`."""
 
 
 @_hookspec

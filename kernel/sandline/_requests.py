@@ -124,6 +124,11 @@ class StatusRequest:
 
 
 @dataclass(frozen=True, kw_only=True)
+class EndRequest:
+    """Asks for the end of every process, so it has no fields yet."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class WaitRequest:
     process: RawProcess
     unread: tuple[Source, ...]

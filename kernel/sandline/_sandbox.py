@@ -12,9 +12,9 @@ from sandline._errors import CommandFailed, InvalidRequest
 from sandline._files import Progress
 from sandline._files.download import download
 from sandline._files.upload import upload
-from sandline._hookspecs import sandline_read_file, sandline_write_file
+from sandline._hookspecs import sandline_end_processes, sandline_read_file, sandline_write_file
 from sandline._process import Process
-from sandline._requests import Capability, ReadRequest, SpawnRequest, WriteRequest
+from sandline._requests import Capability, EndRequest, ReadRequest, SpawnRequest, WriteRequest
 from sandline._run import Capture, run_to_end
 from sandline._streams import DEFAULT_LIMIT, Data, SourceOf, as_bytes
 from sandline._timeout import limited
@@ -98,6 +98,11 @@ class Sandbox:
             await process._raw.started()
             async with limited(process, timeout) if timeout else nullcontext():
                 yield process
+
+    async def end_processes(self) -> None:
+        """End background children, and commands that still run. The sandbox stays open."""
+        self._commands.require()
+        await self._commands.hooks.call(sandline_end_processes, EndRequest())
 
     async def write_file(
         self, path: StrPath, data: Data, *, atomic: bool = True, user: User = None

@@ -137,6 +137,7 @@ class Sandbox(_Twin[sandline.Sandbox]):
 
     run = _blocking(sandline.Sandbox.run)
     spawn = _scoped(sandline.Sandbox.spawn)
+    end_processes = _blocking(sandline.Sandbox.end_processes)
     write_file = _blocking(sandline.Sandbox.write_file)
     read_file = _blocking(sandline.Sandbox.read_file)
     upload = _blocking(sandline.Sandbox.upload)

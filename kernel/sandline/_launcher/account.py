@@ -23,6 +23,10 @@ class Account:
         self._caller_knows_of_loss = False
         self._closed = False
 
+    @property
+    def has_connected(self) -> bool:
+        return self._link is not None
+
     async def link(self) -> Link:
         """The live link, made anew if the last one was lost."""
         if self._closed:

@@ -17,6 +17,7 @@ from sandline._requests import (
     Capability,
     Connection,
     ConnectRequest,
+    EndRequest,
     RawProcess,
     SpawnRequest,
     StatusRequest,
@@ -94,6 +95,12 @@ class _Launcher:
     @hookimpl
     async def sandline_wait_status(self, request: StatusRequest) -> int:
         return await cast(Command, request.process).status.get()
+
+    @hookimpl
+    async def sandline_end_processes(self, request: EndRequest) -> None:
+        for account in list(self._accounts.values()):
+            if account.has_connected:
+                await (await account.link()).warden.sweep()
 
     def _site_for(self, user: str) -> Site:
         """A user gets a warden and workers of its own, which own their pipes and processes."""

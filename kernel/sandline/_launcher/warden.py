@@ -84,11 +84,18 @@ class Warden:
         asyncio.get_running_loop().call_soon(self._send_stops)
         _require_all_gone(await outcome.get())
 
+    async def sweep(self) -> None:
+        """End every command's tree, and return once they are gone."""
+        _require_all_gone(await self._ask("sweep"))
+
     async def is_running(self, command: int) -> bool:
+        return await self._ask("ask", command)
+
+    async def _ask(self, *words: object) -> bool:
         if self.error:
             raise self.error
         self._questions.append(answer := Outcome[bool]())
-        self.tell("ask", command)
+        self.tell(*words)
         return await answer.get()
 
     async def close(self) -> None:
@@ -207,7 +214,7 @@ class Warden:
                 outcome.set(result == "ok")
             self._send_stops()
         elif verb == "answer":
-            self._questions.popleft().set(rest == "running")
+            self._questions.popleft().set(bool(rest))
         elif verb == "closed":
             self._closed.set(rest == "ok")
         elif verb == "lost":

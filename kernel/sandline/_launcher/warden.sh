@@ -217,6 +217,10 @@ while read -r verb arguments; do
 		} &
 		forget "$@"
 		;;
+	sweep)
+		describe_all
+		if end_tree; then say answer ok; else say answer; fi
+		;;
 	ask) eval "say answer \${running_$1:+running}" ;;
 	signal)
 		# On a terminal the command leads no group, since it shares one with our own shell.

@@ -22,6 +22,7 @@ from sandline._requests import (
     Capability,
     Connection,
     ConnectRequest,
+    EndRequest,
     RawProcess,
     SpawnRequest,
     StatusRequest,
@@ -98,6 +99,10 @@ class _Local:
     @hookimpl
     async def sandline_wait_status(self, request: StatusRequest) -> int:
         return await cast(Child, request.process).status.get()
+
+    @hookimpl
+    async def sandline_end_processes(self, request: EndRequest) -> None:
+        await (await self.warden()).sweep()
 
 
 class _Command(Child, RawProcess):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import sandline
-from sandline_contract._excuses import not_checked
+from sandline_contract._excuses import not_checked, not_supported
 from sandline_contract._rig import MIB, Rig, assert_same, contract_test, eventually
 
 _BOTH_STREAMS = "head -c 8388608 /dev/zero; head -c 8388608 /dev/zero >&2; exit 7"
@@ -196,6 +196,21 @@ class Waiting:
             call.cancel()
             await asyncio.wait([call])
         assert await rig.alive((await rig.sh("cat pids 2>/dev/null; true")).split()) == []
+
+    @contract_test
+    async def test_W5_end_processes_ends_this_sandboxs_and_no_others(self, rig: Rig) -> None:
+        async with rig.connect() as other, other.spawn(["cat"]) as bystander:
+            await rig.sh(_LEAVES_CHILDREN)
+            async with rig.spawn("echo up; exec sleep 300") as running:
+                await running.stdout.readline()
+                try:
+                    await rig.box.end_processes()
+                except sandline.Unsupported as error:
+                    not_supported(str(error))
+                assert await rig.alive(await _recorded(rig, 4)) == []
+                assert await running.wait() == 143
+            await bystander.stdin.write(b"still here\n")
+            assert await bystander.stdout.readline() == b"still here\n"
 
     @contract_test
     async def test_W6_closing_leaves_no_process(self, rig: Rig) -> None:
