@@ -59,6 +59,16 @@ async def test_a_private_root_is_writable_by_root_and_discarded(root, own_root):
     assert sorted(root.rglob("*")) == before
 
 
+async def test_a_private_root_is_declared_unless_the_workspace_is_the_hosts(workspace):
+    for target, declared in [
+        ("namespace:?private_root", True),
+        ("namespace:", False),
+        (f"namespace:{workspace}?private_root", False),
+    ]:
+        async with sandline.connect(target) as box:
+            assert ("private_root" in box.capabilities) == declared
+
+
 async def test_a_root_of_ones_own_replaces_the_hosts_and_is_left_untouched(root, workspace):
     before = sorted(root.rglob("*"))
     async with sandline.connect(f"namespace:{workspace}?root={root}&network") as box:

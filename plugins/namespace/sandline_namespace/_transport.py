@@ -64,6 +64,8 @@ async def sandline_connect(request: ConnectRequest[NamespaceOptions]) -> AsyncIt
             capabilities: set[Capability] = set() if request.via else {"terminal"}
             if not workspace:
                 capabilities.add("disposable")
+            if options.private_root and not workspace:
+                capabilities.add("private_root")
             async with launch(inside, open_shell, capabilities=capabilities) as connection:
                 yield connection
 

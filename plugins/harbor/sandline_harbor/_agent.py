@@ -1,0 +1,43 @@
+"""The agent's processes, as distinct from the task's and the verifier's."""
+
+import asyncio
+from contextlib import AsyncExitStack
+
+from sandline import Process, SandlineError
+from sandline.plugin import together
+from sandline_harbor._connection import Connection
+
+
+class AgentProcesses:
+    """Keeps each finished command's `spawn` block open, so that its children can yet be ended."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._processes: list[Process] = []
+        self._blocks = AsyncExitStack()
+        self.ending: asyncio.Task[None] | None = None
+
+    def require_time_left(self) -> None:
+        if self.ending:
+            raise RuntimeError("the agent's time is up, so it can run nothing more")
+
+    def add(self, process: Process) -> None:
+        self.require_time_left()
+        self._processes.append(process)
+
+    def keep(self, block: AsyncExitStack) -> None:
+        self._blocks.push_async_callback(block.pop_all().aclose)
+
+    def end(self) -> None:
+        self.ending = self.ending or asyncio.create_task(self._end())
+
+    async def release(self) -> None:
+        if self.ending:
+            await asyncio.wait([self.ending])
+        await self._blocks.aclose()
+
+    async def _end(self) -> None:
+        try:
+            await together(*(process.terminate() for process in self._processes))
+        except SandlineError as error:
+            self._connection.fail(error)
