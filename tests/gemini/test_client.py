@@ -101,8 +101,18 @@ async def test_a_missing_key_is_named(monkeypatch):
     for name in ("GEMINI_API_KEY", "GOOGLE_API_KEY"):
         monkeypatch.delenv(name, raising=False)
     with Endpoint() as endpoint, pytest.raises(sandline.InvalidRequest, match="GEMINI_API_KEY"):
-        async with connect(endpoint, api_key=None):
+        async with connect(endpoint, api_key=None, base_url=None):
             pass
+
+
+async def test_the_environments_key_is_not_sent_to_another_url(monkeypatch):
+    monkeypatch.setenv("GEMINI_API_KEY", KEY)
+    monkeypatch.delenv("GOOGLE_GEMINI_BASE_URL", raising=False)
+    with Endpoint() as endpoint:
+        async with connect(endpoint, api_key=None, extra_body={"labels": {"a": "b"}}) as model:
+            await model.step(HELLO)
+    assert KEY not in str(endpoint.requests[0].headers)
+    assert endpoint.requests[0].body["labels"] == {"a": "b"}
 
 
 def test_the_endpoint_refuses_what_gemini_refuses():

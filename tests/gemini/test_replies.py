@@ -1,11 +1,9 @@
 """Normalising, which needs no key and no network."""
 
 import json
-import re
 import subprocess
 import sys
 import typing
-from pathlib import Path
 
 import pytest
 from google.genai import interactions, types
@@ -13,31 +11,17 @@ from google.genai import interactions, types
 from sandline import AgentStep, normalize_step
 from sandline.plugin import provider_samples
 from sandline_gemini._reasons import FINISH_REASONS, STATUSES
+from tests.support.bodies import BODIES, EXPECTED, collected
 from tests.support.gemini import calls, reply, says
-
-BODIES = Path(__file__).parents[3] / "shared/provider-responses"
-EXPECTED = json.loads((BODIES / "expected.json").read_text()) if BODIES.is_dir() else {}
 
 
 def gemini(body):
     return normalize_step("gemini", body)
 
 
-def decode(path):
-    if path.suffix == ".json":
-        return json.loads(path.read_text())
-    text = re.sub(r"(?m)^(event:.*|data: \[DONE\]|data:)", "", path.read_text())
-    chunks = []
-    while text := text.lstrip():
-        chunk, end = json.JSONDecoder().raw_decode(text)
-        chunks.append(chunk)
-        text = text[end:]
-    return chunks
-
-
-@pytest.mark.parametrize("name", [name for name in EXPECTED if name.startswith("gemini")])
+@pytest.mark.parametrize("name", collected("gemini"))
 def test_a_collected_body(name):
-    facts, step = EXPECTED[name], gemini(decode(BODIES / name))
+    facts, step = EXPECTED[name], gemini((BODIES / name).read_bytes())
     word, names = facts["raw_finish_reason"], facts["tool_calls_in_body"]
     if facts["prompt_blocked"]:
         word, expected = "SAFETY", "blocked"

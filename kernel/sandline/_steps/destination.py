@@ -37,9 +37,11 @@ def model_request(plugin: object, name: str, options: _Options) -> ModelRequest[
     is_vendor = not origin or (
         origin.scheme == "https" and f".{origin.host}".endswith(f".{domain}")
     )
+    is_meant = origin == usual if usual else is_vendor
+    headers = "" if is_meant else os.getenv(getattr(plugin, "header_variable", ""), "")
 
     key = options.api_key.get_secret_value().strip() if options.api_key else ""
-    if not key and (origin == usual if usual else is_vendor):
+    if not key and is_meant:
         usual_key = _first_set(getattr(plugin, "key_variables", ()))
         key = usual_key.value if usual_key else ""
     if not (key.isascii() and key.isprintable()):
@@ -50,6 +52,7 @@ def model_request(plugin: object, name: str, options: _Options) -> ModelRequest[
         base_url=options.base_url or (usual_url.value if usual_url else None),
         api_key=SecretStr(key) if key else None,
         endpoint=None if is_vendor else str(origin),
+        withheld_headers=tuple(line.partition(":")[0].strip() for line in headers.splitlines()),
     )
 
 

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,6 +45,15 @@ class StepDraft:
     _word: str | None = field(default=None, init=False)
     _meaning: StopReason | None = field(default=None, init=False)
     _error: str | None = field(default=None, init=False)
+
+    def objects(self, chunks: Iterable[object]) -> Iterator[dict[str, Any]]:
+        """The chunks that can be read. Any other may have held anything, so it fails the reply."""
+        for chunk in chunks:
+            if isinstance(chunk, dict):
+                yield chunk
+            elif chunk != "[DONE]":
+                kind = type(chunk).__name__
+                self.fail(f"the reply holds a {kind} where a decoded JSON object belongs")
 
     def finish(self, word: str, meanings: Mapping[str, StopReason], detail: object = None) -> None:
         """Note the provider's finish reason. A later one replaces it only if it was normal."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, Self, TypeVar
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import BaseModel, Field, SecretStr, field_validator, model_validator
 
 from sandline._steps.values import AgentStep, Message, ToolSpec
 from sandline._target import Options
@@ -61,12 +61,23 @@ class ModelRequest(Generic[_Options]):
     """The option, or else a key from the plugin's `key_variables`, if it is meant for that URL."""
     endpoint: str | None = None
     """The URL's host, unless that is in the plugin's `vendor_domain`."""
+    withheld_headers: tuple[str, ...] = ()
+    """The names in the plugin's `header_variable`, if those too are not meant for the URL."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class NormalizeRequest:
     body: Any = field(repr=False)
     """Decoded JSON, a list of decoded stream chunks, or the SDK's objects."""
+
+    def chunks(self) -> list[Any]:
+        """The body as a list, with pydantic objects turned back into JSON."""
+        return [
+            chunk.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
+            if isinstance(chunk, BaseModel)
+            else chunk
+            for chunk in (self.body if isinstance(self.body, list) else [self.body])
+        ]
 
 
 class Model(Protocol):

@@ -46,6 +46,7 @@ class RawReply:
         so_far = self._normalize(decode(bytes(self._body)))
         if so_far.stop_reason in ("malformed_tool_call", "blocked"):
             return RequestFailed(so_far)
+        cause = cause.__cause__ or cause  # an SDK's wrapper says no more than "Connection error"
         why = f"the connection to the provider failed ({type(cause).__name__}: {cause})"
         kept = so_far.model_dump(include={"text", "reasoning", "usage", "finish_reason"})
         return RequestFailed(AgentStep(stop_reason="error", error=why, **kept))

@@ -1,10 +1,10 @@
 """One request through google-genai, with everything that it would do unasked turned off."""
 
 import asyncio
-import json
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 import httpx2
@@ -12,49 +12,59 @@ from google import genai
 from google.auth import exceptions as auth
 from google.genai import errors, types
 
-from sandline import AgentStep, InvalidRequest, Message, ToolSpec, normalize_step
-from sandline.plugin import RequestFailed
+from sandline import AgentStep, InvalidRequest, Message, ToolSpec
+from sandline.plugin import ModelRequest, RawReply
 from sandline_gemini import _requests
-from sandline_gemini._json import Json, as_list, as_object, as_text, from_sdk
+from sandline_gemini._json import Json
+from sandline_gemini._normalize import normalize
 from sandline_gemini._options import GeminiOptions
 
-_overheard: ContextVar[bytearray | None] = ContextVar("overheard", default=None)
+
+@dataclass
+class _Overheard:
+    reply: RawReply = field(default_factory=lambda: RawReply(normalize))
+    status: int = 200
+    headers: httpx2.Headers | None = None
+
+
+_overheard: ContextVar[_Overheard] = ContextVar("overheard")
 
 
 async def _overhear(response: httpx2.Response) -> None:
-    """Keep a stream's bytes: the SDK drops a chunk's error unless that is its first key."""
-    if (copy := _overheard.get()) is not None:
-        original = response.aiter_bytes
+    """Keep a reply's bytes: the SDK has no raw stream, and drops some of the errors in one."""
+    heard, original = _overheard.get(), response.aiter_bytes
+    heard.reply = reply = RawReply(normalize)  # this may follow a redirect
+    heard.status, heard.headers = response.status_code, response.headers
 
-        async def copying(chunk_size: int | None = None) -> AsyncIterator[bytes]:
-            async for data in original(chunk_size):
-                copy.extend(data)
-                yield data
+    async def copying(chunk_size: int | None = None) -> AsyncIterator[bytes]:
+        del response.aiter_bytes  # a second reading repeats the first
+        async for data in original(chunk_size):
+            reply.feed(data)
+            yield data
 
-        response.aiter_bytes = copying  # type: ignore[method-assign, assignment]
-
-
-def _errors_in(stream: bytearray) -> list[Json]:
-    lines = [line for line in stream.splitlines() if line[:5] == b"data:" and b'"error"' in line]
-    events = [as_object(_decode(line[5:].decode(errors="replace"))) for line in lines]
-    return [{"error": event["error"]} for event in events if event.get("error")]
+    response.aiter_bytes = copying  # type: ignore[method-assign, assignment]
 
 
 @asynccontextmanager
-async def open_gemini(name: str, options: GeminiOptions) -> AsyncIterator["Gemini"]:
+async def open_gemini(request: ModelRequest[GeminiOptions]) -> AsyncIterator["Gemini"]:
     # Left to itself the SDK picks aiohttp where that is installed, with other errors and retries.
     http = await asyncio.to_thread(
         httpx2.AsyncClient, timeout=None, event_hooks={"response": [_overhear]}
     )
     async with http:
-        with await asyncio.to_thread(_client, options, http) as client:
-            yield Gemini(client, name, options)
+        with await asyncio.to_thread(_client, request, http) as client:
+            yield Gemini(client, request.name, request.options)
 
 
-def _client(options: GeminiOptions, http: httpx2.AsyncClient) -> genai.Client:
+def _client(request: ModelRequest[GeminiOptions], http: httpx2.AsyncClient) -> genai.Client:
+    options = request.options
+    # Given no key, the SDK takes the environment's, and weighs it against a login to Vertex.
+    key = request.api_key.get_secret_value() if options.api_key and request.api_key else None
+    if request.endpoint and options.base_url and not (request.api_key or options.project):
+        key = "none"
     try:
         client = genai.Client(
-            api_key=options.api_key.get_secret_value() if options.api_key else None,
+            api_key=key,
             vertexai=options.vertex,
             project=options.project,
             location=options.location,
@@ -84,22 +94,22 @@ class Gemini:
 
     async def step(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> AgentStep:
         ask = self._interact if self._options.api == "interactions" else self._generate
-        chunks: list[Any] = []
+        _overheard.set(heard := _Overheard())
         try:
-            async for chunk in ask(*_requests.split_continuation(messages), tools):
-                chunks.append(from_sdk(chunk))
+            await ask(*_requests.split_continuation(messages), tools)
         except (auth.DefaultCredentialsError, auth.RefreshError) as error:
             raise InvalidRequest(f"gemini cannot log in to Vertex: {error}") from error
-        except Exception as error:
-            raise _failure(error, chunks) or error from None
-        for chunk in chunks:  # an error can also come with HTTP 200
-            if type(code := as_object(as_object(chunk).get("error")).get("code")) is int:
-                raise RequestFailed(normalize_step("gemini", chunks), code, _retry_delay(chunk))
-        return normalize_step("gemini", chunks)
+        except Exception as error:  # the errors of Interactions have no public classes
+            if heard.status < 300 and not isinstance(error, errors.APIError):
+                if cause := _broken_connection(error):
+                    raise heard.reply.broken(cause) from None
+                heard.reply.finish()  # raises if the reply itself says what went wrong
+                raise
+        return heard.reply.finish(heard.status, heard.headers)
 
     async def _generate(
         self, messages: Sequence[Message], token: str | None, tools: Sequence[ToolSpec]
-    ) -> AsyncIterator[object]:
+    ) -> None:
         options = self._options
         # The SDK's types would refuse a part newer than they are, and respell signatures.
         verbatim = _given(contents=_requests.contents(messages), continuationToken=token)
@@ -121,25 +131,18 @@ class Gemini:
             automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
             automatic_continuation=False,
             should_return_http_response=None if options.stream else True,
-            http_options=types.HttpOptions(extra_body=verbatim),
+            http_options=types.HttpOptions(extra_body=verbatim | options.extra_body),
         )
         request: Json = {"model": self._name, "contents": "replaced", "config": config}
         if options.stream:
-            _overheard.set(stream := bytearray())
-            try:
-                async for chunk in await self._sdk.models.generate_content_stream(**request):
-                    yield chunk
-            finally:
-                _overheard.set(None)
-            for error in _errors_in(stream):
-                yield error
+            async for _ in await self._sdk.models.generate_content_stream(**request):
+                pass
         else:
-            raw = (await self._sdk.models.generate_content(**request)).sdk_http_response
-            yield _decode(raw.body or "" if raw else "")
+            await self._sdk.models.generate_content(**request)
 
     async def _interact(
         self, messages: Sequence[Message], token: str | None, tools: Sequence[ToolSpec]
-    ) -> AsyncIterator[object]:
+    ) -> None:
         options = self._options
         generation = _given(
             max_output_tokens=options.max_output_tokens,
@@ -150,7 +153,7 @@ class Gemini:
         request = _given(
             model=self._name,
             input="replaced",
-            extra_body={"input": _requests.steps(messages)},
+            extra_body={"input": _requests.steps(messages)} | options.extra_body,
             system_instruction=_requests.system_text(messages),
             tools=[{"type": "function", **tool.model_dump()} for tool in tools] or None,
             generation_config=generation or None,
@@ -162,58 +165,15 @@ class Gemini:
         reply: Any = await self._sdk.interactions.create(**request)
         if options.stream:
             async with reply:
-                async for event in reply:
-                    yield event
-        else:
-            yield reply
+                async for _ in reply:
+                    pass
 
 
 def _given(**settings: object) -> Json:
     return {name: value for name, value in settings.items() if value is not None}
 
 
-def _decode(text: str) -> object:
-    try:
-        return json.loads(text)
-    except ValueError:
-        return {"error": {"message": f"its reply is not JSON: {text[:200]!r}"}}
-
-
-def _failure(error: Exception, chunks: list[Any]) -> RequestFailed | None:
-    """Translate the errors of both APIs. Those of Interactions have no public classes."""
-    response = getattr(error, "response", None)
-    status: int | None
-    if isinstance(response, httpx2.Response) and not response.is_success:
-        # The response to a streamed interaction is spent, and only the error has its body.
-        body = error.body if hasattr(error, "body") else getattr(error, "details", None)
-        status = response.status_code
-        body = body[0] if isinstance(body, list) and body else body
-        problem = as_object(body).get("error") or str(as_object(body).get("message", body))[:200]
-        details = problem if isinstance(problem, dict) else {"message": problem}
-        body = {"error": {"code": status} | details}
-        delay = _retry_delay(body) or response.headers.get("retry-after")
-    elif isinstance(error, errors.APIError):  # inside a stream
-        status = error.code if isinstance(error.code, int) else 200
-        body, delay = error.details, _retry_delay(error.details)
-    else:
-        cause: BaseException | None = error
-        while cause and not isinstance(cause, httpx2.TransportError | auth.TransportError):
-            cause = cause.__cause__
-        if not cause:
-            return None
-        if isinstance(cause, httpx2.LocalProtocolError | httpx2.UnsupportedProtocol):
-            raise InvalidRequest("gemini cannot send its request; check the key and the base URL")
-        why = f"the connection to Gemini failed ({type(cause).__name__}: {cause})"
-        so_far = normalize_step("gemini", chunks)
-        if so_far.stop_reason in ("malformed_tool_call", "blocked"):
-            return RequestFailed(so_far)
-        kept = so_far.model_dump(include={"text", "reasoning", "usage", "finish_reason"})
-        return RequestFailed(AgentStep(stop_reason="error", error=why, **kept))
-    return RequestFailed(normalize_step("gemini", [*chunks, body]), status, delay)
-
-
-def _retry_delay(body: object) -> str | None:
-    for detail in as_list(as_object(as_object(body).get("error")).get("details")):
-        if delay := as_text(as_object(detail).get("retryDelay")):
-            return delay.removesuffix("s")
-    return None
+def _broken_connection(error: BaseException | None) -> BaseException | None:
+    while error and not isinstance(error, httpx2.TransportError | auth.TransportError):
+        error = error.__cause__
+    return error

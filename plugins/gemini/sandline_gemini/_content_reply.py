@@ -1,10 +1,10 @@
 """Reading a generateContent reply. A whole one is a stream of one chunk."""
 
 from sandline import Usage
-from sandline.plugin import CallDraft, StepDraft
-from sandline_gemini._json import Json, as_list, as_object, as_text, camel, counts
+from sandline.plugin import CallDraft, StepDraft, as_list, as_object, as_text
+from sandline_gemini._json import Json, camel, counts
 from sandline_gemini._partial_args import PartialArgs
-from sandline_gemini._reasons import FINISH_REASONS, note_error
+from sandline_gemini._reasons import ERROR_CODES, FINISH_REASONS
 
 _UNSPECIFIED = "FINISH_REASON_UNSPECIFIED"
 
@@ -28,7 +28,7 @@ def read_content(chunks: list[Json], draft: StepDraft) -> None:
         if block := str(feedback.get("blockReason") or ""):
             draft.finish(block, {block: "blocked"}, _prompt_block(feedback))
         if "error" in chunk:
-            note_error(draft, chunk["error"])
+            draft.note_error(chunk["error"], ERROR_CODES)
     if words == {_UNSPECIFIED}:  # on a chunk that is not the last, it only means "not yet"
         draft.finish(_UNSPECIFIED, FINISH_REASONS)
     draft.usage = _usage(tokens)

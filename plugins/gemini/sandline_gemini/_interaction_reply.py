@@ -3,9 +3,9 @@
 import json
 
 from sandline import Usage
-from sandline.plugin import CallDraft, StepDraft
-from sandline_gemini._json import Json, as_list, as_object, as_text, counts
-from sandline_gemini._reasons import STATUSES, note_error
+from sandline.plugin import CallDraft, StepDraft, as_list, as_object, as_text
+from sandline_gemini._json import Json, counts
+from sandline_gemini._reasons import ERROR_CODES, STATUSES
 
 _MEDIA = ("image", "audio", "video", "document")
 
@@ -26,7 +26,7 @@ def read_interaction(chunks: list[Json], draft: StepDraft) -> None:
         if step.get("type") == "model_output" and step.get("error"):
             errors.append(step["error"])
     for error in errors:
-        note_error(draft, error)
+        draft.note_error(error, ERROR_CODES)
     if not stream.ended:
         draft.fail("the stream ended before the interaction was complete")
     if status := whole.get("status"):

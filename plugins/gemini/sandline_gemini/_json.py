@@ -1,4 +1,4 @@
-"""Reading JSON in which any field may be missing or of the wrong type."""
+"""The SDK's objects and spellings, as the JSON on the wire."""
 
 import base64
 import enum
@@ -8,23 +8,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from sandline.plugin import as_count, as_object
+
 Json = dict[str, Any]
 
 
-def as_object(value: object) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def as_list(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
-def as_text(value: object) -> str:
-    return value if isinstance(value, str) else ""
-
-
 def counts(value: Json) -> dict[str, int]:
-    return {name: count for name, count in value.items() if type(count) is int and count >= 0}
+    return {name: count for name, count in value.items() if as_count(count) is not None}
 
 
 def camel(value: object) -> Json:

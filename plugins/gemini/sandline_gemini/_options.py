@@ -7,7 +7,6 @@ from sandline.plugin import ModelOptions
 
 class GeminiOptions(ModelOptions):
     api: Literal["generate_content", "interactions"] = "generate_content"
-    stream: bool = False
     api_version: str | None = None
     vertex: bool | None = None
     """None leaves it to GOOGLE_GENAI_USE_VERTEXAI."""

@@ -26,5 +26,5 @@ def sandline_normalize_step(request: NormalizeRequest) -> AgentStep:
 @asynccontextmanager
 async def sandline_model(request: ModelRequest[GeminiOptions]) -> AsyncIterator[Model]:
     client = await asyncio.to_thread(importlib.import_module, "sandline_gemini._client")
-    async with client.open_gemini(request.name, request.options) as model:
+    async with client.open_gemini(request) as model:
         yield model

@@ -1,8 +1,6 @@
 """What each of Gemini's words for the end of a reply means."""
 
 from sandline import StopReason
-from sandline.plugin import StepDraft
-from sandline_gemini._json import as_object
 
 FINISH_REASONS: dict[str, StopReason] = {
     "STOP": "done",  # also ends a turn of calls
@@ -45,7 +43,7 @@ STATUSES: dict[str, StopReason] = {
 }
 
 # The SDK lists no error codes for Interactions. Any that is not here is a plain error.
-_ERROR_CODES: dict[str, StopReason] = {
+ERROR_CODES: dict[str, StopReason] = {
     "malformed_tool_call": "malformed_tool_call",
     **{
         word.lower(): meaning
@@ -53,13 +51,3 @@ _ERROR_CODES: dict[str, StopReason] = {
         if meaning in ("blocked", "malformed_tool_call")
     },
 }
-
-
-def note_error(draft: StepDraft, error: object) -> None:
-    """Note an error object of either API."""
-    fields = as_object(error)
-    label = " ".join(str(fields[name]) for name in ("code", "status") if fields.get(name))
-    message = fields.get("message") or ("" if label else error)
-    why = "Gemini reported an error" + (f" ({label})" if label else "")
-    meaning = _ERROR_CODES.get(str(fields.get("code")).lower(), "error")
-    draft.fail(f"{why}: {message}" if message else why, meaning)

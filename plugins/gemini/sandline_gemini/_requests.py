@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from sandline import AgentStep, Message, SystemMessage, ToolResult, UserMessage
-from sandline_gemini._json import Json, as_object
+from sandline.plugin import as_object
+from sandline_gemini._json import Json
 
 # What Gemini accepts in place of a signature on a call that it did not make.
 _UNSIGNED = "skip_thought_signature_validator"

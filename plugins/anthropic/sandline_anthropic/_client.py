@@ -1,0 +1,57 @@
+"""One request through the SDK, which neither retries it nor reads the reply."""
+
+from collections.abc import Sequence
+
+import anthropic
+import httpx2
+
+from sandline import AgentStep, InvalidRequest, Message, ToolSpec
+from sandline.plugin import ModelRequest, RawReply
+from sandline_anthropic._options import AnthropicOptions
+from sandline_anthropic._reply import normalize
+from sandline_anthropic._requests import request_body
+
+_STATUSES = {
+    "rate_limit_error": 429,
+    "api_error": 500,
+    "timeout_error": 504,
+    "overloaded_error": 529,
+}
+
+
+class Messages:
+    def __init__(self, request: ModelRequest[AnthropicOptions]) -> None:
+        if not request.api_key and not request.endpoint:
+            raise InvalidRequest("anthropic has no API key; set ANTHROPIC_API_KEY")
+        key = request.api_key.get_secret_value() if request.api_key else None
+        self.sdk = anthropic.AsyncAnthropic(
+            api_key="unused",  # or the SDK would look for a login; the header below replaces it
+            base_url=request.base_url or "https://api.anthropic.com",
+            max_retries=0,
+            timeout=None,
+        )
+        self._messages = self.sdk.messages.with_streaming_response
+        self._request = request
+        self._headers: dict[str, str | anthropic.Omit] = {
+            **dict.fromkeys(request.withheld_headers, anthropic.omit),
+            "Authorization": f"Bearer {key}" if key else anthropic.omit,
+        }
+
+    async def step(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> AgentStep:
+        reply = RawReply(normalize, _STATUSES)
+        try:
+            async with self._messages.create(
+                model=self._request.name,
+                max_tokens=self._request.options.max_output_tokens,
+                messages=[],
+                extra_body=request_body(self._request.options, messages, tools),
+                extra_headers=self._headers,
+            ) as response:
+                async for data in response.iter_bytes():
+                    reply.feed(data)
+        except anthropic.APIStatusError as error:
+            reply.feed(error.response.content)
+            return reply.finish(error.status_code, error.response.headers)
+        except (anthropic.APIConnectionError, httpx2.TransportError) as error:
+            raise reply.broken(error) from None
+        return reply.finish(response.status_code, response.headers)

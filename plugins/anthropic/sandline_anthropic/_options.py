@@ -1,0 +1,17 @@
+"""What `anthropic:NAME?option=value` accepts."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveInt
+
+from sandline.plugin import ModelOptions
+
+
+class AnthropicOptions(ModelOptions):
+    max_output_tokens: int = Field(default=16384, gt=0)
+    """The API requires a limit."""
+    thinking: Literal["adaptive", "disabled"] | PositiveInt | None = None
+    """A number is a budget of tokens."""
+    effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
+    cache: bool = False
+    """Whether to cache the prompt, which makes a first request dearer and later ones cheaper."""

@@ -1,0 +1,147 @@
+"""Reading a message. A stream is first folded into the whole that it stands for."""
+
+import copy
+import json
+from typing import Any
+
+from sandline import AgentStep, StopReason, Usage
+from sandline.plugin import CallDraft, StepDraft, as_count, as_list, as_object, as_text
+
+Json = dict[str, Any]
+
+STOP_REASONS: dict[str, StopReason] = {
+    "end_turn": "done",
+    "stop_sequence": "done",
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "pause_turn": "paused",
+    "refusal": "blocked",
+    "schema_enforcement_failed": "malformed_tool_call",
+}
+
+
+def normalize(chunks: list[Any]) -> AgentStep:
+    draft = StepDraft()
+    message = _Message(draft)
+    for chunk in draft.objects(copy.deepcopy(chunks)):
+        message.add(chunk)
+
+    for index, block in message.blocks.items():
+        complete = index not in message.open
+        arguments = message.arguments.get(index) or block.get("input")
+        if index in message.arguments:
+            block["input"] = _decoded(arguments)
+        match block.get("type"):
+            case "text":
+                draft.text.append(as_text(block.get("text")))
+            case "thinking":
+                draft.reasoning.append(as_text(block.get("thinking")))
+            case "tool_use":  # the server runs the other kinds of call itself
+                complete &= arguments is not None
+                draft.calls.append(
+                    CallDraft(block.get("name"), block.get("id"), arguments, complete)
+                )
+
+    word = str(message.end.get("stop_reason") or "")
+    if word:
+        meanings = STOP_REASONS
+        if word == "schema_enforcement_failed" and not draft.calls:
+            meanings = {word: "error"}  # it was the answer that broke its schema
+        details = as_object(message.end.get("stop_details"))
+        draft.finish(word, meanings, details.get("explanation") or details.get("category"))
+    if message.open and not draft.calls:
+        draft.resume()
+    was_cut = STOP_REASONS.get(word) == "length"
+    draft.turn = [block for block in message.blocks.values() if _is_replayable(block, was_cut)]
+    draft.usage = _usage(message.tokens)
+    return draft.build()
+
+
+class _Message:
+    def __init__(self, draft: StepDraft) -> None:
+        self.blocks: dict[str, Json] = {}
+        self.arguments: dict[str, str] = {}
+        self.open: set[str] = set()
+        self.end: Json = {}
+        self.tokens: Json = {}
+        self._draft = draft
+
+    def add(self, event: Json) -> None:
+        index = str(event.get("index"))
+        if event.get("error") or event.get("type") == "error":
+            self._draft.note_error(event.get("error") or "")
+        match event.get("type"):
+            case "message" | None:
+                self._begin(event)
+                self._note_end(event, event.get("usage"))
+            case "message_start":
+                self._begin(start := as_object(event.get("message")))
+                # Its count of output is a placeholder, until message_delta.
+                self.tokens = as_object(start.get("usage")) | {"output_tokens": None}
+            case "message_delta":
+                self._note_end(as_object(event.get("delta")), event.get("usage"))
+            case "content_block_start" if index not in self.blocks and not self.end:
+                self.blocks[index] = as_object(event.get("content_block"))
+                self.open.add(index)
+            case "content_block_delta" if index in self.open and not self.end:
+                self._extend(index, as_object(event.get("delta")))
+            case "content_block_start" | "content_block_delta":
+                self._draft.fail("the stream's events are out of order")
+            case "content_block_stop":
+                self.open.discard(index)
+
+    def _begin(self, message: Json) -> None:
+        if self.blocks and "content" in message:
+            self._draft.fail("the stream began a second message")
+        self._draft.model = as_text(message.get("model")) or self._draft.model
+        for index, block in enumerate(as_list(message.get("content"))):
+            self.blocks[str(index)] = as_object(block)
+
+    def _note_end(self, end: Json, usage: object) -> None:
+        if end.get("stop_reason") and not self.end:
+            self.end = end
+        elif end.get("stop_reason") not in (None, self.end.get("stop_reason")):
+            self._draft.fail(f"the stream gave a second stop reason ({end['stop_reason']})")
+        self.tokens |= {name: n for name, n in as_object(usage).items() if n is not None}
+
+    def _extend(self, index: str, delta: Json) -> None:
+        block = self.blocks[index]
+        match delta.get("type"):
+            case "text_delta" | "thinking_delta" | "signature_delta" as kind:
+                name = kind.removesuffix("_delta")
+                block[name] = as_text(block.get(name)) + as_text(delta.get(name))
+            case "input_json_delta":
+                piece = as_text(delta.get("partial_json"))
+                self.arguments[index] = self.arguments.get(index, "") + piece
+            case "citations_delta":
+                block["citations"] = [*as_list(block.get("citations")), delta.get("citation")]
+
+
+def _decoded(arguments: object) -> object:
+    try:
+        return json.loads(arguments) if isinstance(arguments, str) else arguments
+    except (ValueError, RecursionError):
+        return None  # a cut or broken call, which is never sent back
+
+
+def _is_replayable(block: Json, was_cut: bool) -> bool:
+    """The API refuses blank text, a thought cut before its signature, and half a server call."""
+    if block.get("type") == "text":
+        return bool(as_text(block.get("text")).strip())
+    return not was_cut or bool(block.get("signature")) or block.get("type") == "redacted_thinking"
+
+
+def _usage(tokens: Json) -> Usage:
+    fresh, read, written = (
+        as_count(tokens.get(f"{kind}input_tokens"))
+        for kind in ("", "cache_read_", "cache_creation_")
+    )
+    outputs = as_object(tokens.get("output_tokens_details"))
+    return Usage(
+        input_tokens=None if fresh is None else fresh + (read or 0) + (written or 0),
+        cached_tokens=read,
+        cache_write_tokens=written,
+        output_tokens=as_count(tokens.get("output_tokens")),
+        reasoning_tokens=as_count(outputs.get("thinking_tokens")),
+    )

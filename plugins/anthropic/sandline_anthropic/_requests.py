@@ -1,0 +1,81 @@
+"""A conversation in the wire form of the Messages API."""
+
+from collections.abc import Sequence
+
+from sandline import AgentStep, Message, SystemMessage, ToolResult, ToolSpec, UserMessage
+from sandline.plugin import as_list
+from sandline_anthropic._options import AnthropicOptions
+from sandline_anthropic._reply import Json
+
+
+def request_body(
+    options: AnthropicOptions, messages: Sequence[Message], tools: Sequence[ToolSpec]
+) -> Json:
+    declared = [
+        {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+        for tool in tools
+    ]
+    body = {
+        "system": messages[0].text if isinstance(messages[0], SystemMessage) else None,
+        "messages": _turns(messages),
+        "temperature": options.temperature,
+        "thinking": _thinking(options.thinking),
+        "output_config": options.effort and {"effort": options.effort},
+        "cache_control": {"type": "ephemeral"} if options.cache else None,
+        "stream": options.stream or None,
+        **options.extra_body,
+        "tools": declared + as_list(options.extra_body.get("tools")) or None,  # the server's own
+    }
+    return {name: value for name, value in body.items() if value is not None}
+
+
+def _thinking(setting: str | int | None) -> Json | None:
+    if isinstance(setting, int):
+        return {"type": "enabled", "budget_tokens": setting}
+    return {"type": setting} if setting else None
+
+
+def _turns(messages: Sequence[Message]) -> list[Json]:
+    """A step's results share one turn, and so do the parts of a paused reply."""
+    turns: list[Json] = []
+    ids: list[str] = []
+    for number, message in enumerate(messages):
+        match message:
+            case UserMessage():
+                role, blocks = "user", [_text(message.text)]
+            case AgentStep():
+                # Another provider's ids may repeat, or hold characters that the API refuses.
+                ids = [
+                    call.id if message.turn else f"call_{number}_{n}"
+                    for n, call in enumerate(message.tool_calls)
+                ]
+                role, blocks = "assistant", _blocks(message, ids)
+            case ToolResult():
+                role, blocks = "user", [_result(ids.pop(0), message)]
+            case _:
+                continue
+        if turns and turns[-1]["role"] == role:
+            turns[-1]["content"] += blocks
+        elif blocks:
+            turns.append({"role": role, "content": blocks})
+    return turns
+
+
+def _blocks(step: AgentStep, ids: list[str]) -> list[Json]:
+    blocks = as_list(step.turn) or [
+        *([_text(step.text)] if step.text.strip() else []),
+        *({"type": "tool_use", "name": c.name, "input": c.arguments} for c in step.tool_calls),
+    ]
+    unused = iter(ids)
+    return [b | {"id": next(unused)} if b.get("type") == "tool_use" else b for b in blocks]
+
+
+def _result(call_id: str, result: ToolResult) -> Json:
+    block: Json = {"type": "tool_result", "tool_use_id": call_id, "content": result.text}
+    if result.is_error:  # the API refuses an error with no text
+        block |= {"is_error": True, "content": result.text or "Error"}
+    return block
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}

@@ -1,0 +1,32 @@
+"""The entry point. Normalising never imports the SDK, which is slow to load."""
+
+import asyncio
+import importlib
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from sandline import AgentStep
+from sandline.plugin import Model, ModelRequest, NormalizeRequest, hookimpl
+from sandline_openai._options import OpenAIOptions
+from sandline_openai._reply import normalize
+from sandline_openai._samples import contract_samples as contract_samples
+
+options_model = OpenAIOptions
+key_variables = ("OPENAI_API_KEY",)
+url_variables = ("OPENAI_BASE_URL",)
+header_variable = "OPENAI_CUSTOM_HEADERS"
+vendor_domain = "api.openai.com"
+
+
+@hookimpl
+def sandline_normalize_step(request: NormalizeRequest) -> AgentStep:
+    return normalize(request.chunks())
+
+
+@hookimpl
+@asynccontextmanager
+async def sandline_model(request: ModelRequest[OpenAIOptions]) -> AsyncIterator[Model]:
+    client = await asyncio.to_thread(importlib.import_module, "sandline_openai._client")
+    model = await asyncio.to_thread(client.ChatCompletions, request)
+    async with model.sdk:
+        yield model

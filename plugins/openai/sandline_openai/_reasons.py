@@ -1,0 +1,33 @@
+"""What the words mean with which servers end a reply. All are in lower case."""
+
+from sandline import StopReason
+
+_WORDS: dict[StopReason, str] = {
+    # Servers that front another vendor's model pass on that vendor's words.
+    "done": "stop end_turn eos eos_token stop_sequence",
+    "tool_calls": "tool_calls function_call tool_use",
+    "length": "length incomplete max_output_tokens max_tokens model_context_window_exceeded "
+    "model_length",
+    "malformed_tool_call": "malformed_function_call schema_enforcement_failed unexpected_tool_call",
+    "blocked": "content_filter blocklist content_filtered guardrail_intervened prohibited_content "
+    "recitation refusal safety spii",
+    "error": "error abort cancelled failed insufficient_system_resource malformed_response other",
+}
+FINISH_REASONS = {word: meaning for meaning, words in _WORDS.items() for word in words.split()}
+
+ERROR_CODES: dict[str, StopReason] = {
+    "tool_use_failed": "malformed_tool_call",
+    "content_filter": "blocked",
+    "content_policy_violation": "blocked",
+}
+
+ERROR_STATUSES = {"insufficient_quota": 402, "rate_limit_exceeded": 429, "server_error": 500}
+
+
+def meaning_of(word: str) -> StopReason | None:
+    """Gemini's endpoint writes `function_call_filter: MALFORMED_FUNCTION_CALL`."""
+    kind, _, detail = word.lower().partition(":")
+    if not detail:
+        return FINISH_REASONS.get(kind)
+    meanings = (FINISH_REASONS.get(part.strip()) for part in (kind, detail))
+    return next((m for m in meanings if m not in (None, "done", "tool_calls")), None)
