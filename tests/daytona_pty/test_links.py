@@ -1,4 +1,4 @@
-"""Links that answer nothing, or answer slowly."""
+"""Links that answer nothing, answer slowly or break."""
 
 import asyncio
 
@@ -8,10 +8,12 @@ import pytest
 import sandline
 from sandline_daytona_pty._service import HAS_V2
 from tests.support.daytona import endpoint
+from tests.support.processes import until
 
 
 async def test_connect_timeout_ends_an_opening_that_is_never_answered(service, api, monkeypatch):
-    monkeypatch.setattr("sandline_daytona_pty._v0.RELEASE_SECONDS", 0.1)
+    for module in ("_v0", "_service"):
+        monkeypatch.setattr(f"sandline_daytona_pty.{module}.RELEASE_SECONDS", 0.1)
     swallowing, relays = False, []
 
     async def pump(reader, writer):
@@ -39,3 +41,18 @@ async def test_connect_timeout_ends_an_opening_that_is_never_answered(service, a
                     async with asyncio.timeout(25), sandline.connect("daytona:", options=options):
                         pass
         await asyncio.gather(*relays)
+
+
+async def test_closing_removes_the_terminals_that_a_cut_left_behind(service, api):
+    with service.link() as link:
+        async with sandline.connect(service.target(api)) as box:
+            async with box.spawn(["cat"]) as process:
+                first = service.control("state")["terminals"].keys()
+                service.control("refuse", status=403, code="FORBIDDEN", method="DELETE")
+                link.cut()
+                with pytest.raises(sandline.ConnectionLost):
+                    await process.wait()
+            await box.run("true")
+            assert first <= service.control("state")["terminals"].keys()
+            service.control("relent")
+    await until(lambda: not service.control("state")["terminals"], limit=30)

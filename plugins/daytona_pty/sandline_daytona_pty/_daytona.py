@@ -33,6 +33,7 @@ from sandline_daytona_pty._service import (
     connecting,
     describe,
     logger,
+    remove_strays,
 )
 from sandline_daytona_pty._shell import run_on
 
@@ -61,6 +62,7 @@ async def sandline_connect(request: ConnectRequest[DaytonaOptions]) -> AsyncIter
     try:
         remote = await _reach(stack, request.target.host, options)
         remote.require_running()
+        stack.push_async_callback(remove_strays, remote)
         stack.push_async_callback(cancel, asyncio.create_task(_keep_awake(remote)))
         capabilities: set[Capability] = {"link", "private_root"}
         if options.image or options.snapshot:

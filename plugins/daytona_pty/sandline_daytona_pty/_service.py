@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 from collections.abc import Awaitable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Protocol
@@ -26,12 +27,21 @@ class NotDeleted(ConnectionLost):
 class Remote(Protocol):
     """A sandbox, behind one generation's adapter."""
 
+    strays: set[str]
+    """The names of terminals that we asked for, and do not know to be gone."""
+
     def open_terminal(self) -> AbstractAsyncContextManager[Terminal]: ...
+
+    async def remove_terminal(self, name: str) -> None: ...
 
     def require_running(self) -> None: ...
 
     async def keep_awake(self) -> float:
         """Put off its stopping or pausing, and return the seconds until that is next due."""
+
+
+def new_name() -> str:
+    return f"sandline-{secrets.token_hex(8)}"
 
 
 def messages(data: bytes) -> Iterator[bytes]:
@@ -65,12 +75,21 @@ def on_the_link() -> Iterator[None]:
         raise ConnectionLost(describe(error)) from error
 
 
-async def release(request: Awaitable[object]) -> None:
-    """Remove a terminal if Daytona can be reached. If not, its shell ends with the lease."""
+async def release(request: Awaitable[object]) -> bool:
+    """Remove a terminal if Daytona can be reached, and say whether it is gone."""
     try:
-        await request
+        await asyncio.wait_for(request, RELEASE_SECONDS)
+    except daytona.DaytonaNotFoundError:
+        pass
     except (daytona.DaytonaError, TimeoutError) as error:
         logger.debug("could not remove a Daytona terminal: %s", describe(error))
+        return False
+    return True
+
+
+async def remove_strays(remote: Remote) -> None:
+    """A terminal whose link broke before its hand-off has no lease, and would stay for ever."""
+    await asyncio.gather(*(release(remote.remove_terminal(name)) for name in remote.strays))
 
 
 async def delete_created(name: str, request: Awaitable[object]) -> None:

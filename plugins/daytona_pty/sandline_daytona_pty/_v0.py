@@ -3,7 +3,6 @@
 import asyncio
 import importlib
 import math
-import secrets
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, cast
@@ -18,6 +17,7 @@ from sandline_daytona_pty._service import (
     REQUEST_SECONDS,
     delete_created,
     messages,
+    new_name,
     not_running,
     on_the_link,
     release,
@@ -47,7 +47,7 @@ class Client:
         return Sandbox(await self._api.get(name, request_timeout=REQUEST_SECONDS))
 
     async def create(self, options: DaytonaOptions) -> "Sandbox":
-        name = f"sandline-{secrets.token_hex(8)}"
+        name = new_name()
         params = (
             sdk.CreateSandboxFromImageParams(image=options.image)
             if options.image
@@ -81,6 +81,7 @@ class Client:
 
 class Sandbox:
     def __init__(self, sandbox: "sdk.AsyncSandbox") -> None:
+        self.strays: set[str] = set()
         self._sandbox = sandbox
 
     def require_running(self) -> None:
@@ -94,10 +95,14 @@ class Sandbox:
 
     @asynccontextmanager
     async def open_terminal(self) -> AsyncIterator[Terminal]:
-        process, name, output = self._sandbox.process, f"sandline-{secrets.token_hex(8)}", Pipe()
+        process, name, output = self._sandbox.process, new_name(), Pipe()
+        handle = None
+        self.strays.add(name)
 
         async def remove() -> None:
-            await release(asyncio.wait_for(process.kill_pty_session(name), RELEASE_SECONDS))
+            # An opening that went unanswered may yet arrive, after its removal.
+            if await release(self.remove_terminal(name)) and handle:
+                self.strays.discard(name)
 
         async with AsyncExitStack() as stack:
             stack.push_async_callback(lambda: uninterrupted(remove()))
@@ -110,9 +115,12 @@ class Sandbox:
             stack.push_async_callback(cancel, closed)
             yield _Terminal(handle, output)
 
+    async def remove_terminal(self, name: str) -> None:
+        await self._sandbox.process.kill_pty_session(name)
+
 
 async def _disconnect(handle: "AsyncPtyHandle") -> None:
-    await release(asyncio.wait_for(handle.disconnect(), RELEASE_SECONDS))
+    await release(handle.disconnect())
 
 
 class _Terminal:

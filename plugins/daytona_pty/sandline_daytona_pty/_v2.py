@@ -15,6 +15,7 @@ from sandline_daytona_pty._service import (
     RELEASE_SECONDS,
     delete_created,
     messages,
+    new_name,
     not_running,
     on_the_link,
     release,
@@ -54,6 +55,7 @@ class Client:
 
 class Sandbox:
     def __init__(self, sandbox: AsyncSandbox, expiry: int | None = None) -> None:
+        self.strays: set[str] = set()
         self._sandbox = sandbox
         self._expiry = expiry
 
@@ -73,14 +75,21 @@ class Sandbox:
 
     @asynccontextmanager
     async def open_terminal(self) -> AsyncIterator[Terminal]:
+        self.strays.add(name := new_name())
+
+        async def remove(connection: AsyncPtyConnection) -> None:
+            gone, _ = await asyncio.gather(release(connection.handle.delete()), connection.close())
+            if gone:
+                self.strays.discard(name)
+
         async with AsyncExitStack() as stack:
-            opening = self._sandbox.pty.attach(login=True, keep_logs="on_exit_ttl")
-            yield _Terminal(await acquire(stack, opening, _remove, grace=RELEASE_SECONDS))
+            opening = self._sandbox.pty.attach(name=name, login=True, keep_logs="on_exit_ttl")
+            yield _Terminal(await acquire(stack, opening, remove, grace=RELEASE_SECONDS))
 
-
-async def _remove(connection: AsyncPtyConnection) -> None:
-    deleting = asyncio.wait_for(connection.handle.delete(), RELEASE_SECONDS)
-    await asyncio.gather(release(deleting), connection.close())
+    async def remove_terminal(self, name: str) -> None:
+        for process in (await self._sandbox.process.list(name=name)).items:
+            if process.name == name:  # a daemon may ignore a filter
+                await self._sandbox.process.connect(process.id).delete()
 
 
 class _Terminal:

@@ -30,6 +30,8 @@ async def main():
             return await handler(request)
         except Refusal as refused:
             return refused.args[0]
+        except ConnectionError:  # the client was cut off, and will not see this
+            return web.Response(status=400)
 
     async def control(request):
         action = getattr(Controls(world), request.match_info["action"])

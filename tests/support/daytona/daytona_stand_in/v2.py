@@ -98,10 +98,18 @@ async def update_policy(request):
 @routes.post("/toolbox/{sandbox}/processes")
 async def start(request):
     world, name, body = request[WORLD], secrets.token_hex(8), await request.json()
-    world.terminals[name] = LoggedTerminal(world, world.find_running(request))
+    terminal = world.terminals[name] = LoggedTerminal(world, world.find_running(request))
     process = {"id": name, "kind": "pty", "state": "running", "createdAt": _A_TIME}
     process |= {"cwd": world.home, "keepLogs": body["keepLogs"], "stdin": body["stdin"]}
-    return web.json_response(process | {"truncatedHead": False}, status=201)
+    terminal.record = process | {"name": body.get("name"), "truncatedHead": False}
+    return web.json_response(terminal.record, status=201)
+
+
+@routes.get("/toolbox/{sandbox}/processes")
+async def list_processes(request):
+    terminals, name = request[WORLD].terminals.values(), request.query.get("name")
+    records = [each.record for each in terminals if isinstance(each, LoggedTerminal)]
+    return web.json_response({"items": [each for each in records if name in (None, each["name"])]})
 
 
 @routes.get("/toolbox/{sandbox}/processes/{terminal}/logs")

@@ -210,6 +210,9 @@ class Controls:
     def refuse(self, status, code, method=None):
         self._world.refusal = (status, code, method)
 
+    def relent(self):
+        self._world.refusal = None
+
     def set_policy(self, **policy):
         sandbox = self._world.sandboxes["box"]
         sandbox.policy, sandbox.renewed = policy, time.monotonic()
