@@ -10,8 +10,6 @@ from sandline._checks import Command, StrPath, check_path
 from sandline._commands import Commands
 from sandline._errors import CommandFailed, InvalidRequest
 from sandline._files import Progress
-from sandline._files.download import download
-from sandline._files.upload import upload
 from sandline._hookspecs import sandline_end_processes, sandline_read_file, sandline_write_file
 from sandline._process import Process
 from sandline._requests import Capability, EndRequest, ReadRequest, SpawnRequest, WriteRequest
@@ -154,6 +152,8 @@ class Sandbox:
         `atomic` is as for `write_file` and applies to a single file. `progress` is called with
         the bytes sent so far.
         """
+        from sandline._files.upload import upload  # tarfile is slow to import
+
         paths = check_path(source, "the source"), check_path(destination, "the destination")
         return await upload(self._commands, *paths, atomic, self._user(user), progress)
 
@@ -166,6 +166,8 @@ class Sandbox:
         progress: Progress | None = None,
     ) -> Transfer:
         """Copy a file to the local `destination`, or merge a directory's contents into it."""
+        from sandline._files.download import download  # tarfile is slow to import
+
         paths = check_path(source, "the source"), check_path(destination, "the destination")
         return await download(self._commands, *paths, self._user(user), progress)
 

@@ -1,0 +1,202 @@
+"""The work that is timed. Each case takes the connected peers and returns a `Row`."""
+
+import asyncio
+import compileall
+import io
+import os
+import random
+import shutil
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+import sandline
+from benchmarks.measure import Row, expect
+from benchmarks.peers import program
+from benchmarks.terminal import terminal_daytona, terminal_input, terminal_output
+
+MIB = 1 << 20
+SMALL = random.Random(0).randbytes(4096)
+
+
+async def _stdout(call):
+    return (await call).stdout
+
+
+async def short_command_far(far):
+    def fabric():
+        return far.fabric.run("/bin/echo", hide=True, in_stream=False).stdout.encode()
+
+    contenders = {
+        "sandline": lambda: _stdout(far.box.run(["/bin/echo"])),
+        "asyncssh": lambda: _stdout(far.asyncssh.run("/bin/echo", encoding=None)),
+        "Fabric": lambda: asyncio.to_thread(fabric),
+        "ssh with ControlMaster": lambda: far.ssh("/bin/echo"),
+    }
+    row = Row("short command, 50 ms", 0.6)
+    return await row.race(contenders, 25, between=expect(b"\n"))
+
+
+async def small_write_far(far):
+    async def sftp():
+        async with far.sftp.open("small", "wb") as file:
+            await file.write(SMALL)
+
+    def check(_):
+        assert (far.home / "small").read_bytes() == SMALL
+        (far.home / "small").write_bytes(b"old")
+
+    contenders = {
+        "sandline": lambda: far.box.write_file("small", SMALL),
+        "asyncssh": lambda: far.asyncssh.run("cat >small", input=SMALL, encoding=None),
+        "SFTP": sftp,
+        "Fabric": lambda: asyncio.to_thread(far.fabric.put, io.BytesIO(SMALL), "small"),
+        "ssh with ControlMaster": lambda: far.ssh("cat >small", input=SMALL),
+    }
+    row = Row("verified 4 KiB write, 50 ms", 0.6)
+    return await row.race(contenders, 15, between=check)
+
+
+async def small_read_far(far):
+    async def sftp():
+        async with far.sftp.open("small", "rb") as file:
+            return await file.read()
+
+    def fabric():
+        far.fabric.get("small", copy := io.BytesIO())
+        return copy.getvalue()
+
+    await far.box.write_file("small", SMALL)
+    contenders = {
+        "sandline": lambda: far.box.read_file("small"),
+        "asyncssh": lambda: _stdout(far.asyncssh.run("cat small", encoding=None)),
+        "SFTP": sftp,
+        "Fabric": lambda: asyncio.to_thread(fabric),
+        "ssh with ControlMaster": lambda: far.ssh("cat small"),
+    }
+    row = Row("verified 4 KiB read, 50 ms", 0.6)
+    return await row.race(contenders, 15, between=expect(SMALL))
+
+
+async def connecting_far(far):
+    async def ours():
+        async with sandline.connect(far.target) as box:
+            return await _stdout(box.run(["/bin/echo"]))
+
+    async def theirs():
+        async with far.dial() as connection:
+            return await _stdout(connection.run("/bin/echo", encoding=None))
+
+    row = Row("connect, one command and close, 50 ms")
+    return await row.race({"sandline": ours, "asyncssh": theirs}, 9, between=expect(b"\n"))
+
+
+async def tree_far(far):
+    def check(_):
+        assert sum(len(files) for _, _, files in os.walk(far.home / "tree")) == 2000
+        shutil.rmtree(far.home / "tree")
+
+    with tempfile.TemporaryDirectory() as tree:
+        for number in range(2000):
+            path = Path(tree, f"{number % 20}/{number}")
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(SMALL[:1024])
+        contenders = {
+            "sandline": lambda: far.box.upload(tree, "tree"),
+            "scp -r": lambda: far.scp(tree, "tree"),
+        }
+        row = Row("a tree of 2,000 small files, 50 ms", 0.1)
+        return await row.race(contenders, 1, warm_up=0, between=check)  # scp takes minutes
+
+
+async def short_command_near(near):
+    contenders = {
+        "sandline": lambda: _stdout(near.box.run(["/bin/echo"])),
+        "asyncssh": lambda: _stdout(near.asyncssh.run("/bin/echo", encoding=None)),
+    }
+    row = Row("short command, loopback", 0.8)
+    return await row.race(contenders, 500, between=expect(b"\n"))
+
+
+async def large_stdout_near(near, peer="asyncssh", goal=1.3):
+    command = f"head -c {256 * MIB} /dev/zero"
+
+    async def count(stream):
+        size = 0
+        while chunk := await stream.read(MIB):
+            size += len(chunk)
+        return size
+
+    async def ours():
+        async with near.box.spawn(command) as process:
+            return await count(process.stdout)
+
+    async def theirs():
+        async with near.connections[peer].create_process(command, encoding=None) as process:
+            return await count(process.stdout)
+
+    row = Row("256 MiB of stdout, loopback", goal)
+    contenders = {"sandline": ours, peer: theirs}
+    return await row.race(contenders, 7, warm_up=1, between=expect(256 * MIB))
+
+
+async def large_write_near(near, peer="asyncssh", goal=2.0):
+    data = random.Random(0).randbytes(64 * MIB)
+
+    def check(_):
+        assert (near.home / "large").stat().st_size == len(data)
+        (near.home / "large").unlink()
+
+    contenders = {
+        "sandline": lambda: near.box.write_file("large", data),
+        peer: lambda: near.connections[peer].run("cat >large", input=data, encoding=None),
+    }
+    row = Row("verified 64 MiB write, loopback", goal)
+    return await row.race(contenders, 9, warm_up=1, between=check)
+
+
+async def large_stdout_tuned(near):
+    return await large_stdout_near(near, "tuned asyncssh", None)
+
+
+async def large_write_tuned(near):
+    return await large_write_near(near, "tuned asyncssh", None)
+
+
+async def short_command_local():
+    async with sandline.connect("local") as box:
+        contenders = {
+            "sandline": lambda: _stdout(box.run(["/bin/echo"])),
+            "asyncio subprocess": lambda: program("/bin/echo"),
+        }
+        row = Row("short command on local", 1.5)
+        return await row.race(contenders, 1000, between=expect(b"\n"))
+
+
+async def importing():
+    imports = {
+        "sandline": "import sandline",
+        "its dependencies": "import asyncio, pluggy; from pydantic import BaseModel",
+    }
+    timer = "import time; started = time.perf_counter(); {}; print(time.perf_counter() - started)"
+    row = Row("import sandline", 1.5)
+    compileall.compile_dir(Path(sandline.__file__).parent, quiet=1)  # as installing does
+    # Timed inside each interpreter, so that its own start-up flatters neither.
+    times = {name: [] for name in imports}
+    for _ in range(41):
+        for name, statement in imports.items():
+            times[name].append(float(await program(sys.executable, "-c", timer.format(statement))))
+    row.seconds = {name: statistics.median(values) for name, values in times.items()}
+    return row
+
+
+FAR = [short_command_far, small_write_far, small_read_far, connecting_far, tree_far]
+NEAR = [
+    short_command_near,
+    large_stdout_near,
+    large_stdout_tuned,
+    large_write_near,
+    large_write_tuned,
+]
+ALONE = [short_command_local, importing, terminal_output, terminal_input, terminal_daytona]

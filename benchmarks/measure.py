@@ -1,0 +1,43 @@
+"""Timing contenders in turns, so that all of them meet the same machine."""
+
+import statistics
+import time
+from dataclasses import dataclass, field
+
+
+def expect(expected):
+    def check(outcome):
+        assert outcome == expected
+
+    return check
+
+
+@dataclass
+class Row:
+    work: str
+    goal: float | None = None
+    """The most that the ratio should be."""
+    seconds: dict[str, float] = field(default_factory=dict)
+    """Each contender's median, ours under "sandline". Of several peers, the fastest counts."""
+
+    @property
+    def fastest_peer(self):
+        return min((name for name in self.seconds if name != "sandline"), key=self.seconds.get)
+
+    @property
+    def ratio(self):
+        return self.seconds["sandline"] / self.seconds[self.fastest_peer]
+
+    async def race(self, contenders, rounds, warm_up=2, between=None):
+        """`between` runs untimed after each turn, to check the work or to reset for the next."""
+        times = {name: [] for name in contenders}
+        for round_number in range(-warm_up, rounds):
+            for name, work in contenders.items():
+                started = time.perf_counter()
+                outcome = await work()
+                if round_number >= 0:
+                    times[name].append(time.perf_counter() - started)
+                if between:
+                    between(outcome)
+        self.seconds = {name: statistics.median(values) for name, values in times.items()}
+        return self
