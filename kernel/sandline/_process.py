@@ -85,8 +85,7 @@ class Process:
             if reason and self.returncode is None:
                 self._fail(reason)
             self._release = asyncio.create_task(self._end())
-        await uninterrupted(asyncio.wait([self._release]))
-        self._release.result()
+        await uninterrupted(asyncio.wait_for(self._release, None))
 
     async def _end(self) -> None:
         try:

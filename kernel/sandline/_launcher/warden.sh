@@ -74,6 +74,18 @@ forget() {
 	for id; do unset "running_$id"; done
 }
 
+# began ID PID SESSION
+began() {
+	eval "running_$1=$2:$3"
+}
+
+ended() {
+	eval "record=\${running_$1-}"
+	clock
+	[ "$record" ] && finished="$finished $1:${record#*:}:$((now + 100))"
+	forget "$1"
+}
+
 # The workers' shells go first, or they would report our kill as the command's own status.
 # Their helpers go last, since that closes a command's stdin, which would look like EOF.
 end_running() {
@@ -86,6 +98,19 @@ end_running() {
 		forget "$@"
 	fi
 	kill -USR2 $(tagged 'worker-[0-9]+')
+}
+
+# A command may be starting even now. Stop the workers (twice, for a child born meanwhile), then
+# read on until every "began" is in, or that command would take its helpers' end for EOF.
+catch_up() {
+	for _ in 1 2; do kill -USR1 $(tagged 'worker-[0-9]+'); done
+	echo caught-up >&9 &
+	while read -r verb id details <&8 && [ "$verb" != caught-up ]; do
+		case $verb in
+		began | ended) "$verb" "$id" $details ;;
+		*) echo "$verb $id $details" >&9 & ;;
+		esac
+	done
 }
 
 leave() {
@@ -113,6 +138,7 @@ lose() {
 		lost=yes quiet=0
 		say lost
 	fi
+	catch_up
 	end_running
 	describe_all
 	if [ "$lease" = 0 ] || [ "$keep_background" ] || ! gather; then
@@ -199,15 +225,10 @@ while read -r verb arguments; do
 		fi
 		;;
 	began)
-		eval "running_$1=$2:$3"
+		began "$@"
 		[ "$lost" ] && lose
 		;;
-	ended)
-		eval "record=\${running_$1-}"
-		clock
-		[ "$record" ] && finished="$finished $1:${record#*:}:$((now + 100))"
-		forget "$1"
-		;;
+	ended) ended "$@" ;;
 	stop)
 		# In the background, so that one stubborn tree holds up no other.
 		{
@@ -235,6 +256,7 @@ while read -r verb arguments; do
 		;;
 	adopt) finished="$finished $1" ;;
 	handover)
+		catch_up
 		end_running
 		prune
 		for record in $finished; do echo "adopt $record" >"/proc/$1/fd/9"; done

@@ -89,8 +89,9 @@ sl_run() {
 	sl_status=$?
 	echo "ended $sl_id" >&9
 	# Opened afresh, since the command may have left 6 and 7 non-blocking.
-	sl_mark "X$sl_status" >/proc/self/fd/5
-	sl_mark "X$sl_status" >/proc/self/fd/4
+	# In BusyBox the feeder's exit can interrupt a write that waits; a subshell has no children.
+	{ sl_mark "X$sl_status" || (sl_mark "X$sl_status"); } >/proc/self/fd/5
+	{ sl_mark "X$sl_status" || (sl_mark "X$sl_status"); } >/proc/self/fd/4
 	exec 6>&- 7>&- 8<&-
 	# This outlasts the command if a background child holds a pipe; the client then dismisses us.
 	for sl_pid in "$sl_stdout_relay" "$sl_stderr_relay" $sl_feeder; do

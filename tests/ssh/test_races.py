@@ -1,0 +1,81 @@
+"""Rare orders of events, forced."""
+
+import asyncio
+import gc
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+import sandline
+from tests.support import sshd
+from tests.support.processes import is_alive, until
+
+
+def _state(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+
+
+def _warden_of(tag):
+    """The oldest process with the warden's tag, since its helpers have that too."""
+    family = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if f"{tag}=warden\0".encode() in (process / "environ").read_bytes():
+                family[process.name] = (process / "stat").read_text().rpartition(") ")[2].split()[1]
+    return next(int(pid) for pid, parent in family.items() if parent not in family)
+
+
+async def test_a_command_that_starts_as_the_link_is_lost_sees_no_end_of_input(server):
+    ended = server.home("dash") / "ended"
+    async with sandline.connect(server.target("dash")) as box:
+        tag = (await box.run("env | grep -o '^SANDLINE_[0-9a-f]*='")).stdout.split()[-1][:-1]
+        warden = _warden_of(tag.decode())
+        os.kill(warden, signal.SIGSTOP)
+        Path(f"/proc/{warden}/fd/9").write_text("lost\n")  # it hears this before "began"
+        async with box.spawn("echo $$; read line; : >ended") as process:
+            pid = await process.stdout.readline()
+            os.kill(warden, signal.SIGCONT)
+            with pytest.raises(sandline.ConnectionLost):
+                await process.wait()
+        await until(lambda: not is_alive(pid))
+    assert not ended.exists()
+
+
+async def test_the_status_survives_a_full_pipe_under_busybox():
+    """There, a child's exit interrupts a write that is waiting."""
+    with sshd.openssh(tools="busybox") as server:
+        async with (
+            asyncio.timeout(120),
+            sandline.connect(server.target("dash")) as box,
+            box.spawn("echo $$ $PPID; read go; exec head -c 65536 /dev/zero") as process,
+        ):
+            pid, worker = (await process.stdout.readline()).decode().split()
+            # Its children are the keeper, the two relays, the feeder and the command.
+            children = Path(f"/proc/{worker}/task/{worker}/children")
+            relay, feeder = map(int, children.read_text().split()[1::2])
+            os.kill(relay, signal.SIGSTOP)
+            await until(lambda: _state(relay) == "T")
+            await process.stdin.write(b"go\n")
+            await until(lambda: not Path("/proc", pid).exists() and _state(worker) == "S")
+            await process.stdin.close()
+            await until(lambda: not is_alive(feeder))
+            os.kill(relay, signal.SIGCONT)
+            assert await process.stdout.read() == bytes(65536)
+            assert await process.wait() == 0
+
+
+async def test_a_cut_during_a_cancelled_clean_up_leaves_no_stray_error(server, proxy, caplog):
+    async def leave(box):
+        async with box.spawn(["sleep", "300"]):
+            proxy.silence()
+            asyncio.current_task().cancel()  # arrives while the block is being left
+            asyncio.get_running_loop().call_soon(proxy.cut)
+
+    async with sandline.connect(server.target("dash", port=proxy.port)) as box:
+        await asyncio.wait([asyncio.create_task(leave(box))])
+    del box
+    gc.collect()
+    assert "never retrieved" not in caplog.text
