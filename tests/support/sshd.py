@@ -32,6 +32,8 @@ class Server:
     port: int
     directory: Path
     """Holds the keys and homes. To the server, `small` and `volumes/mount` are 1 MiB disks."""
+    pid: int = 0
+    """That of the bubblewrap around it."""
 
     @property
     def identity(self):
@@ -43,6 +45,11 @@ class Server:
 
     def home(self, user="bash"):
         return self.directory / "home" / user
+
+    def from_outside(self, path):
+        """The name by which others reach what the server sees at `path`."""
+        server = Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split()[0]
+        return Path(f"/proc/{server}/root{path}")
 
     def target(self, user="bash", *, port=None, path=""):
         """Users are named after their shells: bash and dash, or root-bash and root-dash."""
@@ -171,6 +178,7 @@ def _serving(server, tools, command):
         (directory / "log").open("wb") as log,
         subprocess.Popen([*wrapper, *command], stdin=subprocess.DEVNULL, stderr=log) as process,
     ):
+        server.pid = process.pid
         try:
             while not _accepts(server.port):
                 if process.poll() is not None:

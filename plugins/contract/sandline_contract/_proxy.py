@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback that delays, cuts and swallows."""
+"""A TCP proxy on loopback that delays, stalls, cuts and swallows."""
 
 import asyncio
 import math
@@ -24,6 +24,7 @@ class FaultProxy(LinkControl):
         self._ends: set[_End] = set()
         self._budget: float = math.inf
         self._idle_limit: float = math.inf
+        self._stalled_until = -math.inf
 
     def __enter__(self) -> Self:
         self._loop = asyncio.new_event_loop()
@@ -56,6 +57,10 @@ class FaultProxy(LinkControl):
 
     def cut_when_idle(self, seconds: float) -> None:
         self._idle_limit = seconds
+
+    def stall(self, seconds: float) -> None:
+        """Hold everything back for this long, then deliver it in order."""
+        self._call(lambda: setattr(self, "_stalled_until", self._loop.time() + seconds))
 
     def refuse(self) -> None:
         """Cut, and accept nothing more, like a host that has died."""
@@ -141,7 +146,8 @@ class _End(asyncio.Protocol):
         if self._from_client:
             self._proxy._budget -= len(data)
             if self._proxy._budget < 0:
-                self._deliver(data[: int(self._proxy._budget)])
+                if not self._in_flight:  # which these bytes must not overtake
+                    self._deliver(data[: int(self._proxy._budget)])
                 self._proxy._cut()
                 return
         self._send(data)
@@ -151,9 +157,9 @@ class _End(asyncio.Protocol):
         self._send(b"")
 
     def _send(self, data: bytes) -> None:
-        if self._proxy._delay:
+        delay = max(self._proxy._delay, self._proxy._stalled_until - self._loop.time())
+        if delay or self._in_flight:
             self._in_flight.append(data)  # timers that fall due together may fire in any order
-            delay = self._proxy._delay
             self._loop.call_later(delay, lambda: self._deliver(self._in_flight.popleft()))
         else:
             self._deliver(data)

@@ -1,0 +1,96 @@
+"""The far sides that the soak runs against."""
+
+import asyncio
+import os
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import sandline
+from sandline_contract import FaultProxy
+from tests.support import daytona, sshd
+from tests.support.programs import need_root
+
+_OPTIONS = {"lease": 30, "connect_timeout": 90}
+
+
+@dataclass
+class Lane:
+    name: str
+    home: Path
+    """Its HOME, by which its processes are known."""
+    small_disk: tuple[Path, Path]
+    """A 1 MiB disk: as the far side names it, and as we do."""
+    open: Callable
+    """Gives an async context manager for a sandbox and its proxy, or None if it has no link."""
+
+
+@contextmanager
+def all_lanes():
+    need_root()
+    with ExitStack() as stack:
+        debian, busybox, bash = (
+            stack.enter_context(sshd.openssh(tools=tools)) for tools in (None, "busybox", "bash")
+        )
+        disk = (debian.from_outside(debian.directory / "volumes/mount"),) * 2
+        turns = defaultdict(asyncio.Lock)
+
+        @asynccontextmanager
+        async def connect(target, environment):
+            async with AsyncExitStack() as scope:
+                # The environment is the whole process's.
+                async with turns[asyncio.get_running_loop()]:
+                    with environment:
+                        box = await scope.enter_async_context(
+                            sandline.connect(target, options=_OPTIONS)
+                        )
+                yield box
+
+        def ssh(name, server, user):
+            @asynccontextmanager
+            async def open():
+                with FaultProxy(server.port) as proxy:
+                    target = server.target(user, port=proxy.port)
+                    async with sandline.connect(target, options=_OPTIONS) as box:
+                        yield box, proxy
+
+            small = server.directory / "small"
+            return Lane(name, server.home(user), (small, server.from_outside(small)), open)
+
+        def stand_in(name, api, shell, tools=None):
+            service = stack.enter_context(daytona.stand_in(shell, tools=tools))
+
+            @asynccontextmanager
+            async def open():
+                with FaultProxy(service.port) as proxy:
+                    endpoint = daytona.endpoint(proxy.port)
+                    async with connect(service.target(api), endpoint) as box:
+                        yield box, proxy
+
+            return Lane(name, service.home, disk, open)
+
+        def pty():
+            home = stack.enter_context(tempfile.TemporaryDirectory(prefix="sandline-soak-"))
+
+            @asynccontextmanager
+            async def open():
+                async with connect("pty:", mock.patch.dict(os.environ, HOME=home)) as box:
+                    yield box, None
+
+            return Lane("pty", Path(home), disk, open)
+
+        yield [
+            ssh("ssh-dash", debian, "dash"),
+            stand_in("daytona-v2", "v2", "bash"),
+            ssh("ssh-root", debian, "root-bash"),
+            pty(),
+            ssh("ssh-bash", bash, "bash"),
+            stand_in("daytona-v0", "v0", "zsh"),
+            ssh("ssh-busybox", busybox, "dash"),
+            stand_in("daytona-busybox", "v0", "sh", "busybox"),
+            ssh("ssh-busybox-root", busybox, "root-dash"),
+        ]
