@@ -85,6 +85,15 @@ async def test_a_named_build_covers_that_build_alone_and_gives_its_workdir(tmp_p
     assert "builds none" in refusal(await run_trial(task, image=image, allow_offline=True))
 
 
+@pytest.mark.parametrize("workdir", ["$HOME/app", '"/app"'])
+async def test_a_workdir_that_needs_expanding_is_not_guessed(tmp_path, workdir):
+    files = {
+        "task.toml": '[environment]\ndocker_image = "a:1"',
+        "environment/Dockerfile": f"FROM debian\nWORKDIR {workdir}\n",
+    }
+    assert "WORKDIR" in refusal(await run_trial(write_task(tmp_path, files=files), image="a:1"))
+
+
 async def test_a_named_image_gets_the_tasks_loose_files(tmp_path):
     task = write_task(
         tmp_path,

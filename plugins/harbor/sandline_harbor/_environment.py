@@ -78,20 +78,21 @@ class SandlineEnvironment(BaseEnvironment):
                 "Sandline adds no mounts; give them in the target, as with namespace:?mount=DIR"
             )
         _fitness.check_task(self, self.options, force_build)
+        directory = _fitness.working_directory(self) or ""
         self._connection = connection = Connection(self.options)
         try:
-            await self._prepare()
+            await self._prepare(directory)
         except BaseException:
             self._connection = None  # or Harbor would collect logs that are another trial's
             await connection.close()
             raise
 
-    async def _prepare(self) -> None:
+    async def _prepare(self, directory: str) -> None:
         async with self._sandbox() as box:
             survey = await _fitness.check_target(box, self, self.options)
             self._own_names = {survey.uid, survey.user, *(["root"] if survey.uid == "0" else [])}
             await _fitness.claim(box, self._user("root"))
-        self._directory = posixpath.join(survey.directory, _fitness.working_directory(self) or "")
+        self._directory = posixpath.join(survey.directory, directory)
         await self._make_directories()
         await self._upload_environment_dir_after_start()
         if self._effective_cpus or self._effective_memory_mb or self._effective_storage_mb:

@@ -1,7 +1,7 @@
 """Whether a target can give what a task needs. Running it anyway would give a wrong score."""
 
+import re
 from importlib.resources import files
-from pathlib import Path
 from typing import NamedTuple
 
 from harbor.environments.base import BaseEnvironment, SandboxBuildFailedError
@@ -64,8 +64,16 @@ def working_directory(task: BaseEnvironment) -> str | None:
     """Where the task expects its commands to start, if it says."""
     if task.task_env_config.workdir:
         return task.task_env_config.workdir
-    directory = parse_dockerfile_workdir(Path(task.environment_dir, DOCKERFILE_NAME))
-    return None if directory and "$" in directory else directory  # only a build can expand it
+    try:
+        directory = parse_dockerfile_workdir(task.environment_dir / DOCKERFILE_NAME)
+    except UnicodeDecodeError:
+        raise SandboxBuildFailedError("the task's Dockerfile is not UTF-8; save it so") from None
+    if directory and re.search(r"""[$"'\\]""", directory):
+        raise SandboxBuildFailedError(
+            "only a build can expand the variables or quotes in the Dockerfile's WORKDIR; "
+            "give the directory as workdir in the task's [environment]"
+        )
+    return directory
 
 
 async def check_target(box: Sandbox, task: BaseEnvironment, options: SandlineOptions) -> Survey:
