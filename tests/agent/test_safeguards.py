@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import sandline
-from sandline_agent import read_trace, run_agent
+from sandline_agent import Prices, read_trace, run_agent
 from tests.support.gemini import KEY, Endpoint, calls, says
 from tests.support.plugins import sandline_cli
 
@@ -67,7 +67,8 @@ async def test_a_spent_budget_buys_no_responder(run):
         async def step(self, messages, tools=()):
             raise AssertionError("asked")
 
-    result = (await run(says("Shall I?"), responder=Judge(), max_cost=1e-9)).result
+    prices = Prices(input=1, output=1)
+    result = (await run(says("Shall I?"), responder=Judge(), max_cost=1e-9, prices=prices)).result
     assert result.status == "cost_limit"
 
 

@@ -13,7 +13,7 @@ from sandline.cli import OpenSandbox, env_option, plain, run_async, sandbox_opti
 from sandline.plugin import Secrets
 from sandline_acp._agent import run_prompt, secrets_in
 from sandline_acp._turn import text_of, whole_characters
-from sandline_agent import Event, RunResult, describe
+from sandline_agent import Event, RunResult, describe, read_prompt
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -37,11 +37,7 @@ def acp(
     The answer streams to stdout, and tool activity to stderr. Exits with 0 if the turn completed,
     1 if it did not, or 125 if the agent or Sandline failed.
     """
-    if prompt == "-":
-        try:
-            prompt = sys.stdin.buffer.read().decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise click.UsageError("The prompt on stdin is not UTF-8; save it as that.") from None
+    prompt = read_prompt(prompt)
     on_terminal = sys.stdout.isatty()
     half_character = ""
 

@@ -1,7 +1,9 @@
 """An agent loop for any provider and any sandbox, and the trace that records it."""
 
+from sandline_agent._batch.results import TaskResult, read_results
 from sandline_agent._events import Event, RunResult, Status
 from sandline_agent._loop import run_agent
+from sandline_agent._options import read_prompt
 from sandline_agent._prices import Cost, Prices
 from sandline_agent._show import describe
 from sandline_agent._trace import TraceWriter, read_trace
@@ -12,8 +14,11 @@ __all__ = [
     "Prices",
     "RunResult",
     "Status",
+    "TaskResult",
     "TraceWriter",
     "describe",
+    "read_prompt",
+    "read_results",
     "read_trace",
     "run_agent",
 ]

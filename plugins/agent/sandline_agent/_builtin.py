@@ -1,13 +1,14 @@
 """The tools that every agent has. Their docstrings are what the model reads."""
 
 import io
+import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field
 
-from sandline import CommandTimeout, Sandbox
+from sandline import CommandResult, CommandTimeout, Sandbox
 from sandline_agent._edit import replace
 from sandline_agent._output import Output
 
@@ -27,27 +28,33 @@ class SandboxTools:
     output: Output
     env: Mapping[str, str]
     command_timeout: float | None
+    cwd: str = ""
 
-    async def shell(self, command: str) -> str:
-        """Run a command in a fresh shell (bash, where installed) and return its output.
-
-        It has no input and no terminal. `cd` and variables do not carry over to the next call.
-        """
+    async def execute(self, command: str) -> CommandResult:
+        """Run a command without the providers' keys."""
         withheld = [
             name
             for name in self.output.secrets.variables()
             if name not in self.env and name.isascii() and name.isidentifier() and name != "_"
         ]
         script = "".join(f"unset {name}; " for name in withheld) + _START
+        return await self.box.run(
+            ["/bin/sh", "-c", script, "sh", f" {command}"],  # a leading - would be an option
+            env={**dict.fromkeys(withheld, ""), **self.env},
+            cwd=self.cwd or None,
+            timeout=self.command_timeout,
+            max_output=self.output.limit + _MARGIN,
+            overflow="truncate",
+        )
+
+    async def shell(self, command: str) -> str:
+        """Run a command in a fresh shell (bash, where installed) and return its output.
+
+        It has no input and no terminal. `cd` and variables do not carry over to the next call.
+        """
         ending = None
         try:
-            result = await self.box.run(
-                ["/bin/sh", "-c", script, "sh", f" {command}"],  # a leading - would be an option
-                env={**dict.fromkeys(withheld, ""), **self.env},
-                timeout=self.command_timeout,
-                max_output=self.output.limit + _MARGIN,
-                overflow="truncate",
-            )
+            result = await self.execute(command)
         except CommandTimeout as timeout:
             result, ending = timeout.result, f"[{timeout}, and was ended]"
         if result.returncode and not ending:
@@ -71,7 +78,7 @@ class SandboxTools:
         limit: Annotated[int | None, Field(ge=1, description="How many lines")] = None,
     ) -> str:
         """Read a text file, or some of its lines."""
-        content = await self.box.read_file(path)
+        content = await self.box.read_file(self._place(path))
         if not content:
             return "[the file is empty]"
         total = content.count(b"\n") + (not content.endswith(b"\n"))
@@ -96,22 +103,27 @@ class SandboxTools:
             raise ValueError(
                 "the file holds a key that you see as [redacted]; use edit_file on its other lines"
             )
-        receipt = await self.box.write_file(path, content)
+        receipt = await self.box.write_file(self._place(path), content)
         return f"Wrote {receipt.size} bytes to {path}"
 
     async def edit_file(self, path: str, old: str, new: str, replace_all: bool = False) -> str:
         """Replace the text `old` with `new`. It must occur exactly once, unless `replace_all`."""
-        before = await self.box.read_file(path)
+        before = await self.box.read_file(self._place(path))
         after, count = replace(before, old.encode(), new.encode(), replace_all)
         if after == before:
             raise ValueError("that changes nothing; edits keep line endings, so convert by shell")
-        receipt = await self.box.write_file(path, after)
+        receipt = await self.box.write_file(self._place(path), after)
         places = "1 place" if count == 1 else f"{count} places"
         return f"Edited {places} and wrote {receipt.size} bytes to {path}"
 
+    def _place(self, path: str) -> str:
+        if not path or path.startswith("~/"):
+            return path  # for the sandbox to refuse
+        return posixpath.join(self.cwd, path)
+
     async def _holds_a_key(self, path: str) -> bool:
         try:
-            text = (await self.box.read_file(path)).decode(errors="replace")
+            text = (await self.box.read_file(self._place(path))).decode(errors="replace")
         except FileNotFoundError:
             return False
         return self.output.secrets.redact(text) != text

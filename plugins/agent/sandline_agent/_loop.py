@@ -1,13 +1,15 @@
 """The agent loop."""
 
 import asyncio
+import functools
 import inspect
+import operator
 import os
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field, ValidationError
 
@@ -18,20 +20,28 @@ from sandline_agent import _responder
 from sandline_agent._builtin import SandboxTools
 from sandline_agent._events import Event, RunResult, Status
 from sandline_agent._output import Output
-from sandline_agent._prices import Prices, cost_of, table_cost
+from sandline_agent._prices import Prices, cost_of, table_cost, why_unpriced
 from sandline_agent._tools import Toolbox
 from sandline_agent._trace import SANDBOX_LOST, TraceWriter
 
 Responder = Callable[[Sequence[Message]], Awaitable[str | None] | str | None]
 
 
-class _Limits(Value):
+class Limits(Value):
     max_steps: int = Field(ge=1)
     timeout: float | None = Field(gt=0)
     max_cost: float | None = Field(gt=0)
     malformed_retries: int = Field(ge=0)
     command_timeout: float | None = Field(gt=0)
     max_tool_output: int = Field(ge=100)
+
+    @classmethod
+    def checked(cls, **limits: float | None) -> Self:
+        try:
+            return cls.model_validate(limits)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise InvalidRequest(f"{problem['loc'][0]}: {problem['msg']}") from None
 
 
 class _Ended(Exception):
@@ -48,6 +58,7 @@ async def run_agent(
     system: str | None = None,
     tools: Sequence[Callable[..., object]] = (),
     env: Mapping[str, str] | None = None,
+    cwd: str | None = None,
     responder: str | Model | Responder | None = None,
     max_steps: int = 100,
     timeout: float | None = None,
@@ -67,37 +78,29 @@ async def run_agent(
     """
     if not isinstance(task, str) or not task.strip():
         raise InvalidRequest("the task is empty; say what the agent is to do")
-    try:
-        limits = _Limits(
-            max_steps=max_steps,
-            timeout=timeout,
-            max_cost=max_cost,
-            malformed_retries=malformed_retries,
-            command_timeout=command_timeout,
-            max_tool_output=max_tool_output,
-        )
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise InvalidRequest(f"{problem['loc'][0]}: {problem['msg']}") from None
+    limits = Limits.checked(
+        max_steps=max_steps,
+        timeout=timeout,
+        max_cost=max_cost,
+        malformed_retries=malformed_retries,
+        command_timeout=command_timeout,
+        max_tool_output=max_tool_output,
+    )
 
     async with AsyncExitStack() as stack:
         if isinstance(model, str):
             model = await stack.enter_async_context(sandline.open_model(model))
         if isinstance(responder, str):
             responder = await stack.enter_async_context(sandline.open_model(responder))
-        judge_prices = prices if _label(responder) == _label(model) else None
-        secrets = Secrets()
-        for client, own_prices in ((model, prices), (responder, judge_prices)):
-            if isinstance(client, ModelClient):
-                secrets |= client.secrets
-                if not own_prices:
-                    await _load_price(client, required=max_cost is not None)
+        judge_prices = await load_prices(model, responder, prices, max_cost)
+        secrets = secrets_of(model, responder)
         if isinstance(sandbox, str):
             sandbox = await stack.enter_async_context(sandline.connect(sandbox))
         output = Output(limits.max_tool_output, secrets)
-        toolbox = Toolbox(SandboxTools(sandbox, output, env or {}, limits.command_timeout), tools)
+        builtin = SandboxTools(sandbox, output, env or {}, limits.command_timeout, cwd or "")
+        toolbox = Toolbox(builtin, tools)
         with TraceWriter(
-            trace, task=task, model=_label(model), system=system, secrets=secrets, on_event=on_event
+            trace, task=task, model=label(model), system=system, secrets=secrets, on_event=on_event
         ) as writer:
             messages: list[Message] = [sandline.SystemMessage(text=system)] if system else []
             messages.append(UserMessage(text=task))
@@ -107,19 +110,40 @@ async def run_agent(
             return await run.to_the_end()
 
 
-def _label(model: object) -> str:
+def label(model: object) -> str:
     if isinstance(model, ModelClient):
         return f"{model.provider}:{model.name}"
     return type(model).__name__
 
 
-async def _load_price(client: ModelClient, required: bool) -> None:
+def secrets_of(*models: object) -> Secrets:
+    keys = (model.secrets for model in models if isinstance(model, ModelClient))
+    return functools.reduce(operator.or_, keys, Secrets())
+
+
+async def load_prices(
+    model: object, responder: object, prices: Prices | None, max_cost: float | None
+) -> Prices | None:
+    """Refuse a cost limit that could not be kept, and return the responder's prices."""
+    same = (label(responder), _endpoint(responder)) == (label(model), _endpoint(model))
+    responder_prices = prices if same else None
     usage = sandline.Usage(input_tokens=1, output_tokens=1)
-    if not await asyncio.to_thread(table_cost, client.provider, client.name, usage) and required:
-        raise InvalidRequest(
-            f"a cost limit needs prices, and genai-prices has none for {_label(client)}; "
-            "give your own prices, or drop the limit"
-        )
+    for client, own_prices in ((model, prices), (responder, responder_prices)):
+        if own_prices or not isinstance(client, ModelClient):
+            continue
+        cost = None
+        if not client.endpoint:
+            cost = await asyncio.to_thread(table_cost, client.provider, client.name, usage)
+        if max_cost is not None and not cost:
+            raise InvalidRequest(
+                f"a cost limit needs prices, and {why_unpriced(label(client), client.endpoint)}; "
+                "give your own prices, or drop the limit"
+            )
+    return responder_prices
+
+
+def _endpoint(model: object) -> str | None:
+    return model.endpoint if isinstance(model, ModelClient) else None
 
 
 @dataclass
@@ -131,7 +155,7 @@ class _Run:
     responder: Model | Responder | None
     responder_prices: Prices | None
     toolbox: Toolbox
-    limits: _Limits
+    limits: Limits
     trace: TraceWriter
 
     async def to_the_end(self) -> RunResult:

@@ -31,7 +31,7 @@ def cost_of(step: AgentStep, prices: Prices | None) -> Cost | None:
     if usage.input_tokens is None or usage.output_tokens is None:
         return None
     if prices is None:
-        return table_cost(step.provider, step.model, usage)
+        return None if step.endpoint else table_cost(step.provider, step.model, usage)
     cached, written = usage.cached_tokens or 0, usage.cache_write_tokens or 0
     millionths = (
         max(0, usage.input_tokens - cached - written) * prices.input
@@ -40,6 +40,12 @@ def cost_of(step: AgentStep, prices: Prices | None) -> Cost | None:
         + usage.output_tokens * prices.output
     )
     return Cost(usd=millionths / 1e6, source="caller")
+
+
+def why_unpriced(model: str, endpoint: str | None) -> str:
+    if endpoint:
+        return f"{endpoint} is a custom endpoint, to which no vendor's prices apply"
+    return f"genai-prices has no price for {model}"
 
 
 def table_cost(provider: str | None, model: str | None, usage: Usage) -> Cost | None:

@@ -53,8 +53,8 @@ def _parts(event: Event, full: bool) -> tuple[str, list[str | None]]:
             return f"retry {event.attempt} of {event.limit} after a malformed call", []
         case RunResult():
             heading = _joined(
-                f"{event.status}: {_count(event.steps, 'step')}",
-                _count(event.tool_calls, "tool call"),
+                f"{event.status}: {count(event.steps, 'step')}",
+                count(event.tool_calls, "tool call"),
                 _tokens(event.usage),
                 f"{_dollars(event.cost)} ({event.cost.source})" if event.cost else "cost unknown",
                 _seconds(event.seconds),
@@ -66,7 +66,7 @@ def _joined(*pieces: str | None) -> str:
     return ", ".join(filter(None, pieces))
 
 
-def _count(number: int, noun: str) -> str:
+def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 

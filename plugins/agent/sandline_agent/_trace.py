@@ -130,10 +130,6 @@ class TraceWriter:
         self, status: Status, *, answer: str | None = None, error: str | None = None
     ) -> RunResult:
         self._ended = True
-        totals = {}
-        for name in Usage.model_fields:
-            counts = [getattr(usage, name) for usage in self._usages]
-            totals[name] = sum(counts) if counts and None not in counts else None
         result = RunResult(
             status=status,
             answer=answer,
@@ -142,7 +138,7 @@ class TraceWriter:
             finish_reason=self._last.finish_reason if self._last else None,
             steps=self.steps,
             tool_calls=self._tool_calls,
-            usage=Usage(**totals),
+            usage=Usage.total(self._usages),
             cost=self.cost,
             seconds=time.monotonic() - self._began,
         )

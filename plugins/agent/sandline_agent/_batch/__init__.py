@@ -1,0 +1,1 @@
+"""Many tasks, each an agent's run and a check, with one row of results apiece."""

@@ -1,0 +1,130 @@
+"""`sandline batch`."""
+
+import asyncio
+import resource
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from sandline import SandlineError
+from sandline.cli import plain, run_async
+from sandline.plugin import Target
+from sandline_agent._batch import digests, on_ray, report
+from sandline_agent._batch.run import Batch, Changed
+from sandline_agent._batch.settings import Settings
+from sandline_agent._batch.store import open_store
+from sandline_agent._batch.tasks import Task, read_tasks
+from sandline_agent._batch.worker import Executor, open_worker
+from sandline_agent._loop import Limits
+from sandline_agent._options import forget_keys, run_options
+
+_DESCRIPTORS_A_TASK = 64
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--on", metavar="TARGET", help="The sandbox for tasks that name none.")
+@click.option("--via", metavar="TARGET", help="Reach every sandbox through this one.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where results and traces go; for tasks.jsonl, tasks.results beside it.",
+)
+@click.option("-j", "--concurrency", type=click.IntRange(min=1), default=4, help="Tasks at once.")
+@click.option("--retry-failed", is_flag=True, help="Also rerun the tasks that failed.")
+@click.option(
+    "--changed",
+    type=click.Choice(get_args(Changed)),
+    default="refuse",
+    help="What to do about rows whose task or settings have changed.",
+)
+@click.option(
+    "--ray",
+    is_flag=False,
+    flag_value="",
+    metavar="[ADDRESS]",
+    help="Run on this Ray cluster, or on a new instance here.",
+)
+@run_options
+@click.argument("tasks", type=click.Path(dir_okay=False, path_type=Path))
+def batch(
+    tasks: Path,
+    on: str | None,
+    output: Path | None,
+    concurrency: int,
+    retry_failed: bool,
+    changed: Changed,
+    ray: str | None,
+    quiet: bool,
+    **options: Any,
+) -> int:
+    """Run and score a file of tasks. The same command resumes.
+
+    Each line of TASKS is like {"id": "a", "prompt": "...", "check": "test -e done"}.
+    Exits with 0 if no task failed, whatever the scores; 1 if some did; or 125 if it could not
+    start or go on.
+    """
+    for target in filter(None, [on, options["via"]]):
+        Target.parse(target)
+    limits = Limits.checked(**{name: options.pop(name) for name in Limits.model_fields})
+    settings = Settings(limits=limits, **options)
+    listed = read_tasks(tasks, on)
+    directory = output or tasks.with_suffix(".results")
+    task_digests = digests.task_digests(listed, directory)
+    if ray is None:
+        _allow_descriptors(min(concurrency, len(listed)) * _DESCRIPTORS_A_TASK)
+
+    async def main() -> int:
+        async with (_here if ray is None else on_ray.open_ray_worker)(settings) as executor:
+            digest = digests.settings_digest(settings, executor.endpoint)
+            with open_store(directory) as store:
+                job = Batch(listed, on, task_digests, digest, executor, store)
+                await _run(job, await job.prepare(retry_failed, changed), concurrency, quiet)
+        rows = [store.rows[task.id] for task in listed]
+        out_of_date = sum(bool(job.change_in(row)) for row in rows)
+        click.echo(f"{report.summary(rows, out_of_date)}\nresults  {plain(str(store.path))}")
+        return int(any(row.failed for row in rows))
+
+    with nullcontext() if ray is None else on_ray.connected(ray):
+        return run_async(main())
+
+
+@asynccontextmanager
+async def _here(settings: Settings) -> AsyncIterator[Executor]:
+    async with open_worker(settings) as worker:
+        forget_keys(worker.secrets)
+        yield worker
+
+
+async def _run(job: Batch, pending: list[Task], concurrency: int, quiet: bool) -> None:
+    def state() -> str:
+        done = sum(task.id in job.store.rows for task in job.tasks)
+        return f"{done:,} of {len(job.tasks):,} tasks are in {plain(str(job.store.path))}"
+
+    done = len(job.tasks) - len(pending)
+    if done and not quiet:
+        click.echo(state(), err=True)
+    try:
+        with report.progress(done, len(job.tasks), quiet) as show:
+            await job.run(pending, concurrency, show)
+    except OSError as error:
+        why = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
+        raise SandlineError(f"{why}; {state()}; mend that, and the same command resumes") from None
+    except asyncio.CancelledError:
+        click.echo(f"sandline: stopped; {state()}, and the same command resumes", err=True)
+        raise
+
+
+def _allow_descriptors(wanted: int) -> None:
+    """Running out of them would fail an agent's commands, and so lower its score."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < wanted:
+        if 0 <= hard < wanted:
+            raise click.UsageError(
+                f"That many tasks at once need {wanted:,} open files, and `ulimit -Hn` is "
+                f"{hard:,}; raise it, or lower --concurrency."
+            )
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

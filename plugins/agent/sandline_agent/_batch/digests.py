@@ -1,0 +1,67 @@
+"""Telling whether a row still answers to its task and to the batch's settings."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from sandline import InvalidRequest
+from sandline.plugin import Target
+from sandline_agent._batch.settings import Settings
+from sandline_agent._batch.tasks import Task
+
+# Credentials and patience change no result, and are what one mends before trying again.
+_IGNORED_OPTIONS = {
+    *("api_key", "api_key_env", "password", "passphrase", "identity", "known_hosts"),
+    *("retries", "max_retry_delay", "timeout", "connect_timeout", "keepalive", "lease"),
+}
+
+
+def task_digests(tasks: Iterable[Task], output: Path) -> dict[str, str]:
+    """Files count by their contents, so the task file and its files may move."""
+    contents: dict[str, str] = {}
+    digests = {}
+    for task in tasks:
+        for source in set(task.sources) - contents.keys():
+            if output.resolve().is_relative_to(source):
+                raise InvalidRequest(
+                    f"the task {task.id!r:.100} would be given the results, which are inside "
+                    f"{source}; choose another --output"
+                )
+            contents[source] = _tree(Path(source))
+        fields = task.with_sources(contents).model_dump(exclude_defaults=True)
+        digests[task.id] = _digest(fields | {"target": _place(task.target)})
+    return digests
+
+
+def settings_digest(settings: Settings, endpoint: str | None) -> str:
+    named = {"model": settings.model, "responder": settings.responder}
+    fields = settings.model_dump() | {role: name and _model(name) for role, name in named.items()}
+    return _digest(fields | {"via": settings.via and _place(settings.via), "endpoint": endpoint})
+
+
+def _model(model: str) -> object:
+    name, _, query = model.strip().partition("?")
+    return name, _place(f"model?{query}")
+
+
+def _place(target: str) -> object:
+    place, options = Target.parse(target)
+    return place.model_dump(), {n: v for n, v in options.items() if n not in _IGNORED_OPTIONS}
+
+
+def _tree(path: Path) -> str:
+    if path.is_symlink():
+        return _digest(os.readlink(path))
+    if path.is_dir():
+        return _digest({child.name: _tree(child) for child in path.iterdir()})
+    if not path.is_file():
+        return ""
+    with path.open("rb") as file:
+        content = hashlib.file_digest(file, "sha256").hexdigest()
+    return _digest([content, bool(path.stat().st_mode & 0o100)])
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,161 @@
+"""Running tasks on Ray, which places and retries them. Files and traces travel with the calls."""
+
+import asyncio
+import functools
+import io
+import logging
+import os
+import tarfile
+import tempfile
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sandline import ConnectFailed, PluginError, SandlineError
+from sandline_agent._batch.settings import Settings
+from sandline_agent._batch.tasks import Task
+from sandline_agent._batch.worker import Outcome, Worker, open_worker, trace_failure
+
+_T = TypeVar("_T")
+
+# A task mostly waits for its model. Ray retries one only when its process or its node dies.
+_PLACEMENT = {"num_cpus": 0.25, "max_retries": 3, "scheduling_strategy": "SPREAD"}
+_CLEANUP_SECONDS = 60
+
+
+@contextmanager
+def connected(address: str) -> Iterator[None]:
+    """An empty address means that of RAY_ADDRESS, or else a new instance on this machine."""
+    address = address or os.getenv("RAY_ADDRESS") or "local"
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if address == "local":  # despite its name, this keeps Ray to loopback on Linux too
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    try:
+        import ray
+    except ImportError:
+        raise PluginError("--ray needs Ray; pip install 'sandline-agent[ray]'") from None
+    try:
+        own = {"include_dashboard": False} if address == "local" else {}
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
+    except (ConnectionError, RuntimeError, ValueError) as error:
+        raise ConnectFailed(f"cannot use Ray at {address} ({error}); check `ray status`") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@asynccontextmanager
+async def open_ray_worker(settings: Settings) -> AsyncIterator["_RayWorker"]:
+    yield _RayWorker(settings, *await _or_refuse(_call(settings, _identify)))
+
+
+@dataclass(frozen=True)
+class _RayWorker:
+    settings: Settings
+    model: str
+    endpoint: str | None
+
+    async def probe(self, task: Task) -> None:
+        await _or_refuse(_call(self.settings, Worker.probe, task))
+
+    async def attempt(self, task: Task, trace: Path) -> Outcome:
+        from ray.exceptions import RayError
+
+        began = time.monotonic()
+        archive = await asyncio.to_thread(_pack, task.sources)
+        try:
+            outcome, records = await _call(self.settings, _attempt, task, archive, self.endpoint)
+        except (RayError, SandlineError) as error:
+            why = _last_line(error)
+            trace_failure(trace, task, self.model, why)
+            return {"status": "worker_error", "error": why, "seconds": time.monotonic() - began}
+        trace.write_bytes(records)
+        return outcome
+
+
+async def _call(settings: Settings, job: Callable[..., Awaitable[_T]], *arguments: object) -> _T:
+    """Await `job(worker, *arguments)` on some node."""
+    import ray
+
+    reference = _remote().remote(settings, job, *arguments)
+    pending = asyncio.wrap_future(reference.future())
+    try:
+        result: _T | SandlineError = await asyncio.shield(pending)
+    except asyncio.CancelledError:
+        ray.cancel(reference)
+        # Disconnecting kills the job, so it gets time to close its sandbox first.
+        await asyncio.wait([pending], timeout=_CLEANUP_SECONDS)
+        if not pending.cancel() and not pending.cancelled():
+            pending.exception()
+        raise
+    if isinstance(result, SandlineError):
+        raise result
+    return result
+
+
+@functools.cache
+def _remote() -> Any:
+    import ray
+
+    return ray.remote(**_PLACEMENT)(_on_a_node)
+
+
+async def _or_refuse(call: Awaitable[_T]) -> _T:
+    from ray.exceptions import RayError
+
+    try:
+        return await call
+    except RayError as error:
+        raise SandlineError(
+            f"a Ray worker failed ({_last_line(error)}); each node needs Sandline and its plugins"
+        ) from None
+    except SandlineError as error:
+        raise type(error)(f"on a Ray worker: {error}") from None
+
+
+def _last_line(error: Exception) -> str:
+    return str(error).strip().rpartition("\n")[2] or type(error).__name__
+
+
+def _pack(sources: list[str]) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for number, source in enumerate(dict.fromkeys(sources)):
+            archive.add(source, str(number))
+    return buffer.getvalue()
+
+
+# The rest runs on the nodes.
+
+
+def _on_a_node(settings: Settings, job: Callable[..., Awaitable[object]], *arguments: Any) -> Any:
+    async def main() -> object:
+        async with open_worker(settings) as worker:
+            return await job(worker, *arguments)
+
+    try:
+        return asyncio.run(main())
+    except SandlineError as error:
+        return error  # Ray would wrap a raised one in its traceback
+
+
+async def _identify(worker: Worker) -> tuple[str, str | None]:
+    return worker.model, worker.endpoint
+
+
+async def _attempt(
+    worker: Worker, task: Task, packed: bytes, endpoint: str | None
+) -> tuple[Outcome, bytes]:
+    if worker.endpoint != endpoint:
+        raise SandlineError("the nodes' variables name different endpoints; give base_url=")
+    with tempfile.TemporaryDirectory(prefix="sandline-") as scratch:
+        with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
+            archive.extraction_filter = lambda member, _: member  # our own, with any links
+            archive.extractall(scratch)
+        moved = {s: f"{scratch}/{number}" for number, s in enumerate(dict.fromkeys(task.sources))}
+        trace = Path(scratch, "trace.jsonl")
+        return await worker.attempt(task.with_sources(moved), trace), trace.read_bytes()

@@ -1,0 +1,17 @@
+"""What all the tasks of a batch share."""
+
+from pydantic import Field
+
+from sandline.plugin import Value
+from sandline_agent._loop import Limits
+from sandline_agent._prices import Prices
+
+
+class Settings(Value):
+    model: str = Field(repr=False)
+    responder: str | None = Field(repr=False)
+    via: str | None = Field(repr=False)
+    env: dict[str, str] = Field(repr=False)
+    system: str | None
+    prices: Prices | None
+    limits: Limits

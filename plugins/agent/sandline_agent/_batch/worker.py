@@ -1,0 +1,195 @@
+"""Running one task, from opening its sandbox to its score."""
+
+import logging
+import shlex
+import time
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import sandline
+from sandline import CommandResult, CommandTimeout, ModelClient, Sandbox, SandlineError
+from sandline_agent._batch.results import Check, Failure
+from sandline_agent._batch.settings import Settings
+from sandline_agent._batch.tasks import Task
+from sandline_agent._batch.workspace import Workspace, score_of
+from sandline_agent._builtin import SandboxTools
+from sandline_agent._events import Event, RunResult
+from sandline_agent._loop import label, load_prices, run_agent, secrets_of
+from sandline_agent._output import Output
+from sandline_agent._trace import TraceWriter
+
+_log = logging.getLogger("sandline")
+
+_CHECK_OUTPUT_KEPT = 2000
+_FROM_THE_RUN = {
+    *("status", "error", "answer", "stop_reason", "finish_reason"),
+    *("steps", "tool_calls", "usage", "cost"),
+}
+
+Outcome = dict[str, Any]
+"""The fields of a `TaskResult` that only running the task can tell."""
+
+
+class Executor(Protocol):
+    """A `Worker`, here or elsewhere."""
+
+    @property
+    def model(self) -> str: ...
+
+    @property
+    def endpoint(self) -> str | None: ...
+
+    async def probe(self, task: Task) -> None: ...
+
+    async def attempt(self, task: Task, trace: Path) -> Outcome: ...
+
+
+@asynccontextmanager
+async def open_worker(settings: Settings) -> AsyncIterator["Worker"]:
+    async with AsyncExitStack() as stack:
+        client = await stack.enter_async_context(sandline.open_model(settings.model))
+        judge = None
+        if settings.responder:
+            judge = await stack.enter_async_context(sandline.open_model(settings.responder))
+        await load_prices(client, judge, settings.prices, settings.limits.max_cost)
+        yield Worker(settings, client, judge)
+
+
+class Worker:
+    def __init__(self, settings: Settings, client: ModelClient, judge: ModelClient | None) -> None:
+        self.settings = settings
+        self.client = client
+        self.judge = judge
+        self.model = label(client)
+        self.endpoint = client.endpoint
+        self.secrets = secrets_of(client, judge)
+
+    def connect(self, task: Task) -> AbstractAsyncContextManager[Sandbox]:
+        return sandline.connect(task.target, via=self.settings.via)
+
+    async def probe(self, task: Task) -> None:
+        """Raise if the task's sandbox could not do what an attempt needs. It is left as it was."""
+        async with self.connect(task) as box:
+            await box.run("true", env=self.settings.env)
+            await (await Workspace.claim(box, in_place=False)).release()
+            if task.check and not task.keep_background:
+                await box.end_processes()
+
+    async def attempt(self, task: Task, trace: Path) -> Outcome:
+        """Only cancellation and this machine's own `OSError`s, such as a full disk, are raised."""
+        began = time.monotonic()
+        attempt = _Attempt(self, task, trace, {})
+        try:
+            await attempt.run()
+        except SandlineError as error:
+            attempt.fail("sandbox_error", str(error))
+        except OSError:
+            raise
+        except Exception as error:  # a plugin's bug, which must not bar the other tasks for good
+            attempt.fail("worker_error", f"{type(error).__name__}: {error}")
+        if not trace.exists():
+            trace_failure(trace, task, self.model, attempt.outcome["error"])
+        return attempt.outcome | {"seconds": time.monotonic() - began}
+
+
+def trace_failure(trace: Path, task: Task, model: str, why: str) -> None:
+    with TraceWriter(trace, task=task.prompt, model=model) as writer:
+        writer.end("error", error=why)
+
+
+@dataclass
+class _Attempt:
+    worker: Worker
+    task: Task
+    trace: Path
+    outcome: Outcome
+
+    def fail(self, status: Failure, why: str | None) -> None:
+        self.outcome.update(status=status, error=why and self.worker.secrets.redact(why))
+
+    async def run(self) -> None:
+        settled = False
+        try:
+            async with self.worker.connect(self.task) as box:
+                workspace = await Workspace.claim(box, in_place=bool(self.task.in_place))
+                self.outcome["directory"] = workspace.directory
+                await workspace.put(self.task.files)
+                if await self._let_the_agent_work(workspace) and self.task.check:
+                    await self._check(workspace, self.task.check)
+                settled = True
+        except SandlineError as error:
+            if not settled:
+                raise
+            _log.warning("%s: its sandbox did not close cleanly: %s", self.task.id, error)
+
+    async def _let_the_agent_work(self, workspace: Workspace) -> bool:
+        """Whether it had a fair try."""
+        settings = self.worker.settings
+        result = await run_agent(
+            self.task.prompt,
+            model=self.worker.client,
+            responder=self.worker.judge,
+            sandbox=workspace.box,
+            cwd=workspace.directory,
+            system=settings.system,
+            env=settings.env,
+            prices=settings.prices,
+            trace=self.trace,
+            on_event=self._note,
+            **settings.limits.model_dump(),
+        )
+        if result.status == "sandbox_lost":
+            self.fail("sandbox_error", result.error)
+        elif _is_the_providers_fault(result):
+            self.fail("provider_error", result.error)
+            if not result.tool_calls:
+                await workspace.release()
+        else:
+            return True
+        return False
+
+    def _note(self, event: Event) -> None:
+        if isinstance(event, RunResult):  # which comes also when the run raises
+            self.outcome.update(event.model_dump(include=_FROM_THE_RUN))
+
+    async def _check(self, workspace: Workspace, command: str) -> None:
+        await workspace.prepare_check(self.task)
+        output = Output(_CHECK_OUTPUT_KEPT, self.worker.secrets)
+        env, timeout = self.worker.settings.env, self.task.check_timeout
+        shell = SandboxTools(workspace.box, output, env, timeout, workspace.directory)
+        try:
+            result = await shell.execute(command)
+        except CommandTimeout as error:
+            result = error.result
+            self.fail("check_error", f"the check did not end within {timeout:g} s")
+        else:
+            try:
+                await _require_syntax(shell, command, result)
+                self.outcome["score"] = score_of(self.task, result)
+            except ValueError as error:
+                self.fail("check_error", str(error))
+        self.outcome["check"] = _shortened(result, output)
+
+
+async def _require_syntax(shell: SandboxTools, command: str, result: CommandResult) -> None:
+    """A shell exits with 2 at a syntax error, as many programs do at a wrong answer."""
+    parse_only = f'"$0" -n -c {shlex.quote(f" {command}")}'
+    if result.returncode == 2 and (await shell.execute(parse_only)).returncode:
+        raise ValueError("the check has a syntax error")
+
+
+def _is_the_providers_fault(result: RunResult) -> bool:
+    never_answered = result.status == "time_limit" and not result.steps
+    gave_no_counts = result.status == "cost_limit" and not result.cost
+    return result.status == "error" or never_answered or gave_no_counts
+
+
+def _shortened(result: CommandResult, output: Output) -> Check:
+    return Check(
+        returncode=result.returncode,
+        stdout=output.fit(result.stdout, dropped=result.stdout_dropped),
+        stderr=output.fit(result.stderr, dropped=result.stderr_dropped),
+    )

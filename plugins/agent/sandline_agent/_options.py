@@ -1,0 +1,100 @@
+"""What the commands that run agents have in common."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from sandline import InvalidRequest
+from sandline.cli import env_option
+from sandline.plugin import Secrets
+from sandline_agent._prices import Prices
+
+_POSITIVE = click.FloatRange(min=0, min_open=True)
+
+
+def _parse_prices(context: object, parameter: object, text: str | None) -> Prices | None:
+    if text is None:
+        return None
+    try:
+        pairs = [pair.split("=") for pair in text.split(",")]
+        return Prices.model_validate({name.strip(): rate.strip() for name, rate in pairs})
+    except ValueError:
+        raise click.BadParameter(
+            "write USD for a million tokens, as in input=0.3,output=2.5,cached=0.03."
+        ) from None
+
+
+_RUN_OPTIONS: list[Callable[[Any], Any]] = [
+    click.option("--model", required=True, metavar="PROVIDER:NAME", help="The model to ask."),
+    click.option("--system", metavar="TEXT", help="Standing instructions for the model."),
+    click.option("--max-steps", type=click.IntRange(min=1), default=100, help="Limit the replies."),
+    click.option(
+        "--timeout", type=_POSITIVE, metavar="SECONDS", help="Limit an agent's whole run."
+    ),
+    click.option(
+        "--max-cost", type=_POSITIVE, metavar="USD", help="Ask no more once a run spent this."
+    ),
+    click.option(
+        "--prices",
+        metavar="input=USD,output=USD",
+        callback=_parse_prices,
+        help="Your own prices for a million tokens; also cached= and cache_write=.",
+    ),
+    click.option(
+        "--command-timeout",
+        type=_POSITIVE,
+        default=600,
+        metavar="SECONDS",
+        help="Limit each command.",
+    ),
+    click.option(
+        "--max-tool-output",
+        type=click.IntRange(min=100),
+        default=30_000,
+        metavar="BYTES",
+        help="Cut longer tool results.",
+    ),
+    click.option(
+        "--malformed-retries",
+        type=click.IntRange(min=0),
+        default=0,
+        help="Ask again after a malformed call, this often in a row.",
+    ),
+    click.option(
+        "--responder",
+        metavar="PROVIDER:NAME",
+        help="A model that says whether to go on after a stop.",
+    ),
+    click.option("-q", "--quiet", is_flag=True, help="Show no progress."),
+    env_option,
+]
+
+
+def run_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add `--quiet`, and the settings of `run_agent` under their own names."""
+    for option in reversed(_RUN_OPTIONS):
+        command = option(command)
+    return command
+
+
+def read_prompt(argument: str) -> str:
+    """The prompt that a command-line argument gives: itself, or for `-` all of stdin."""
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig") if argument == "-" else argument
+    except UnicodeDecodeError:
+        raise InvalidRequest("the prompt on stdin is not UTF-8; save it as that") from None
+
+
+def forget_keys(secrets: Secrets) -> None:
+    """Once the models hold their keys, see that not even a transport's helpers inherit one."""
+    for variable in secrets.variables():
+        if sys.platform == "linux":  # /proc/PID/environ would go on showing the original
+            getenv = ctypes.CDLL(None).getenv
+            getenv.restype = ctypes.c_void_p
+            if address := getenv(os.fsencode(variable)):
+                ctypes.memset(address, 0, len(ctypes.string_at(address)))
+        del os.environ[variable]

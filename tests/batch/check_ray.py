@@ -1,0 +1,136 @@
+"""Batches on Ray: a new instance, and a cluster of two nodes on this machine."""
+
+import ctypes
+import fcntl
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from sandline_agent import read_trace
+from tests.batch.rig import PRICES, wait_for_row
+from tests.support.programs import need, need_root
+
+CLONE_NEWNET, SIOCSIFFLAGS, IFF_UP = 0x40000000, 0x8914, 1
+# Says the address, kills the worker node at a line on stdin, and shuts down at its end.
+CLUSTER = """
+import sys
+from ray.cluster_utils import Cluster
+
+small = dict(num_cpus=1, object_store_memory=100_000_000)
+cluster = Cluster(initialize_head=True, head_node_args=dict(include_dashboard=False, **small))
+worker = cluster.add_node(**small)
+print(cluster.address, flush=True)
+if sys.stdin.readline():
+    cluster.remove_node(worker, allow_graceful=False)
+sys.stdin.read()
+cluster.shutdown()
+"""
+
+
+def network(name):
+    return Path("/proc/thread-self/net", name).read_text().splitlines()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def only_loopback(tmp_path_factory):
+    """Turn off Ray's questions to the outside, and leave it no network to ask them on."""
+    need_root()
+    assert ctypes.CDLL(None).unshare(CLONE_NEWNET) == 0
+    with socket.socket() as control:
+        fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+    home = tmp_path_factory.mktemp("home")
+    # Without this file a head node asks the clouds' metadata services, even with usage stats off.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as short:
+        patch.delenv("RAY_ADDRESS", raising=False)
+        patch.setenv("HOME", str(home))
+        patch.setenv("RAY_TMPDIR", short)  # it holds sockets, whose paths are limited
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_USAGE_STATS_REPORT_URL", "none")  # or it reports that they are off
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # no search for its own address
+        yield
+    names, counts = network("snmp")[:2]
+    assert dict(zip(names.split(), counts.split(), strict=True))["OutNoRoutes"] == "0"
+
+
+@contextmanager
+def cluster():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", CLUSTER], **pipes) as process:
+        yield process.stdout.readline().strip(), lambda: print(file=process.stdin, flush=True)
+
+
+def comparable(rig):
+    varying = {"time", "seconds", "directory"}
+    return {
+        name: (
+            row.model_dump(exclude=varying),
+            [e.type for e in read_trace(rig.output / row.trace)],
+        )
+        for name, row in rig.rows.items()
+    }
+
+
+def test_a_new_instance_gives_the_same_rows_and_traces(rig, tmp_path):
+    tree = tmp_path / "tree"
+    tree.mkdir()
+    (tree / "run").write_text("#!/bin/sh\necho $WHO\n")
+    (tree / "run").chmod(0o755)
+    (tree / "link").symlink_to("run")
+    rig.write(
+        files={"prompt": "true", "files": {".": "tree"}, "check": "test -L link && ./link"},
+        refused={"prompt": "refuse", "check": "true"},
+        down={"prompt": "true", "target": "local:/absent"},
+    )
+    assert rig.run("-e", "WHO=me", *PRICES) == 1
+    here, rig.output = comparable(rig), tmp_path / "on-ray"
+    result = rig.finish("-e", "WHO=me", *PRICES, "-o", rig.output, "--ray")
+    assert result.returncode == 1, result.stderr
+    assert comparable(rig) == here
+    assert rig.rows["files"].check.stdout == "me\n"
+
+
+def test_mistakes_and_ctrl_c_are_as_clean_as_without_ray(rig, work):
+    os.mkfifo(work / "signal")
+    rig.write(a="trap 'echo >../ended' TERM; echo >../signal; sleep 99 & wait")
+    with cluster() as (address, _):
+        result = rig.finish("--ray", address, "--on", "local:/absent")
+        assert (result.returncode, result.stderr.count("\n")) == (125, 1), result.stderr
+        assert "on a Ray worker" in result.stderr
+        with rig.start("--ray", address) as process:
+            (work / "signal").read_text()
+            process.send_signal(signal.SIGINT)
+            said = process.communicate()[1]
+        assert (process.returncode, said.count("\n"), rig.rows) == (130, 1, {}), said
+        assert (work / "ended").exists()
+
+
+def test_200_tasks_in_namespaces_survive_a_killed_node_and_a_killed_driver(rig):
+    need("bwrap")
+    rig.target = "namespace:"
+    rig.write_many(200)
+    with cluster() as (address, kill_worker_node):
+        arguments = "--ray", address, "-j", 6, *PRICES
+        with rig.start(*arguments) as process:
+            wait_for_row(process, 40)
+            sockets = [line.split() for name in ("tcp", "tcp6") for line in network(name)[1:]]
+            listening = {row[1].split(":")[0] for row in sockets if row[3] == "0A"}
+            assert {address[-8:] for address in listening} == {"0100007F"}
+            kill_worker_node()
+            wait_for_row(process, 150)
+            process.kill()
+        retried = rig.started_again()
+        assert 150 <= len(finished := rig.rows.keys()) < 200
+        result = rig.finish(*arguments)
+    assert result.returncode == 0, result.stderr
+    print(result.stdout, "retried by Ray:", retried)
+    rig.assert_all_are_there(200)
+    assert not finished & (rig.started_again() - retried)

@@ -1,0 +1,175 @@
+"""A score is the agent's doing, or there is none."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from sandline_agent import TaskResult, read_trace
+from sandline_agent._batch.tasks import Task
+from tests.batch.rig import PRICES
+from tests.support.gemini import KEY
+from tests.support.programs import need
+
+
+def task(prompt, check, **more):
+    return {"prompt": prompt, "check": check, **more}
+
+
+def test_failures_have_no_score_and_limits_are_checked(rig, capsys):
+    rig.endpoint.replies["garble"] = rig.endpoint.calls(shell='{"command": "tou')
+    rig.write(
+        right=task("touch made", "test -e made", metadata={"level": [1]}),
+        wrong=task("true", "echo no >&2; exit 2"),
+        steps=task("loop", "test -e made"),
+        length=task("ramble", "false"),
+        unchecked="true",
+        refused=task("refuse", "false"),
+        garbled=task("garble", "false"),
+        down=task("true", "false", target="local:/absent"),
+    )
+    assert rig.run("--max-steps", 2) == 1
+    assert rig.verdicts == {
+        "right": ("completed", 1),
+        "wrong": ("completed", 0),
+        "steps": ("step_limit", 1),
+        "length": ("output_limit", 0),
+        "unchecked": ("completed", None),
+        "refused": ("provider_error", None),
+        "garbled": ("provider_error", None),
+        "down": ("sandbox_error", None),
+    }
+    rows = rig.rows
+    right = rows["right"]
+    assert (right.stop_reason, right.tool_calls, right.usage.input_tokens) == ("done", 1, 2000)
+    assert (right.metadata, rows["wrong"].check.stderr) == ({"level": [1]}, "no\n")
+    assert all(read_trace(rig.output / row.trace)[-1].type == "end" for row in rows.values())
+    summary = capsys.readouterr().out
+    assert "mean 0.5 over 4 scored tasks" in summary
+    assert "failed   2 provider_error, 1 sandbox_error; not scored" in summary
+
+
+def test_a_check_without_a_verdict_gives_no_score(rig):
+    rig.write(
+        slow=task("true", "sleep 99", check_timeout=0.1),
+        absent=task("true", "no-such-program"),
+        killed=task("true", "kill -9 $$"),
+        mistyped=task("true", "test 'a"),
+        wordy=task("true", "echo 1; echo nan", score_from="stdout"),
+        broken=task("true", "echo 1; false", score_from="stdout"),
+        partial=task("true", "seq 99999; echo 0.25", score_from="stdout"),
+    )
+    assert rig.run() == 1
+    verdicts = rig.verdicts
+    assert verdicts.pop("partial") == ("completed", 0.25)
+    assert set(verdicts.values()) == {("check_error", None)}
+
+
+def test_a_provider_that_starves_a_run_gives_no_zero(rig):
+    rig.endpoint.replies["uncounted"] = rig.endpoint.replies["loop"] | {"usage": None}
+    rig.write(uncounted=task("uncounted", "false"), dear=task("loop", "true"))
+    rig.run("--max-cost", 0.001, *PRICES)
+    assert rig.verdicts == {"uncounted": ("provider_error", None), "dear": ("cost_limit", 1)}
+    rig.write(silent=task("hang", "false"))
+    rig.run("--timeout", 0.1, "--changed", "rerun")
+    assert rig.verdicts == {"silent": ("provider_error", None)}
+
+
+def test_what_the_agent_leaves_cannot_alter_the_check(rig, tmp_path):
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "tests/run").write_text("exit 1\n")
+    files = {"tests": "tests", "linked": {"text": "ours"}}
+    plant = "ls >seen; mkdir tests; echo >tests/run; touch tests/extra; ln -s /dev/null linked"
+    linger = "setsid sleep 99 & echo $! >pid"
+    running = "grep -qs . /proc/$(cat pid)/cmdline"
+    rig.write(
+        planted=task(plant, "cat seen linked; ls tests; sh tests/run", check_files=files),
+        ended=task(linger, running),
+        kept=task(linger, running, keep_background=True),
+    )
+    assert rig.run() == 0
+    assert [rig.rows[name].score for name in ("planted", "ended", "kept")] == [0, 0, 1]
+    assert rig.rows["planted"].check.stdout == "seen\noursrun\n"
+
+
+def test_tasks_on_one_target_have_a_directory_each(rig, work):
+    rig.endpoint.replies["write"] = rig.endpoint.calls(write_file={"path": "f", "content": "x"})
+    alone = task("write", 'test "$(ls)" = f && touch g')
+    rig.write(a=alone, b=alone, c=alone | {"target": rig.target})
+    rig.run("-j", 1, "--max-steps", 1)
+    assert [row.score for row in rig.rows.values()] == [1, 1, 1]
+    assert set(os.listdir(work)) == {row.directory for row in rig.rows.values()}
+
+
+def test_a_prepared_directory_serves_one_attempt(rig, tmp_path):
+    for name in ("prepared", "empty"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "prepared/source").touch()
+    prepared = task("refuse", "test -e source", target=f"local:{tmp_path}/prepared")
+    empty = task("echo >>log", "test $(wc -l <log) = 1", target=f"local:{tmp_path}/empty")
+    rig.write(prepared=prepared, empty=empty)
+    rig.run()
+    rig.write(prepared=prepared | {"prompt": "true"}, empty=empty)
+    assert rig.run("--retry-failed") == 0  # since nothing was done there
+    assert {(row.score, row.directory) for row in rig.rows.values()} == {(1, ".")}
+    rig.output = tmp_path / "second"
+    rig.run("-o", rig.output)
+    assert rig.verdicts == {"prepared": ("sandbox_error", None), "empty": ("completed", 1)}
+    assert "restore" in rig.rows["prepared"].error
+
+
+@pytest.mark.slow
+def test_a_lost_sandbox_gives_no_zero(rig, server, proxy):
+    rig.target = server.target(port=proxy.port)
+    fifo = server.home() / "batch-signal"
+    os.mkfifo(fifo)
+    fifo.chmod(0o666)
+    wait = f"echo >{fifo}; sleep 99"
+    rig.write(agent=task(wait, "false"), check=task("true", wait), fine=task("true", "true"))
+    with rig.start("-j", 1) as process:
+        for _ in range(2):
+            fifo.read_text()
+            proxy.cut()
+        process.communicate()
+    fifo.unlink()
+    lost = "sandbox_error", None
+    assert rig.verdicts == {"agent": lost, "check": lost, "fine": ("completed", 1)}
+
+
+def test_a_custom_endpoint_has_the_callers_prices_or_none(rig, capsys):
+    rig.write(a="true")
+    rig.run()
+    assert json.loads(rig.results.read_text())["cost"] is None  # though it is named gpt-4o
+    assert "is a custom endpoint" in capsys.readouterr().out
+    rig.run(*PRICES, "--changed", "rerun")
+    assert json.loads(rig.results.read_text())["cost"] == {"usd": 0.006, "source": "caller"}
+    assert "$0.006000 (caller) for 1 task" in capsys.readouterr().out
+
+
+def test_any_id_is_safe_and_no_key_is_written(rig, capsys, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    ids = ["a/b", "a-b", "A/B", "..", "é" * 999, "[red]\x1b[2J\n\u2028\0"]
+    check = f'echo {KEY}; test -z "$OPENAI_API_KEY"'
+    rig.write(**dict.fromkeys(ids, task("true", check)))
+    rig.run()
+    assert rig.verdicts == dict.fromkeys(ids, ("completed", 1))
+    assert len({path.name.lower() for path in (rig.output / "traces").iterdir()}) == len(ids)
+    assert not any(KEY in path.read_text() for path in rig.output.rglob("*.jsonl"))
+    assert r"[red]\x1b[2J\n" in capsys.readouterr().err
+
+
+def test_the_manuals_examples_run(rig, monkeypatch, capsys):
+    need("bwrap")
+    page = (Path(__file__).parents[2] / "docs/batch.md").read_text()
+    examples = dict(re.findall(r"^```(\w+)\n(.*?)^```", page, re.M | re.S))
+    rig.file.write_text(examples["jsonl"])
+    greet = json.loads(examples["jsonl"].split("\n")[0])["prompt"]
+    rig.endpoint.replies[greet] = rig.endpoint.calls(shell={"command": "echo hello >out"})
+    assert rig.run("--on", "namespace:", "--max-steps", 1, "-j", 1) == 0
+    assert {row.directory for row in rig.rows.values()} == {"."}
+    monkeypatch.chdir(rig.file.parent)
+    exec(examples["python"])
+    assert capsys.readouterr().out.endswith("greet 1.0\nsum 0.0\n")
+    assert all(f"`{name}`" in page for name in Task.model_fields | TaskResult.model_fields)
