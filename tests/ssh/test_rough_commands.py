@@ -74,3 +74,16 @@ async def test_a_shell_that_warns_as_it_starts_hides_no_file_error():
         async with sandline.connect(server.target()) as box:
             with pytest.raises(IsADirectoryError):
                 await box.read_file(".")
+
+
+@pytest.mark.parametrize("tools", [None, "bash", "busybox"])
+async def test_a_daemon_that_hides_in_every_usual_way_ends_with_its_own_command(tools):
+    # The substitution ends once the daemon has let go of it and its parent has gone.
+    daemon = "echo $(env -i setsid /bin/sh -c 'echo $$; exec /bin/sleep 300 >&-' &)"
+    with sshd.openssh(tools=tools) as server:
+        async with sandline.connect(server.target("dash")) as box:
+            spared = (await box.run(daemon)).stdout
+            async with box.spawn(f"{daemon}; sleep 300") as process:
+                ended = await process.stdout.readline()
+            assert (is_alive(ended), is_alive(spared)) == (False, True)
+        assert not is_alive(spared)

@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154,SC2034
 # Starting one command; shared by worker.sh and terminal.sh.
-# Given: sl_nonce, sl_tag, sl_warden (a process id), sl_guest (set after a user switch).
+# Given: sl_nonce, sl_tag, sl_stamp, sl_warden (a process id), sl_guest (set after a user switch).
 # Every name starts with sl_, so that none changes a variable that the command inherits.
 
 # The byte \365 never occurs in UTF-8, so text is never mistaken for the start of a marker.
@@ -21,6 +21,9 @@ sl_launch() {
 	read -r sl_pid sl_line </proc/self/stat
 	# With no warden to end it, the command must not start.
 	echo "began $sl_id $sl_pid ${sl_session:-$sl_pid}" >&9 || exit
+	# Linux ignores the limit on file locks, and a daemon that sheds all else still inherits it.
+	# shellcheck disable=SC3045 # -x in bash and BusyBox, -w in dash
+	ulimit -Sx "$sl_stamp$sl_id" || ulimit -Sw "$sl_stamp$sl_id"
 	sl_mark S
 	while [ "$1" != -- ]; do
 		export "${1?}"

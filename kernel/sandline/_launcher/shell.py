@@ -96,6 +96,11 @@ class Site:
     tag: str = field(default_factory=lambda: f"SANDLINE_{secrets.token_hex(8)}")
     """The variable that marks these processes. The name is unique, so nested tags add up."""
 
+    @property
+    def stamp(self) -> int:
+        """Twelve digits of the tag. With a command's number, they fit in a resource limit."""
+        return 10**11 + int(self.tag.partition("_")[2], 16) % (8 * 10**11)
+
     @classmethod
     def of(cls, request: ConnectRequest[Any], open_shell: OpenShell, *, has_link: bool) -> Self:
         options = request.options

@@ -1,9 +1,11 @@
 # shellcheck shell=sh disable=SC2154,SC2086,SC2013
-# Finding and ending process trees. Given: tag, the variable that marks our processes.
+# Finding and ending process trees. Given: tag and stamp, which mark our processes.
 
-# tagged PATTERN: list the processes that started with a matching value for $tag.
+# tagged PATTERN [limits]: list the processes that started with a matching value for $tag, and
+# on request those with a matching stamp.
 tagged() {
-	for path in $(grep -lsE $nul_lines "^$tag=($1)\$" /proc/[0-9]*/environ); do
+	for path in $(grep -lsE $nul_lines "^$tag=($1)\$|Max file locks +$stamp($1) " \
+		/proc/[0-9]*/environ ${2:+/proc/[0-9]*/limits}); do
 		path=${path#/proc/}
 		echo "${path%/*}"
 	done
@@ -36,7 +38,7 @@ clock() {
 # One that hides its tag is found by its session or its parent, and is remembered once seen.
 gather() {
 	marks=" $seen "
-	for pid in $roots $(tagged "$pattern"); do marks="$marks=$pid "; done
+	for pid in $roots $(tagged "$pattern" limits); do marks="$marks=$pid "; done
 	for session in $sessions; do marks="$marks@$session "; done
 	rest=$(processes) members='' roots='' seen='' grown=yes
 	while [ "$grown" ]; do

@@ -65,6 +65,7 @@ class Warden:
             *("pipe.sh", "trees.sh", "warden.sh"),
             nonce=self._nonce,
             tag=site.tag,
+            stamp=site.stamp,
             tools=TOOLS,
             directory=site.directory or "",
             keepalive=f"{options.keepalive:g}",

@@ -1,7 +1,7 @@
 # shellcheck shell=sh disable=SC2154,SC2086,SC2046,SC2034
 # The warden ends process trees: when asked, at closing, and when the client has vanished.
-# Given: nonce, tag, tools, directory, keepalive (seconds), lease (in keepalives; 0 for a client
-# that cannot come back) and keep_background.
+# Given: nonce, tag, stamp, tools, directory, keepalive (seconds), lease (in keepalives; 0 for a
+# client that cannot come back) and keep_background.
 #
 # The client, the workers and a timer all write lines to one inbox, descriptor 9.
 # Answers go to the client as NUL-terminated records.

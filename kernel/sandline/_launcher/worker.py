@@ -64,6 +64,7 @@ class Worker:
                     *self._scripts,
                     sl_nonce=self._nonce,
                     sl_tag=self._site.tag,
+                    sl_stamp=self._site.stamp,
                     sl_warden=(await self._warden.far_side.get()).warden_pid,
                     sl_guest="yes" if self._site.guest else "",
                 )
