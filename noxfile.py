@@ -134,6 +134,14 @@ def harness(session: nox.Session, name: str, *pinned: str) -> None:
 
 
 @nox.session(tags=["ci"])
+def ray(session: nox.Session) -> None:
+    """Batches on Ray, with a worker node killed."""
+    install(session, "test", plugins=["anthropic", "contract", "namespace", "openai", "ssh"])
+    session.install("--editable=./plugins/agent[ray]")
+    session.run("pytest", *checks("batch"), *session.posargs)
+
+
+@nox.session(tags=["ci"])
 def packaging(session: nox.Session) -> None:
     """Build every distribution, and use it from a clean environment outside the checkout."""
     install(session, "test", plugins=["contract", "ssh"])
