@@ -1,0 +1,152 @@
+"""Commands and files, with Inspect's results, limits and errors."""
+
+import errno
+import os
+import re
+from collections.abc import Coroutine
+from typing import Any, Literal, TypeVar, overload
+
+from inspect_ai.tool import ToolError
+from inspect_ai.util import (
+    ExecResult,
+    OutputLimitExceededError,
+    SandboxEnvironment,
+    SandboxEnvironmentLimits,
+    SandboxTimeoutError,
+    SandboxUserUnsupportedError,
+)
+
+from sandline import CommandResult, CommandTimeout, InvalidRequest, OutputLimitExceeded, Sandbox
+from sandline_inspect._cancellation import apart
+
+_T = TypeVar("_T")
+
+_CANNOT_EXECUTE = 126
+_TOOLS_PROGRAM = "/inspect-sandbox-tools"
+
+
+class Calls(SandboxEnvironment):
+    """`ConnectionLost` and `ConnectFailed` pass as they are, which fails the sample.
+
+    As `SandboxUnavailableError` they would go to the model, and the sample would be scored.
+    """
+
+    def __init__(self, box: Sandbox, directory: str | None) -> None:
+        super().__init__()
+        self._box = box
+        self._directory = directory
+        self._users: dict[str, str | None] = {}
+
+    async def exec(
+        self,
+        cmd: list[str],
+        input: str | bytes | None = None,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        user: str | None = None,
+        timeout: int | None = None,
+        timeout_retry: bool = True,  # a timeout here is always the command's own
+        concurrency: bool = True,
+    ) -> ExecResult[str]:
+        if self._directory and cmd and cmd[0].endswith(_TOOLS_PROGRAM):
+            # Or samples would share one server for bash_session, which ends with the first of them.
+            env = {**(env or {}), "INSPECT_SANDBOX_TOOLS_DIR": f"{self._directory}/.inspect-tools"}
+        try:
+            result = await _call(
+                self._box.run(
+                    cmd,
+                    input=input,
+                    cwd=cwd or None,
+                    env=env,
+                    user=await self._user(user),
+                    timeout=timeout,
+                    max_output=SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE,
+                    overflow="truncate",  # as in Inspect's own sandboxes, the command runs on
+                )
+            )
+        except CommandTimeout as error:
+            output = _output(error.result) or None
+            raise SandboxTimeoutError(str(error), output, reason="command") from error
+        if result.stdout_dropped or result.stderr_dropped:
+            limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE_STR
+            raise OutputLimitExceededError(limit, _output(result))
+        if _was_denied(cmd[0], result):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), cmd[0])
+        return ExecResult(
+            success=result.returncode == 0,
+            returncode=result.returncode,
+            stdout=result.stdout.decode(errors="replace"),
+            stderr=result.stderr.decode(errors="replace"),
+        )
+
+    async def write_file(
+        self, file: str, contents: str | bytes, *, user: str | None = None
+    ) -> None:
+        # Tasks write to mounted files such as /etc/hosts, which no rename can replace.
+        await _call(self._box.write_file(file, contents, atomic=False, user=await self._user(user)))
+
+    @overload
+    async def read_file(
+        self, file: str, text: Literal[True] = True, *, user: str | None = None
+    ) -> str: ...
+
+    @overload
+    async def read_file(
+        self, file: str, text: Literal[False], *, user: str | None = None
+    ) -> bytes: ...
+
+    async def read_file(
+        self, file: str, text: bool = True, *, user: str | None = None
+    ) -> str | bytes:
+        limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
+        try:
+            data = await _call(self._box.read_file(file, limit=limit, user=await self._user(user)))
+        except OutputLimitExceeded as error:
+            shown = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR
+            raise OutputLimitExceededError(shown, None) from error
+        return data.decode() if text else data
+
+    async def _user(self, user: str | None) -> str | None:
+        """Whom to switch to. Any sandbox can serve the user that it already is."""
+        if user is None:
+            return None
+        if user not in self._users:
+            ids = await _call(self._box.run(["sh", "-c", 'id -u; id -u -- "$0"', user], cwd="/"))
+            own, _, wanted = ids.stdout.decode().strip().partition("\n")
+            if user.isdecimal():
+                wanted = user
+            if wanted != own and "user" not in self._box.capabilities:
+                raise SandboxUserUnsupportedError(
+                    f"this sandbox cannot switch to the user {user!r}; connect as root or as that "
+                    "user, or set the option sudo=true where the target has it"
+                )
+            if not wanted and ":" not in user:  # a container also takes user:group
+                raise SandboxUserUnsupportedError(f"the sandbox has no user {user!r}; add it first")
+            self._users[user] = None if wanted == own else user
+        return self._users[user]
+
+
+async def _call(call: Coroutine[Any, Any, _T]) -> _T:
+    try:
+        return await apart(call)
+    except InvalidRequest as error:  # nothing ran, and a model can mend a NUL or a path
+        raise ToolError(str(error)) from error
+
+
+def _was_denied(program: str, result: CommandResult) -> bool:
+    """Whether the program itself could not be executed, rather than one that it tried to run."""
+    if result.returncode != _CANNOT_EXECUTE or result.stdout:
+        return False
+    complaint = rf"(.*/)?(setsid|sh): (.* )?'?{re.escape(program)}'?: Permission denied\n"
+    return bool(re.match(complaint, result.stderr.decode(errors="replace")))
+
+
+def _output(result: CommandResult) -> str:
+    """Both streams, with a note at the place of each cut."""
+    text = ""
+    streams = (result.stdout, result.stdout_dropped), (result.stderr, result.stderr_dropped)
+    for data, dropped in streams:
+        middle = (len(data) + 1) // 2
+        note = f"\n[{dropped:,} bytes left out]\n".encode() if dropped else b""
+        text += (data[:middle] + note + data[middle:]).decode(errors="replace")
+    return text
