@@ -160,3 +160,9 @@ def test_sdk_objects_give_the_same_step():
 def test_normalising_does_not_import_the_sdk(provider):
     program = f"import sandline, sys; sandline.normalize_step({provider!r}, 0); print(*sys.modules)"
     assert provider.encode() not in subprocess.check_output([sys.executable, "-c", program]).split()
+
+
+def test_a_message_beside_a_delta_is_read_once():
+    assert openai(reply({"content": "Hi"}, "stop", delta={"content": ""})).text == "Hi"
+    first = reply({"content": "H"}, None, delta={"content": "H"})
+    assert openai([first, reply({"content": "Hi"}, "stop", delta={"content": "i"})]).text == "Hi"

@@ -1,5 +1,11 @@
 """The real SDK against the scripted endpoint."""
 
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from sandline import SystemMessage, ToolResult, ToolSpec, UserMessage
@@ -69,3 +75,25 @@ def test_openai_itself_is_given_the_newer_name_of_the_limit(monkeypatch):
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
     request = model_request(_provider, "m", _provider.options_model(max_output_tokens=9))
     assert request_body(request, HELLO, []).keys() == {"messages", "max_completion_tokens"}
+
+
+async def test_a_server_that_wants_a_key_is_explained():
+    with OpenAI(Raw(b"Unauthorized", 401)) as endpoint:
+        async with endpoint.model(api_key=None) as model:
+            assert "api_key_env" in (await model.step(HELLO)).error
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", ["docs/providers.md", "plugins/openai/README.md", "plugins/anthropic/README.md"]
+)
+def test_the_docs_examples_run(page):
+    text = (Path(__file__).parents[2] / page).read_text()
+    examples = re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)
+    assert examples
+    for example in examples:
+        with OpenAI(OpenAI.calls(weather={"city": "Paris"}), OpenAI.says("Sunny")) as endpoint:
+            printed = subprocess.check_output(
+                [sys.executable, "-c", example], env=os.environ | endpoint.env
+            )
+        assert printed == (b"Sunny\n" if "open_model" in example else b"")

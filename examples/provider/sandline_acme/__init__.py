@@ -9,10 +9,13 @@ from contextlib import asynccontextmanager
 import httpx
 
 from sandline import AgentStep, InvalidRequest, ToolResult, Usage
-from sandline.plugin import CallDraft, RequestFailed, StepDraft, hookimpl
+from sandline.plugin import CallDraft, RawReply, StepDraft, hookimpl
 from sandline_acme.samples import contract_samples
 
 __all__ = ["contract_samples", "sandline_model", "sandline_normalize_step"]
+
+key_variables = ("ACME_API_KEY",)
+url_variables = ("ACME_BASE_URL",)
 
 MEANINGS = {
     "finished": "done",
@@ -27,7 +30,7 @@ def normalize(body):
     draft = StepDraft(turn=[])
     for chunk in body if isinstance(body, list) else [body]:
         if "error" in chunk:
-            draft.fail(str(chunk["error"]))
+            draft.note_error(chunk["error"])
         for part in chunk.get("parts", []):
             draft.turn.append(part)
             if "tool" in part:
@@ -63,14 +66,13 @@ class Model:
             "messages": [as_acme(message) for message in messages],
             "tools": [tool.model_dump() for tool in tools],
         }
+        reply = RawReply(normalize)
         try:
             response = await self.client.post(f"/models/{self.name}", json=request)
         except httpx.TransportError as error:
-            raise RequestFailed(normalize({"error": repr(error)})) from error
-        if response.is_error:
-            step = normalize({"error": response.text or response.reason_phrase})
-            raise RequestFailed(step, response.status_code, response.headers.get("retry-after"))
-        return normalize(response.json())
+            raise reply.broken(error) from error
+        reply.feed(response.content)
+        return reply.finish(response.status_code, response.headers)
 
 
 @hookimpl
@@ -81,9 +83,9 @@ def sandline_normalize_step(request):
 @hookimpl
 @asynccontextmanager
 async def sandline_model(request):
-    url, key = request.options.base_url, request.options.api_key
+    url, key = request.base_url, request.api_key
     if not (url and key):
-        raise InvalidRequest("acme needs the options base_url and api_key")
+        raise InvalidRequest("acme needs a URL and a key; set ACME_BASE_URL and ACME_API_KEY")
     headers = {"Authorization": f"Bearer {key.get_secret_value()}"}
     async with httpx.AsyncClient(base_url=url, headers=headers, timeout=None) as client:
         yield Model(client, request.name)

@@ -27,6 +27,7 @@ class ModelClient:
         self.secrets = secrets
         self._model = model
         self._options = request.options
+        self._has_key = request.api_key is not None
 
     def __repr__(self) -> str:
         return f"<ModelClient {self.provider}:{self.name}>"
@@ -47,7 +48,7 @@ class ModelClient:
                 step = await self._request(history, tools)
                 break
             except RequestFailed as failure:
-                step, delay = failure.step, self._delay(failure, attempts)
+                step, delay = self._explained(failure), self._delay(failure, attempts)
             if delay is None:
                 break
             if delay > self._options.max_retry_delay:
@@ -80,6 +81,14 @@ class ModelClient:
                 why = f"no complete reply came within the timeout of {self._options.timeout:g} s"
             return AgentStep(stop_reason="error", error=why)
         return checked_step(step, self.provider)
+
+    def _explained(self, failure: RequestFailed) -> AgentStep:
+        if failure.status != 401 or self._has_key or not self.endpoint:
+            return failure.step
+        hint = (
+            f"no key was given for {self.endpoint}; name its variable with the option api_key_env"
+        )
+        return failure.step.model_copy(update={"error": f"{failure.step.error} ({hint})"})
 
     def _delay(self, failure: RequestFailed, attempts: int) -> float | None:
         """How long to wait before another request, or None if there is to be none."""

@@ -28,8 +28,9 @@ def normalize(chunks: list[Any], *, limit: int | None = None, has_tools: bool = 
         tokens = as_object(chunk.get("usage")) or tokens
         choices = map(as_object, as_list(chunk.get("choices")))
         choice = next((choice for choice in choices if not choice.get("index")), {})
-        delta = as_object(choice.get("delta") or choice.get("message"))
-        assembly.add(delta, whole="delta" not in choice)
+        whole = len(chunks) == 1 or "delta" not in choice  # some servers send both, always
+        delta = as_object((whole and choice.get("message")) or choice.get("delta"))
+        assembly.add(delta, whole=whole)
         if delta.get("content") or delta.get("tool_calls"):
             draft.resume()
         for error in (chunk.get("error"), choice.get("error")):
