@@ -13,7 +13,7 @@ from tests.support.plugins import SANDLINE
 
 DOCS = Path(__file__).parents[2] / "docs"
 _MARKS = {"held": "✓", "not supported": "–", "not checked": "?"}  # noqa: RUF001
-_STAND_INS = ("daytona", "gemini")
+_STAND_INS = ("daytona", "gemini", "openai", "anthropic")
 
 
 @contextmanager
@@ -47,6 +47,8 @@ CANDIDATES = {
     "namespace": partial(_plain, "namespace"),
     "podman": _podman,
     "gemini": partial(_plain, "--provider=gemini"),
+    "openai": partial(_plain, "--provider=openai"),
+    "anthropic": partial(_plain, "--provider=anthropic"),
 }
 
 
