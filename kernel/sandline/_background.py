@@ -3,13 +3,15 @@
 import asyncio
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, Generic, TypeVar
 
 from sandline._errors import InvalidRequest, SandboxClosed
-from sandline._tasks import Outcome, cancel, uninterrupted
+from sandline._tasks import Outcome, uninterrupted
 
 _T = TypeVar("_T")
 
@@ -21,6 +23,7 @@ class Background:
         self.open_scopes: set[asyncio.Task[None]] = set()
         """Held here, so that a forked child does not finalise its parent's as it exits."""
         self._loop = asyncio.new_event_loop()
+        self._loop.set_default_executor(_Threads())
         self._thread = threading.Thread(target=self._serve, name="sandline", daemon=True)
         self._thread.start()
 
@@ -30,18 +33,21 @@ class Background:
             with suppress(KeyboardInterrupt, SystemExit):
                 self._loop.run_forever()
 
-    def call(self, work: Callable[[], Coroutine[Any, Any, _T]]) -> _T:
-        """Block for the result. Ctrl-C cancels the work, and is raised once that has unwound."""
+    def soon(self, callback: Callable[..., object], *arguments: object) -> None:
         if threading.current_thread() is self._thread:
             raise InvalidRequest("a progress callback cannot use a sandbox; do so after the call")
         if not self._thread.is_alive():
             raise SandboxClosed("the sandbox belongs to the process that forked; connect again")
+        self._loop.call_soon_threadsafe(callback, *arguments)
+
+    def call(self, work: Callable[[], Coroutine[Any, Any, _T]]) -> _T:
+        """Block for the result. Ctrl-C cancels the work, and is raised once that has unwound."""
         job = _Job(work)
         try:
-            self._loop.call_soon_threadsafe(job.start)
+            self.soon(job.start)
             job.wait()
         except BaseException:
-            self._loop.call_soon_threadsafe(job.cancel)
+            self.soon(job.cancel)
             job.wait()
             raise
         return job.result()
@@ -89,12 +95,43 @@ class _Job(Generic[_T]):
         self._alarm.release()
 
     def wait(self) -> None:
+        before = _cancellations()
         while not self._finished:
             self._alarm.acquire(timeout=_POLL_SECONDS)
+            if _cancellations() > before:  # which is all that Ctrl-C does under asyncio.run
+                raise asyncio.CancelledError
 
     def result(self) -> _T:
         assert self._task
         return self._task.result()
+
+
+def _cancellations() -> int:
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:
+        return 0
+    return task.cancelling() if task else 0
+
+
+class _Threads(ThreadPoolExecutor):
+    """A thread for each call. A pool can be filled by callers' sinks, and stops before `atexit`."""
+
+    def submit(self, function: Callable[..., _T], /, *args: Any, **more: Any) -> Future[_T]:
+        future = Future[_T]()
+
+        def run() -> None:
+            try:
+                if future.set_running_or_notify_cancel():
+                    future.set_result(function(*args, **more))
+            except BaseException as error:
+                future.set_exception(error)
+
+        try:
+            threading.Thread(target=run, daemon=True).start()
+        except RuntimeError:  # Python is exiting
+            run()
+        return future
 
 
 class Scope(Generic[_T]):
@@ -106,6 +143,7 @@ class Scope(Generic[_T]):
         self._entered = Outcome[_T]()
         self._left = Outcome[None]()
         self._holder: asyncio.Task[None] | None = None
+        self._failure: Exception | None = None
 
     def __enter__(self) -> _T:
         try:
@@ -115,8 +153,10 @@ class Scope(Generic[_T]):
             raise
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if self._holder:
-            self._loop.call(lambda: uninterrupted(self._exit(error)))
+        if sys.is_finalizing():  # the loop's thread is frozen, and the far side cleans up
+            return
+        self._loop.soon(self._leave, error)  # apart from the wait, which Ctrl-C may cancel
+        self._loop.call(lambda: uninterrupted(self._finish()))
 
     async def _enter(self) -> _T:
         self._holder = asyncio.create_task(self._hold())
@@ -132,15 +172,18 @@ class Scope(Generic[_T]):
         except Exception as error:
             self._entered.fail(error)
             if error not in (self._entered.error, self._left.error):  # those the caller has
-                raise
+                self._failure = error
 
-    async def _exit(self, error: BaseException | None) -> None:
-        holder, self._holder = self._holder, None
-        if holder and error is None:
-            self._left.set(None)
-            await holder
-        elif holder and isinstance(error, Exception) and self._entered.settled:
+    def _leave(self, error: BaseException | None) -> None:
+        if isinstance(error, Exception):
             self._left.fail(error)
-            await holder
-        elif holder:
-            await cancel(holder)
+        elif error and self._holder and not self._left.settled:
+            self._holder.cancel()
+        self._left.set(None)
+
+    async def _finish(self) -> None:
+        if self._holder:
+            await asyncio.wait([self._holder])
+        failure, self._failure = self._failure, None
+        if failure:
+            raise failure

@@ -6,10 +6,10 @@ from contextlib import asynccontextmanager
 
 from sandline._errors import SandboxClosed, SandlineError, Unsupported
 from sandline._hooks import Hooks
-from sandline._hookspecs import sandline_spawn
+from sandline._hookspecs import sandline_end_processes, sandline_spawn
 from sandline._process import Process
-from sandline._requests import Capability, SpawnRequest
-from sandline._tasks import logger
+from sandline._requests import Capability, EndRequest, SpawnRequest
+from sandline._tasks import logger, uninterrupted
 
 
 class Commands:
@@ -20,6 +20,7 @@ class Commands:
         self.capabilities = capabilities
         self._live: set[Process] = set()
         self._closed = False
+        self._ending = asyncio.Lock()
 
     def require(self, *, user: str | None = None, terminal: object = None) -> None:
         """Raise unless the sandbox is open and can do what is asked."""
@@ -36,7 +37,8 @@ class Commands:
     @asynccontextmanager
     async def start(self, request: SpawnRequest) -> AsyncIterator[Process]:
         """Yield a process that may still be starting, so that input need not wait a round trip."""
-        self.require(user=request.user, terminal=request.terminal)
+        async with self._ending:  # or it would be ended with the others
+            self.require(user=request.user, terminal=request.terminal)
         process = Process(await self.hooks.call(sandline_spawn, request), request, self.hooks)
         self._live.add(process)
         try:
@@ -52,6 +54,11 @@ class Commands:
             await process._close()
         finally:
             self._live.discard(process)
+
+    async def end_all(self) -> None:
+        async with self._ending:
+            self.require()
+            await uninterrupted(self.hooks.call(sandline_end_processes, EndRequest()))
 
     async def close(self) -> None:
         self._closed = True

@@ -10,9 +10,9 @@ from sandline._checks import Command, StrPath, check_path
 from sandline._commands import Commands
 from sandline._errors import CommandFailed, InvalidRequest
 from sandline._files import Progress
-from sandline._hookspecs import sandline_end_processes, sandline_read_file, sandline_write_file
+from sandline._hookspecs import sandline_read_file, sandline_write_file
 from sandline._process import Process
-from sandline._requests import Capability, EndRequest, ReadRequest, SpawnRequest, WriteRequest
+from sandline._requests import Capability, ReadRequest, SpawnRequest, WriteRequest
 from sandline._run import Capture, run_to_end
 from sandline._streams import DEFAULT_LIMIT, Data, SourceOf, as_bytes
 from sandline._timeout import limited
@@ -87,8 +87,8 @@ class Sandbox:
         """Start a command and stream to and from it. Leaving the block ends it if it still runs.
 
         After `timeout` seconds its tree is ended, so its streams end too, and leaving the block
-        raises `CommandTimeout`. `terminal=(columns, rows)` gives it a tty, whose output all
-        arrives on stdout.
+        raises `CommandTimeout`, in place of any error of the block's and with only the status in
+        its `result`. `terminal=(columns, rows)` gives it a tty, whose output all arrives on stdout.
         """
         _checks.check_timeout(timeout)
         request = self._request(command, env, cwd, user, terminal, has_input=True)
@@ -98,9 +98,11 @@ class Sandbox:
                 yield process
 
     async def end_processes(self) -> None:
-        """End background children, and commands that still run. The sandbox stays open."""
-        self._commands.require()
-        await self._commands.hooks.call(sandline_end_processes, EndRequest())
+        """End background children, and commands and file calls that are still under way.
+
+        The sandbox stays open, and later calls wait until this is done.
+        """
+        await self._commands.end_all()
 
     async def write_file(
         self, path: StrPath, data: Data, *, atomic: bool = True, user: User = None

@@ -87,3 +87,14 @@ async def test_a_daemon_that_hides_in_every_usual_way_ends_with_its_own_command(
                 ended = await process.stdout.readline()
             assert (is_alive(ended), is_alive(spared)) == (False, True)
         assert not is_alive(spared)
+
+
+async def test_ending_stubborn_processes_spares_later_commands(server):
+    async with sandline.connect(server.target("dash")) as box:
+        stubborn = "(trap 'echo >termed' TERM; echo; while :; do sleep 0.05; done) & exec cat"
+        async with box.spawn(stubborn) as process:
+            await process.stdout.readline()
+            ending = asyncio.create_task(box.end_processes())
+            await until((server.home("dash") / "termed").exists)
+            assert (await box.run("sleep 2.5; echo spared")).stdout == b"spared\n"
+            await ending

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -119,3 +120,51 @@ async def test_one_sandbox_is_reached_through_another(server):
     async with sandline.connect() as elsewhere:
         with pytest.raises(sandline.InvalidRequest, match=r"sandline\.sync\.connect"):
             sync.connect(server.target(), via=elsewhere)
+
+
+def test_ctrl_c_under_asyncio_run_ends_the_command_too():
+    program = """
+import asyncio, os, signal, sandline.sync
+signal.signal(signal.SIGINT, signal.default_int_handler)
+async def main():
+    with sandline.sync.connect() as box:
+        box.run(f"kill -INT {os.getpid()}; sleep 300")
+asyncio.run(main())
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
+    assert result.stderr.endswith(b"KeyboardInterrupt\n")
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "atexit.register(box.download, 'f', 'copy')",
+        "def lines():\n with box.spawn('echo; cat') as p: yield from p.stdout.lines()\n"
+        "next(half_read := lines()); box.download('f', 'copy')",
+    ],
+    ids=["a call at exit", "an open block"],
+)
+def test_python_exits_quietly(ending, tmp_path):
+    (tmp_path / "f").write_text("x")
+    program = f"import atexit, sandline.sync\nbox = sandline.sync.connect()\n{ending}"
+    command = [sys.executable, "-c", program]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=120)
+    assert (result.returncode, result.stderr, (tmp_path / "copy").exists()) == (0, b"", True)
+
+
+def test_every_closer_waits_for_the_processes_to_end():
+    box = sync.connect()
+    pid = box.run("trap '' TERM; sleep 300 & echo $!").stdout
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(lambda _: box.close() or is_alive(pid), "ab")) == [False, False]
+
+
+def test_sinks_that_block_hold_up_nobody():
+    everyone = threading.Barrier(40, timeout=120)
+
+    def forward(_):
+        with box.spawn("printf x") as process:
+            return process.stdout.forward(lambda chunk: everyone.wait())
+
+    with sync.connect() as box, ThreadPoolExecutor(40) as threads:
+        assert sum(threads.map(forward, range(40))) == 40

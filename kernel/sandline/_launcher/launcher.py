@@ -100,7 +100,7 @@ class _Launcher:
     async def sandline_end_processes(self, request: EndRequest) -> None:
         for account in list(self._accounts.values()):
             if account.has_connected:
-                await (await account.link()).warden.sweep()
+                await (await account.link()).warden.stop_all()
 
     def _site_for(self, user: str) -> Site:
         """A user gets a warden and workers of its own, which own their pipes and processes."""

@@ -85,18 +85,14 @@ class Warden:
         asyncio.get_running_loop().call_soon(self._send_stops)
         _require_all_gone(await outcome.get())
 
-    async def sweep(self) -> None:
-        """End every command's tree, and return once they are gone."""
-        _require_all_gone(await self._ask("sweep"))
+    async def stop_all(self) -> None:
+        await self.stop(0)
 
     async def is_running(self, command: int) -> bool:
-        return await self._ask("ask", command)
-
-    async def _ask(self, *words: object) -> bool:
         if self.error:
             raise self.error
         self._questions.append(answer := Outcome[bool]())
-        self.tell(*words)
+        self.tell("ask", command)
         return await answer.get()
 
     async def close(self) -> None:
@@ -215,7 +211,7 @@ class Warden:
                 outcome.set(result == "ok")
             self._send_stops()
         elif verb == "answer":
-            self._questions.popleft().set(bool(rest))
+            self._questions.popleft().set(rest == "running")
         elif verb == "closed":
             self._closed.set(rest == "ok")
         elif verb == "lost":

@@ -230,17 +230,13 @@ while read -r verb arguments; do
 		;;
 	ended) ended "$@" ;;
 	stop)
-		# In the background, so that one stubborn tree holds up no other.
+		# In the background, so that one stubborn tree holds up no other. 0 means all.
 		{
-			describe "$@"
+			case " $* " in *" 0 "*) describe_all ;; *) describe "$@" ;; esac
 			end_tree && outcome=ok || outcome=survivors
 			say "stopped $outcome $1"
 		} &
 		forget "$@"
-		;;
-	sweep)
-		describe_all
-		if end_tree; then say answer ok; else say answer; fi
 		;;
 	ask) eval "say answer \${running_$1:+running}" ;;
 	signal)

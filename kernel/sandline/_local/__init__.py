@@ -102,7 +102,7 @@ class _Local:
 
     @hookimpl
     async def sandline_end_processes(self, request: EndRequest) -> None:
-        await (await self.warden()).sweep()
+        await (await self.warden()).stop_all()
 
 
 class _Command(Child, RawProcess):
