@@ -35,7 +35,7 @@ async def short_command_far(far):
         "ssh with ControlMaster": lambda: far.ssh("/bin/echo"),
     }
     row = Row("short command, 50 ms", 0.6)
-    return await row.race(contenders, 25, between=expect(b"\n"))
+    return await row.race(contenders, 3, calls=10, between=expect(b"\n"))
 
 
 async def small_write_far(far):
@@ -55,7 +55,7 @@ async def small_write_far(far):
         "ssh with ControlMaster": lambda: far.ssh("cat >small", input=SMALL),
     }
     row = Row("verified 4 KiB write, 50 ms", 0.6)
-    return await row.race(contenders, 15, between=check)
+    return await row.race(contenders, 3, calls=5, between=check)
 
 
 async def small_read_far(far):
@@ -76,7 +76,7 @@ async def small_read_far(far):
         "ssh with ControlMaster": lambda: far.ssh("cat small"),
     }
     row = Row("verified 4 KiB read, 50 ms", 0.6)
-    return await row.race(contenders, 15, between=expect(SMALL))
+    return await row.race(contenders, 3, calls=5, between=expect(SMALL))
 
 
 async def connecting_far(far):
@@ -92,7 +92,9 @@ async def connecting_far(far):
     return await row.race({"sandline": ours, "asyncssh": theirs}, 9, between=expect(b"\n"))
 
 
-async def tree_far(far):
+async def tree_far(far, peer="scp -r", goal=0.1, rounds=1):
+    """Once by default, since scp takes minutes."""
+
     def check(_):
         assert sum(len(files) for _, _, files in os.walk(far.home / "tree")) == 2000
         shutil.rmtree(far.home / "tree")
@@ -104,10 +106,14 @@ async def tree_far(far):
             path.write_bytes(SMALL[:1024])
         contenders = {
             "sandline": lambda: far.box.upload(tree, "tree"),
-            "scp -r": lambda: far.scp(tree, "tree"),
+            peer: lambda: far.copiers[peer](tree, "tree"),
         }
-        row = Row("a tree of 2,000 small files, 50 ms", 0.1)
-        return await row.race(contenders, 1, warm_up=0, between=check)  # scp takes minutes
+        row = Row("a tree of 2,000 small files, 50 ms", goal)
+        return await row.race(contenders, rounds, warm_up=0, between=check)
+
+
+async def tar_far(far):
+    return await tree_far(far, "tar into ssh", None, rounds=9)
 
 
 async def short_command_near(near):
@@ -116,7 +122,7 @@ async def short_command_near(near):
         "asyncssh": lambda: _stdout(near.asyncssh.run("/bin/echo", encoding=None)),
     }
     row = Row("short command, loopback", 0.8)
-    return await row.race(contenders, 500, between=expect(b"\n"))
+    return await row.race(contenders, 20, calls=50, between=expect(b"\n"))
 
 
 async def large_stdout_near(near, peer="asyncssh", goal=1.3):
@@ -138,7 +144,7 @@ async def large_stdout_near(near, peer="asyncssh", goal=1.3):
 
     row = Row("256 MiB of stdout, loopback", goal)
     contenders = {"sandline": ours, peer: theirs}
-    return await row.race(contenders, 7, warm_up=1, between=expect(256 * MIB))
+    return await row.race(contenders, 7, between=expect(256 * MIB))
 
 
 async def large_write_near(near, peer="asyncssh", goal=2.0):
@@ -153,7 +159,7 @@ async def large_write_near(near, peer="asyncssh", goal=2.0):
         peer: lambda: near.connections[peer].run("cat >large", input=data, encoding=None),
     }
     row = Row("verified 64 MiB write, loopback", goal)
-    return await row.race(contenders, 9, warm_up=1, between=check)
+    return await row.race(contenders, 9, between=check)
 
 
 async def large_stdout_tuned(near):
@@ -171,7 +177,7 @@ async def short_command_local():
             "asyncio subprocess": lambda: program("/bin/echo"),
         }
         row = Row("short command on local", 1.5)
-        return await row.race(contenders, 1000, between=expect(b"\n"))
+        return await row.race(contenders, 20, calls=50, between=expect(b"\n"))
 
 
 async def importing():
@@ -191,7 +197,7 @@ async def importing():
     return row
 
 
-FAR = [short_command_far, small_write_far, small_read_far, connecting_far, tree_far]
+FAR = [short_command_far, small_write_far, small_read_far, connecting_far, tree_far, tar_far]
 NEAR = [
     short_command_near,
     large_stdout_near,

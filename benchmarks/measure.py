@@ -28,16 +28,20 @@ class Row:
     def ratio(self):
         return self.seconds["sandline"] / self.seconds[self.fastest_peer]
 
-    async def race(self, contenders, rounds, warm_up=2, between=None):
-        """`between` runs untimed after each turn, to check the work or to reset for the next."""
+    async def race(self, contenders, rounds, warm_up=1, calls=1, between=None):
+        """A turn is `calls` in a row, so that what one leaves to the background slows the next.
+
+        `between` runs untimed after each call, to check the work or to reset for the next.
+        """
         times = {name: [] for name in contenders}
         for round_number in range(-warm_up, rounds):
             for name, work in contenders.items():
-                started = time.perf_counter()
-                outcome = await work()
-                if round_number >= 0:
-                    times[name].append(time.perf_counter() - started)
-                if between:
-                    between(outcome)
+                for _ in range(calls):
+                    started = time.perf_counter()
+                    outcome = await work()
+                    if round_number >= 0:
+                        times[name].append(time.perf_counter() - started)
+                    if between:
+                        between(outcome)
         self.seconds = {name: statistics.median(values) for name, values in times.items()}
         return self

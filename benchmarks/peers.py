@@ -35,6 +35,14 @@ async def connected(server, port):
     paramiko = {"key_filename": key, "allow_agent": False, "look_for_keys": False}
     account = {"username": "bash", "client_keys": [key], "known_hosts": known_hosts, "config": None}
     dial = functools.partial(asyncssh.connect, "127.0.0.1", port, **account)
+
+    def scp(source, to):
+        return program("scp", *options, "-qr", source, f"{login}:{to}")
+
+    def tar(source, to):
+        unpack = ["ssh", *options, login, f"mkdir {to} && tar -xf - -C {to}"]
+        return program("sh", "-c", 'tar -cf - -C "$0" . | "$@"', source, *unpack)
+
     with (
         subprocess.Popen(
             ["ssh", *options, "-M", login, "echo; cat"],
@@ -59,6 +67,6 @@ async def connected(server, port):
                 sftp=sftp,
                 fabric=fab,
                 ssh=lambda command, **more: program("ssh", *options, login, command, **more),
-                scp=lambda source, to: program("scp", *options, "-qr", source, f"{login}:{to}"),
+                copiers={"scp -r": scp, "tar into ssh": tar},
                 home=server.home(),
             )

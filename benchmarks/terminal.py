@@ -31,7 +31,7 @@ async def _throughput(work, script, data, expected):
             return received - 1
 
         contenders = {"sandline": ours, "a bare raw PTY": bare}
-        return await Row(work).race(contenders, 7, warm_up=1, between=expect(expected))
+        return await Row(work).race(contenders, 7, between=expect(expected))
 
 
 async def terminal_output():
@@ -50,4 +50,4 @@ async def terminal_daytona():
                 "sandline": lambda: box.run(["/bin/echo"], check=True),
                 "one round trip": lambda: asyncio.sleep(0.05),
             }
-            return await Row("short command, Daytona stand-in, 50 ms").race(contenders, 25)
+            return await Row("short command, Daytona stand-in, 50 ms").race(contenders, 3, calls=10)
