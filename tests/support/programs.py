@@ -14,6 +14,7 @@ _PACKAGES = {
     "dropbearkey": "dropbear-bin",
     "node": "nodejs",
     "nsenter": "util-linux",
+    "ps": "procps",
     "scp": "openssh-client",
     "sftp": "openssh-client",
     "setpriv": "util-linux",
