@@ -9,6 +9,7 @@ import pytest
 
 import sandline
 from sandline._files.extract import extract
+from sandline._files.script import _failure
 
 
 def archive(*members):
@@ -140,3 +141,9 @@ async def test_paths_that_would_not_mean_what_they_seem_are_refused(tmp_path):
         with (tmp_path / "log").open("a") as log, pytest.raises(OSError, match="Not a regular"):
             await box.download("./~/f", f"/dev/fd/{log.fileno()}")
     assert (tmp_path / "log").read_text() == ""
+
+
+def test_a_short_write_by_gnu_tar_is_a_full_disk():
+    """It says no more than this if room is made before its next file."""
+    report = "tar: tree/f: Wrote only 4096 of 9216 bytes\ntar: Exiting with failure status"
+    assert _failure(report, 2, "there").errno == errno.ENOSPC

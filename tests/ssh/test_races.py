@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import sandline
+from sandline._launcher.warden import Warden
 from tests.support import sshd
 from tests.support.processes import is_alive, until
 
@@ -79,3 +80,13 @@ async def test_a_cut_during_a_cancelled_clean_up_leaves_no_stray_error(server, p
     del box
     gc.collect()
     assert "never retrieved" not in caplog.text
+
+
+async def test_a_warden_gives_signs_of_life_while_it_is_busy(server, monkeypatch):
+    """On a crowded machine, closing can outlast four keepalives."""
+    records, take = [], Warden._take
+    monkeypatch.setattr(Warden, "_take", lambda self, it: (records.append(it), take(self, it)))
+    options = {"keepalive": 3600, "lease": 7200}
+    async with sandline.connect(server.target("dash"), options=options) as box:
+        await box.run("sleep 300 &")
+    assert "tick" in records

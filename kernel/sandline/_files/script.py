@@ -92,7 +92,9 @@ def _failure(report: str, status: int, path: str) -> SandlineError:
         reason, _, place = found[1].partition(" at ")
         return _refusal(reason, place.removeprefix("./") or path)
     for complaint in report.split("\n"):
-        if code := _ERRNO_BY_WORDS.get(complaint.rpartition(": ")[2]):
+        words = complaint.rpartition(": ")[2]
+        # GNU tar names no errno when the disk fills in the middle of a write.
+        if code := errno.ENOSPC if words.startswith("Wrote only") else _ERRNO_BY_WORDS.get(words):
             detail = f"{os.strerror(code)} ({complaint})" if complaint.startswith("tar") else None
             return file_error(code, path, detail)
     return file_error(errno.EIO, path, f"The transfer failed with status {status} ({report!r})")

@@ -37,6 +37,7 @@ clock() {
 # Sets members to the live processes of the tree that pattern, roots and sessions describe.
 # One that hides its tag is found by its session or its parent, and is remembered once seen.
 gather() {
+	say tick # on a crowded machine, a few scans in a row would pass for a silent link
 	marks=" $seen "
 	for pid in $roots $(tagged "$pattern" limits); do marks="$marks=$pid "; done
 	for session in $sessions; do marks="$marks@$session "; done
