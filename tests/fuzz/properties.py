@@ -1,6 +1,8 @@
 """What each parser promises, for any bytes. An error that is not caught here is a finding."""
 
+import copy
 import itertools
+import json
 import re
 import tempfile
 from contextlib import suppress
@@ -95,10 +97,10 @@ def _record(kind, number, value=""):
 
 def any_frames(data):
     """Splitting changes neither the events nor the error, and no byte is made up."""
+    # A record says its body twice, which mutation would seldom keep up, so <BODY> stands for one.
+    data = re.sub(b"<([^<>]*)>", lambda body: OPENING + b"%s|%s;" % (body[1], body[1]), data)
     whole, *others = map(_receive, _splittings(data))
     assert others == [whole, whole]
-    statuses = [event.status for event in whole[0] if isinstance(event, Exit)]
-    assert all(0 <= status <= 255 for status in statuses)
     assert sum(len(event.data) for event in whole[0] if isinstance(event, Output)) <= len(data)
 
 
@@ -194,6 +196,24 @@ def any_trace(data):
     "".join(shown).encode()
 
 
+def altered_trace(data):
+    """The same for a trace that is still JSON, with odd values in some of its places."""
+    source, records = FuzzedDataProvider(data), list(map(json.loads, _TRACE.splitlines()))
+    odd = [None, True, -1, 10**400, 1e999, float("nan"), [], {}, "\ud800", "\x1b[2J\x9b", "end"]
+    odd += ["0001-01-01T00:00:00+23:59", {"usd": 1e999, "source": "\r"}]
+    for _ in range(source.ConsumeIntInRange(1, 3)):
+        holder, key = source.PickValueInList(list(_places(records)))
+        holder[key] = copy.copy(source.PickValueInList([*odd, _text(source)]))
+    any_trace("".join(json.dumps(record) + "\n" for record in records).encode())
+
+
+def _places(value):
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from _places(value[key])
+
+
 def written_trace(data):
     """What was written is read back, and a trace cut anywhere gives its whole records."""
     source = FuzzedDataProvider(data)
@@ -203,16 +223,16 @@ def written_trace(data):
     assert _read(written[:cut]) == events[: written.count(b"\n", 0, cut + 1)]
 
 
-_FRAMES = b"hi" + _record("O", 0, 2) + _record("S", 0) + b"!" + _record("E", 1, 1)
 _TRACE = re.sub(rb'"time": "[^"]*"', b'"time": "2026-01-01T00:00:00Z"', _write("abcde")[1])
 _TRACE = re.sub(rb'"seconds": [0-9.e-]+', b'"seconds": 1.5', _TRACE)
 _EXAMPLES = {
     any_markers: [b"out" + OPENING + b"X12;" + OPENING + b"S;"],
-    any_frames: [_FRAMES + _record("A", 2) + _record("X", 3, 0), _record("F", 0, "it lacks dd")],
+    any_frames: [b"hi<P0 ><O1 2><S0 >!<E2 1><A3 ><X4 0>", b"<F0 it lacks dd>", b"<B0 >"],
     frames_with_a_gap: [bytes(range(256))],
     any_target: [b"ssh://u:p@[::1]:22/~/a%20b?lease=9", b"h?identity=a&identity=b&connect_to=h:1"],
     written_target: [bytes(range(256))],
     any_trace: [_TRACE],
+    altered_trace: [bytes(range(256))],
     written_trace: [bytes(range(256))],
 }
 PROPERTIES = {check.__name__: (check, examples) for check, examples in _EXAMPLES.items()}

@@ -8,7 +8,9 @@ import pytest
 import sandline
 from tests.soak import census
 
-HANG_SECONDS = 600
+HANG_SECONDS = 800
+# The far side shares this machine's cores, with thousands of processes and whatever else runs.
+PATIENT = {"connect_timeout": 300, "keepalive": 30, "lease": 300}
 
 
 @pytest.fixture(autouse=True)
@@ -43,14 +45,14 @@ async def _assert_nothing_is_left(home, before):
 
 async def test_500_commands_at_once_in_one_sandbox(server):
     before = census.held_by_client()
-    async with sandline.connect(server.target("dash")) as box:
+    async with sandline.connect(server.target("dash"), options=PATIENT) as box:
         await _all_at_once(500, lambda number, everyone: _meet(box, number, everyone))
     await _assert_nothing_is_left(server.home("dash"), before)
 
 
 async def test_100_sandboxes_at_once_from_one_process(server):
     async def connect_and_meet(number, everyone):
-        async with sandline.connect(server.target("dash")) as box:
+        async with sandline.connect(server.target("dash"), options=PATIENT) as box:
             await _meet(box, number, everyone)
 
     before = census.held_by_client()

@@ -29,17 +29,20 @@ async def _there_and_back(box, size, home):
     assert (await box.download(home / "copy", home / "back")).size == size
 
 
-@pytest.mark.parametrize("name", ["ssh-dash", "pty", "daytona-v2"])
+# The most that may be held, in MiB, is what fits when every window and buffer is full.
+@pytest.mark.parametrize(
+    ("name", "amount", "most"), [("ssh-dash", 10, 24), ("pty", 2, 10), ("daytona-v2", 2, 10)]
+)
 @pytest.mark.parametrize("stream", [_through_cat, _there_and_back])
-async def test_memory_stays_flat(lanes, name, stream):
+async def test_memory_stays_flat(lanes, name, amount, most, stream):
     peaks = []
     async with lanes[name].open() as (box, _):
-        for size in (6 * MIB, 60 * MIB):
+        for size in (amount * MIB, 10 * amount * MIB):
             tracemalloc.start()
             try:
                 await stream(box, size, lanes[name].home)
                 peaks.append(tracemalloc.get_traced_memory()[1] / MIB)
             finally:
                 tracemalloc.stop()
-    print(f"\n{name}: {peaks[0]:.1f} MiB at most for 6 MiB, and {peaks[1]:.1f} MiB for 60 MiB")
-    assert peaks[1] < 24  # the windows and buffers, when all of them are full
+    print(f"\n{name}: held {peaks[0]:.1f} MiB for {amount} MiB, {peaks[1]:.1f} for {10 * amount}")
+    assert peaks[1] < most

@@ -18,7 +18,6 @@ from tests.soak import census
 from tests.soak.operations import WEIGHTS, Trial
 
 _ROUND_SIZE = 30
-_ROUNDS_AT_ONCE = 5
 _AT_ONCE = 4
 _LOSSES = (sandline.ConnectionLost, sandline.ConnectFailed)
 
@@ -35,12 +34,10 @@ class Soak:
 
     async def run(self, lanes, total):
         sizes = [min(_ROUND_SIZE, total - start) for start in range(0, total, _ROUND_SIZE)]
-        room = asyncio.Semaphore(_ROUNDS_AT_ONCE)
 
         async def follow(place, lane):
             for number, size in enumerate(sizes[place :: len(lanes)]):
-                async with room:
-                    await _Round(self, lane, number, size).play()
+                await _Round(self, lane, number, size).play()
 
         before = census.held_by_client()
         with census.unhandled_errors() as unhandled:
