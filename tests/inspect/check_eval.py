@@ -146,14 +146,18 @@ async def test_directories_are_kept_on_request_and_the_advice_removes_them(proje
     assert project.directories() == []
 
 
-async def test_samples_on_one_machine_do_not_share_the_server_of_bash_session(project):
+async def test_samples_on_one_machine_share_inspects_tools_but_not_their_server(project):
     # Inspect installs its tools in /var/tmp, which is not ours to litter.
     private = (need("bwrap"), "--dev-bind", "/", "/", "--tmpfs", "/var/tmp", "--die-with-parent")
-    script = "echo $PPID >../pids-$$; cat prepared"
+    script = "echo $PPID >../pids-$$; touch ../ran-in-${PWD##*/}; cat prepared"
     target = f"local:{project.work}"
     await project.run(*private, *EVAL, TARGET=target, SCRIPT=script, SAMPLES=2, SESSION=1)
     assert project.scores() == ["C", "C"]
     assert [is_alive(pid) for pid in set(project.processes())] == [False, False]
+    events = [event for sample in project.log().samples for event in sample.events]
+    assert sum(event.event == "sandbox" and "tar xzf" in (event.cmd or "") for event in events) == 1
+    names = [path.name.removeprefix("ran-in-") for path in project.work.glob("ran-in-*")]
+    assert [list(Path("/tmp").glob(f"{name}*")) for name in names] == [[], []]
     assert project.directories() == []
 
 

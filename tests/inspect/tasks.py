@@ -12,7 +12,10 @@ from inspect_ai.tool import bash, bash_session
 
 def reply(messages, tools, tool_choice, config):
     last = messages[-1]
-    if last.role == "tool":
+    if last.role == "tool" and last.function == "bash_session" and "set up" not in last.text:
+        assert not last.error  # it only stopped waiting, as it does after half a quiet second
+        output = ModelOutput.for_tool_call("mockllm", "bash_session", {"action": "read"})
+    elif last.role == "tool":
         output = ModelOutput.from_content("mockllm", last.error.type if last.error else last.text)
     elif tools[0].name == "bash":
         output = ModelOutput.for_tool_call("mockllm", "bash", {"command": last.text})

@@ -18,11 +18,11 @@ from inspect_ai.util import (
 
 from sandline import CommandResult, CommandTimeout, InvalidRequest, OutputLimitExceeded, Sandbox
 from sandline_inspect._cancellation import apart
+from sandline_inspect._tools import SharedTools
 
 _T = TypeVar("_T")
 
 _CANNOT_EXECUTE = 126
-_TOOLS_PROGRAM = "/inspect-sandbox-tools"
 
 
 class Calls(SandboxEnvironment):
@@ -34,7 +34,7 @@ class Calls(SandboxEnvironment):
     def __init__(self, box: Sandbox, directory: str | None) -> None:
         super().__init__()
         self._box = box
-        self._directory = directory
+        self._shared_tools = SharedTools(self, directory) if directory else None
         self._users: dict[str, str | None] = {}
 
     async def exec(
@@ -48,9 +48,8 @@ class Calls(SandboxEnvironment):
         timeout_retry: bool = True,  # a timeout here is always the command's own
         concurrency: bool = True,
     ) -> ExecResult[str]:
-        if self._directory and cmd and cmd[0].endswith(_TOOLS_PROGRAM):
-            # Or samples would share one server for bash_session, which ends with the first of them.
-            env = {**(env or {}), "INSPECT_SANDBOX_TOOLS_DIR": f"{self._directory}/.inspect-tools"}
+        if self._shared_tools:
+            env = (env or {}) | self._shared_tools.prepare(cmd)
         try:
             result = await _call(
                 self._box.run(

@@ -21,6 +21,11 @@ async def choose(host: Sandbox, config: SandlineConfig) -> str:
     return posixpath.join(await _parent(host, config), _PREFIX + secrets.token_hex(8))
 
 
+def for_tools(path: str) -> str:
+    """For the server of Inspect's tools. It may run as root, so not where the agent can move it."""
+    return f"/tmp/{posixpath.basename(path)}-tools"
+
+
 async def make(host: Sandbox, path: str) -> None:
     # Private, unless commands may run as other users, who have to enter it.
     mode = "755" if "user" in host.capabilities else "700"
@@ -28,7 +33,7 @@ async def make(host: Sandbox, path: str) -> None:
 
 
 async def remove(host: Sandbox, path: str) -> None:
-    command = ["sh", "-c", _REMOVE, "sh", path]
+    command = ["sh", "-c", _REMOVE, "sh", for_tools(path), path]
     try:
         await host.run(command, check=True, timeout=_SECONDS, overflow="truncate")
     except CommandFailed:

@@ -92,9 +92,9 @@ class SandlineEnvironment(Calls):
 
 def _kept(config: SandlineConfig, environments: list[SandlineEnvironment]) -> str:
     lines = [
-        f"  sample {each._sample!r}: {each._directory!r}"
+        f"  sample {each._sample!r}: {each._workspace.directory!r}"
         for each in environments
-        if each._directory
+        if each._workspace.directory
     ]
     if not lines:
         return "Nothing was kept: this target's sandboxes are discarded when the run ends."

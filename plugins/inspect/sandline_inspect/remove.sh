@@ -1,11 +1,5 @@
 # shellcheck shell=sh
-# DIRECTORY: remove a sample's directory, and nothing that a link or a mount in it leads to.
-
-# The name is random and needs no escaping, so it alone identifies the directory.
-if cut -d' ' -f5 /proc/self/mountinfo | grep -qF "/${1##*/}"; then
-	echo "something is mounted in it" >&2
-	exit 1
-fi
+# DIRECTORY...: remove a sample's directories, and nothing that a link or a mount in them leads to.
 
 # Directories only: a file may be a hard link, whose mode is shared with one outside.
 unlock() {
@@ -16,6 +10,13 @@ unlock() {
 	done
 }
 
-rm -rf -- "$1" 2>/dev/null && exit
-unlock "$1"
-rm -rf -- "$1"
+for directory; do
+	# The name is random and needs no escaping, so it alone identifies the directory.
+	if cut -d' ' -f5 /proc/self/mountinfo | grep -qF "/${directory##*/}"; then
+		echo "something is mounted in it" >&2
+		exit 1
+	fi
+	rm -rf -- "$directory" 2>/dev/null && continue
+	unlock "$directory"
+	rm -rf -- "$directory" || exit
+done
