@@ -11,6 +11,7 @@ class NiceOptions(LauncherOptions):
 
 
 options_model = NiceOptions
+accepts_host = False
 
 
 @hookimpl

@@ -48,6 +48,8 @@ async def connect(
     transport = Hooks(name, plugin, required=[sandline_connect])
     model = getattr(plugin, "options_model", Options)
     settings = parse_options(model, query | dict(options or {}), name)
+    if (place.host or place.user or place.port) and not getattr(plugin, "accepts_host", True):
+        raise InvalidRequest(f"{name} takes a directory and no host: write {name}:/dir")
     if via is not None and not getattr(plugin, "accepts_via", False):
         raise Unsupported(f"the {name} transport cannot go through another sandbox; leave out via")
 

@@ -20,7 +20,6 @@ from sandline._requests import (
     WriteRequest,
 )
 from sandline._steps.draft import CallDraft, StepDraft
-from sandline._steps.entry import provider_samples
 from sandline._steps.lenient import as_count, as_list, as_object, as_text
 from sandline._steps.provider import (
     Model,
@@ -77,7 +76,6 @@ __all__ = [
     "cancel",
     "hookimpl",
     "launch",
-    "provider_samples",
     "together",
     "uninterrupted",
 ]

@@ -14,8 +14,8 @@ from sandline import (
     UserMessage,
     normalize_step,
 )
-from sandline.plugin import provider_samples
 from sandline_anthropic._reply import STOP_REASONS
+from sandline_contract._provider.samples import provider_samples
 from tests.support import bodies
 from tests.support.chat import Anthropic
 

@@ -9,7 +9,7 @@ import pytest
 from google.genai import interactions, types
 
 from sandline import AgentStep, normalize_step
-from sandline.plugin import provider_samples
+from sandline_contract._provider.samples import provider_samples
 from sandline_gemini._reasons import FINISH_REASONS, STATUSES
 from tests.support.bodies import BODIES, EXPECTED, collected
 from tests.support.gemini import calls, reply, says

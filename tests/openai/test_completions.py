@@ -7,7 +7,7 @@ import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from sandline import Usage, normalize_step
-from sandline.plugin import provider_samples
+from sandline_contract._provider.samples import provider_samples
 from tests.support import bodies
 from tests.support.chat import OpenAI
 

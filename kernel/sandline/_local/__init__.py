@@ -30,12 +30,12 @@ from sandline._requests import (
 from sandline._target import Options
 from sandline._tasks import uninterrupted
 
+accepts_host = False
+
 
 @hookimpl
 @asynccontextmanager
 async def sandline_connect(request: ConnectRequest[Options]) -> AsyncIterator[Connection]:
-    if request.target.host or request.target.user or request.target.port:
-        raise InvalidRequest("local takes a directory and no host: write local:/dir")
     if sys.platform != "linux":
         raise Unsupported("local needs Linux; from here, use a remote target such as ssh://")
     connection = _Local(Site.of(request, _open_shell, has_link=False))

@@ -9,12 +9,12 @@ from contextlib import asynccontextmanager
 from pydantic import SecretStr
 
 from sandline import _discovery
-from sandline._errors import InvalidRequest, PluginError, SandlineError
+from sandline._errors import InvalidRequest, SandlineError
 from sandline._hooks import Hooks
 from sandline._hookspecs import sandline_model, sandline_normalize_step
 from sandline._steps.client import ModelClient, checked_step
 from sandline._steps.destination import model_request
-from sandline._steps.provider import ModelOptions, NormalizeRequest, Samples
+from sandline._steps.provider import ModelOptions, NormalizeRequest
 from sandline._steps.reply import decode
 from sandline._steps.secrets import Secrets
 from sandline._steps.values import AgentStep
@@ -65,14 +65,6 @@ async def open_model(
     secrets = Secrets(keys, getattr(plugin, "key_variables", ()))
     async with hooks.call(sandline_model, request) as opened:
         yield ModelClient(provider, opened, request, secrets)
-
-
-def provider_samples(provider: str) -> list[Samples]:
-    """The replies that an installed provider offers to the contract suite."""
-    supply = getattr(_discovery.load("provider", provider), "contract_samples", None)
-    if not (samples := list(supply()) if supply else []):
-        raise PluginError(f"the {provider} plugin has no sample replies; add contract_samples()")
-    return samples
 
 
 @functools.cache

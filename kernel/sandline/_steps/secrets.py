@@ -1,6 +1,7 @@
 """Knowing providers' keys, so as to keep them out of sandboxes, errors and records."""
 
 import os
+import re
 from collections.abc import Iterable
 
 _USUAL_VARIABLES = (
@@ -13,6 +14,7 @@ _USUAL_VARIABLES = (
     "OPENAI_API_KEY",
     "OPENROUTER_API_KEY",
 )
+_SECRET_NAME = re.compile("pass|token|secret|credential|(?<!host_)key", re.IGNORECASE)
 # Anything shorter is a placeholder such as lm-studio, and replacing it would garble other text.
 _SHORTEST = 12
 
@@ -24,6 +26,11 @@ class Secrets:
         self._named = {*_USUAL_VARIABLES, *variables}
         found = {key.strip() for key in (*values, *(os.getenv(name, "") for name in self._named))}
         self._values = sorted((key for key in found if len(key) >= _SHORTEST), key=len)[::-1]
+
+    @staticmethod
+    def is_secret_name(name: str) -> bool:
+        """Whether a variable or an option is named as if it held a secret."""
+        return bool(_SECRET_NAME.search(name))
 
     def __or__(self, other: "Secrets") -> "Secrets":
         return Secrets([*self._values, *other._values], self._named | other._named)

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, cast
@@ -19,7 +18,6 @@ from sandline_acp._turn import Turn
 from sandline_acp._wire import Wire
 from sandline_agent import Event, RunResult, TraceWriter
 
-_SECRET_NAME = re.compile("key|token|secret|pass", re.IGNORECASE)
 _STDERR_KEPT, _STDERR_SHOWN = 16 << 10, 2000
 _CANCEL_SECONDS = 2
 
@@ -229,7 +227,7 @@ async def run_prompt(
 
 
 def secrets_in(env: Mapping[str, str]) -> Secrets:
-    return Secrets(value for name, value in env.items() if _SECRET_NAME.search(name))
+    return Secrets(value for name, value in env.items() if Secrets.is_secret_name(name))
 
 
 def _check_prompt(text: str, timeout: float | None) -> None:

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 
 from ptyprocess import PtyProcess  # type: ignore[import-untyped]
 
-from sandline import ConnectFailed, ConnectionLost, InvalidRequest
+from sandline import ConnectFailed, ConnectionLost
 from sandline.plugin import (
     Connection,
     ConnectRequest,
@@ -31,14 +31,13 @@ class PtyOptions(LauncherOptions):
 
 
 options_model = PtyOptions
+accepts_host = False
 
 
 @hookimpl
 @asynccontextmanager
 async def sandline_connect(request: ConnectRequest[PtyOptions]) -> AsyncIterator[Connection]:
-    target, options = request.target, request.options
-    if target.host or target.user or target.port:
-        raise InvalidRequest("a pty target is on this machine and has no host; write pty:/dir")
+    options = request.options
     name = options.login_shell or "sh"
     if not (program := shutil.which(name) or shutil.which(name, path=os.defpath)):
         raise ConnectFailed(f"there is no shell {name!r}; install it or correct login_shell")

@@ -18,6 +18,7 @@ from sandline_namespace._options import NamespaceOptions
 
 options_model = NamespaceOptions
 accepts_via = True
+accepts_host = False
 
 _CREATE, _ENTER = (
     files("sandline_namespace").joinpath(name).read_text() for name in ("_create.py", "_enter.py")
@@ -37,8 +38,6 @@ class _User(NamedTuple):
 @asynccontextmanager
 async def sandline_connect(request: ConnectRequest[NamespaceOptions]) -> AsyncIterator[Connection]:
     target, options = request.target, request.options
-    if target.host or target.user or target.port:
-        raise InvalidRequest("a namespace takes a directory and no host: write namespace:/dir")
     python = ["python3" if request.via else sys.executable, "-I", "-S", "-c"]
     user = _User("root", 0, "/root") if options.private_root else _User("user", 1000, "/home/user")
     environment = [f"PATH={_PATH}", f"HOME={user.home}", f"USER={user.name}", "LANG=C.UTF-8"]

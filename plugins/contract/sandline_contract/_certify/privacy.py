@@ -1,12 +1,10 @@
 """Keeping a target's secrets out of what is shown and stored."""
 
 import os
-import re
 from urllib.parse import quote
 
-from sandline.plugin import Target
+from sandline.plugin import Secrets, Target
 
-_SECRET_NAME = re.compile("pass|token|secret|key$|credential", re.IGNORECASE)
 _SHORTEST_VARIABLE = 8
 """A shorter value is a switch rather than a secret, and would match all over."""
 
@@ -16,11 +14,11 @@ def secrets_of(*targets: str | None) -> list[str]:
     found = [
         value
         for name, value in os.environ.items()
-        if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_VARIABLE
+        if Secrets.is_secret_name(name) and len(value) >= _SHORTEST_VARIABLE
     ]
     for target, options in map(Target.parse, filter(None, targets)):
         found += [target.password.get_secret_value()] if target.password else []
-        found += [str(value) for name, value in options.items() if _SECRET_NAME.search(name)]
+        found += [str(value) for name, value in options.items() if Secrets.is_secret_name(name)]
     return found
 
 

@@ -9,9 +9,10 @@ import pytest
 
 import sandline
 from sandline import AgentStep, Message, ToolResult, ToolSpec, UserMessage
-from sandline.plugin import Samples, provider_samples
+from sandline.plugin import Samples
 from sandline_contract._provider.endpoint import serving
 from sandline_contract._provider.replies import sample_for
+from sandline_contract._provider.samples import provider_samples
 from sandline_contract._provider.scenarios import CALLS, SCENARIOS, TEXT
 
 _WEATHER = ToolSpec(

@@ -8,7 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from sandline import AgentStep, normalize_step
-from sandline.plugin import Sample, Samples, provider_samples
+from sandline.plugin import Sample, Samples
+from sandline_contract._provider.samples import provider_samples
 from sandline_contract._provider.scenarios import CALLS, SCENARIOS, TEXT
 
 _JSON = st.recursive(

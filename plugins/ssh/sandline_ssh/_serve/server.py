@@ -42,7 +42,7 @@ class Server:
 
 @asynccontextmanager
 async def serve(
-    box: Sandbox,
+    sandbox: Sandbox,
     *,
     authorized_keys: StrPath,
     host_key: StrPath | None = None,
@@ -53,14 +53,14 @@ async def serve(
     keepalive: float = defaults.KEEPALIVE,
     max_spool: int = defaults.MAX_SPOOL,
 ) -> AsyncIterator[Server]:
-    """Offer `box` to the SSH clients whose keys the file `authorized_keys` lists.
+    """Offer `sandbox` to the SSH clients whose keys the file `authorized_keys` lists.
 
     The file `host_key` is created if it is missing; with none, the key lasts for this block.
     Port 0 takes a free one. Leaving the block drops every client and ends its commands, and
-    leaves `box` open.
+    leaves `sandbox` open.
     """
     _check(
-        box,
+        sandbox,
         host,
         port,
         max_sessions=max_sessions,
@@ -70,7 +70,7 @@ async def serve(
     )
     await asyncio.to_thread(read_authorized_keys, authorized_keys)
     key = await asyncio.to_thread(load_host_key, host_key)
-    service = _Service(box, authorized_keys, max_sessions, Spool(max_spool))
+    service = _Service(sandbox, authorized_keys, max_sessions, Spool(max_spool))
     try:
         listener = await asyncssh.listen(
             host,

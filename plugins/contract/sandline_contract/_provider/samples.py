@@ -1,0 +1,14 @@
+"""The replies that a provider offers to the suite."""
+
+from importlib.metadata import entry_points
+
+from sandline import PluginError, normalize_step
+from sandline.plugin import Samples
+
+
+def provider_samples(provider: str) -> list[Samples]:
+    normalize_step(provider, {})  # raises, with the reason, unless exactly one such plugin loads
+    (entry,) = entry_points(group="sandline.providers", name=provider)
+    if not (samples := list(getattr(entry.load(), "contract_samples", list)())):
+        raise PluginError(f"the {provider} plugin has no sample replies; add contract_samples()")
+    return samples
