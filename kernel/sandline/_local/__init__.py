@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import cast
 
-from sandline._errors import InvalidRequest, Unsupported
+from sandline._errors import Unsupported
 from sandline._hookspecs import hookimpl
 from sandline._launcher.shell import Shell, ShellRequest, Site
 from sandline._launcher.warden import Warden
