@@ -142,6 +142,25 @@ def ray(session: nox.Session) -> None:
 
 
 @nox.session(tags=["ci"])
+def soak(session: nox.Session) -> None:
+    """Mixed operations under faults, and crowds. `-- full` adds volume and the timings."""
+    install(session, "test")
+    full = session.posargs == ["full"]
+    names = ["oracle", "soak", "crowds", "memory", *["scaling"] * full]
+    checks = [f"tests/soak/check_{name}.py" for name in names]
+    env = {"SOAK_OPERATIONS": "10000"} if full else {}
+    session.run("pytest", "-s", "--show-capture=no", *checks, env=env)
+
+
+@nox.session(tags=["ci"])
+def fuzz(session: nox.Session) -> None:
+    """Coverage-guided fuzzing of our parsers. `-- SECONDS` runs each for that long."""
+    install(session, "test")
+    session.install("atheris")
+    session.run("python", "-m", "tests.fuzz", *session.posargs)
+
+
+@nox.session(tags=["ci"])
 def packaging(session: nox.Session) -> None:
     """Build every distribution, and use it from a clean environment outside the checkout."""
     install(session, "test", plugins=["contract", "ssh"])

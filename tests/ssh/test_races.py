@@ -7,6 +7,7 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
+import asyncssh
 import pytest
 
 import sandline
@@ -90,3 +91,31 @@ async def test_a_warden_gives_signs_of_life_while_it_is_busy(server, monkeypatch
     async with sandline.connect(server.target("dash"), options=options) as box:
         await box.run("sleep 300 &")
     assert "tick" in records
+
+
+async def test_a_cut_while_a_command_is_being_ended_is_not_the_end_of_its_input(server, proxy):
+    script = "sleep 300 & trap '' TERM; echo $$ $!; cat && : >saw-the-end"
+    async with sandline.connect(server.target("dash", port=proxy.port)) as box:
+        async with box.spawn(script) as process:
+            stubborn, meek = (await process.stdout.readline()).split()
+            ending = asyncio.create_task(process.terminate())
+            await until(lambda: not is_alive(meek))
+            proxy.cut()
+            await asyncio.gather(ending, process.wait(), return_exceptions=True)
+        await until(lambda: not is_alive(stubborn))
+    assert not (server.home("dash") / "saw-the-end").exists()
+
+
+async def test_a_crowded_server_is_tried_for_as_long_as_connect_timeout_allows(server, monkeypatch):
+    """Past MaxStartups, sshd hangs up on newcomers."""
+    refusals, connect = iter(range(12)), asyncssh.connect
+
+    def crowded(*arguments, **settings):
+        if next(refusals, None) is None:
+            return connect(*arguments, **settings)
+        raise asyncssh.ConnectionLost("Connection lost")
+
+    monkeypatch.setattr(asyncssh, "connect", crowded)
+    monkeypatch.setattr("random.uniform", lambda low, high: 0)
+    async with sandline.connect(server.target("dash"), options={"connect_timeout": 300}) as box:
+        await box.run("true", check=True)

@@ -97,6 +97,7 @@ end_running() {
 		end_tree || outcome=survivors
 		forget "$@"
 	fi
+	[ -z "$stoppers" ] || wait $stoppers
 	kill -USR2 $(tagged 'worker-[0-9]+')
 }
 
@@ -210,7 +211,7 @@ environment=$(env)
 # shellcheck disable=SC3045 # dash, bash and BusyBox all have ulimit -s
 say "hello $$ $can_switch $(ulimit -s) ${#environment} $directory"
 
-finished='' lost='' quiet=0
+finished='' stoppers='' lost='' quiet=0
 while read -r verb arguments; do
 	set -- $arguments
 	case $verb in
@@ -236,6 +237,8 @@ while read -r verb arguments; do
 			end_tree && outcome=ok || outcome=survivors
 			say "stopped $outcome $1"
 		} &
+		earlier=$stoppers stoppers=$!
+		for pid in $earlier; do kill -0 "$pid" && stoppers="$stoppers $pid"; done
 		forget "$@"
 		;;
 	ask) eval "say answer \${running_$1:+running}" ;;

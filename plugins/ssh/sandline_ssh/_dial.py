@@ -5,6 +5,7 @@ import errno
 import os
 import random
 import socket
+import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any
@@ -20,8 +21,6 @@ from sandline_ssh._options import SshOptions
 from sandline_ssh._tunnels import socket_through, socket_to_address, socket_to_command
 
 _MOST_JUMPS = 8
-# sshd drops newcomers at random once ten logins are under way (MaxStartups).
-_RETRY_SECONDS = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 
 
 @asynccontextmanager
@@ -71,14 +70,16 @@ class _Hop:
         try:
             # A little less than the launcher allows, so that the error can name the host.
             async with asyncio.timeout(config.options.connect_timeout * 0.9):
-                for delay in _RETRY_SECONDS:
+                last_try, delay = time.monotonic() + config.options.connect_timeout / 3, 0.1
+                while True:
                     try:
                         return await self._connect(stack, arguments)
                     except (asyncssh.ConnectionLost, ConnectionResetError, BrokenPipeError):
-                        if self._via or config.get("ProxyCommand"):
+                        # sshd drops newcomers once ten logins are under way (MaxStartups).
+                        if self._via or config.get("ProxyCommand") or time.monotonic() > last_try:
                             raise
-                        await asyncio.sleep(delay * random.uniform(0.5, 1.5))
-                return await self._connect(stack, arguments)
+                    await asyncio.sleep(delay * random.uniform(0.5, 1.5))
+                    delay = min(2 * delay, 2)
         except SandlineError:
             raise
         except (asyncssh.Error, OSError, ValueError) as error:
