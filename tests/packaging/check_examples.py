@@ -16,11 +16,11 @@ def test_the_examples_are_small_and_use_public_names_only():
                 assert "._" not in ast.unparse(node).replace(" ", "."), source
 
 
-def test_the_examples_install_are_listed_and_certify(wheels, venv):
-    copies = shutil.copytree(EXAMPLES, venv.directory / "examples")
-    venv.install(wheels["sandline"], wheels["sandline_contract"], *copies.iterdir())
-    listed = json.loads(venv.run("sandline", "plugins", "--json").stdout)["plugins"]
+def test_the_examples_install_are_listed_and_certify(new_venv):
+    venv = new_venv()
+    copies = shutil.copytree(EXAMPLES, venv.work / "examples")
+    venv.install("sandline-contract", *copies.iterdir())
+    listed = json.loads(venv.run("sandline", "plugins", "--json"))["plugins"]
     assert {"nice", "acme"} <= {row["name"] for row in listed if not row["error"]}
     for candidate in ("nice:?level=5", "--provider=acme"):
-        result = venv.run("sandline", "certify", candidate)
-        assert result.returncode == 0, (result.stdout + result.stderr).decode()
+        venv.run("sandline", "certify", candidate)

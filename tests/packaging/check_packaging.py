@@ -1,49 +1,62 @@
 """Each distribution, as a user installs it."""
 
+import json
+import platform
+import sys
+import tarfile
 import zipfile
-from pathlib import Path
 
 import pytest
+from packaging.specifiers import SpecifierSet
 
-from tests.support.plugins import assert_one_line
+import sandline
+from tests.packaging.distributions import DISTRIBUTIONS, KERNEL, ROOT
+from tests.packaging.jobs import JOBS
 from tests.support.programs import need
 
-ROOT = Path(__file__).parents[2]
+each_distribution = pytest.mark.parametrize("each", DISTRIBUTIONS.values(), ids=list(DISTRIBUTIONS))
 
 
-@pytest.fixture(params=["wheel", "git"])
-def requirement(request):
-    """Gives what to install for the kernel, or for the plugin in a directory of plugins/."""
-    if request.param == "wheel":
-        wheels = request.getfixturevalue("wheels")
-        return lambda plugin=None: wheels[f"sandline_{plugin}" if plugin else "sandline"]
+def test_each_plugin_has_a_job():
+    plugins = {f"sandline-{path.name.replace('_', '-')}" for path in ROOT.glob("plugins/*/")}
+    assert set(JOBS) == set(DISTRIBUTIONS) == {"sandline", *plugins}
+
+
+@each_distribution
+def test_its_archives_hold_its_source_and_nothing_else(each, built):
+    stem = f"{each.package.name}-{sandline.__version__}"
+    source = [path for path in each.package.rglob("*") if path.suffix in (".py", ".sh")]
+    source.append(each.package / "py.typed")
+
+    with tarfile.open(built / f"{stem}.tar.gz") as sdist:
+        names = {name.removeprefix(f"{stem}/") for name in sdist.getnames()}
+    names -= {".gitignore"}  # hatchling always adds it
+    beside = {"LICENSE", "PKG-INFO", "README.md", "pyproject.toml"}
+    assert names == beside | {str(path.relative_to(each.directory)) for path in source}
+
+    with zipfile.ZipFile(built / f"{stem}-py3-none-any.whl") as wheel:
+        names = set(wheel.namelist())
+    assert f"{stem}.dist-info/licenses/LICENSE" in names
+    names = {name for name in names if not name.startswith(f"{stem}.dist-info/")}
+    assert names == {str(path.relative_to(each.package.parent)) for path in source}
+
+
+@each_distribution
+def test_it_does_its_job_from_its_wheel_and_from_git(each, new_venv, request):
+    fits = platform.python_version() in SpecifierSet(each.settings["project"]["requires-python"])
+    venv = new_venv(sys.executable if fits else need("python3.12"))
+    venv.install(each.name)
+    (site,) = venv.bin.parent.glob("lib/python*/site-packages")
+    ours = {path.name.split("-")[0].replace("_", "-") for path in site.glob("sandline*.dist-info")}
+    assert ours == {each.name, *each.requirements()} & set(DISTRIBUTIONS)
+    listed = json.loads(venv.run("sandline", "plugins", "--json"))["plugins"]
+    assert not [row for row in listed if row["error"]]
+    JOBS[each.name](venv, request.getfixturevalue)
+
     need("git")
-    url = f"git+{ROOT.as_uri()}"
-    return lambda plugin=None: f"{url}#subdirectory=plugins/{plugin}" if plugin else url
-
-
-def test_each_wheel_holds_one_typed_package_and_the_licence(wheels):
-    for package, wheel in wheels.items():
-        with zipfile.ZipFile(wheel) as archive:
-            names = archive.namelist()
-        assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {package}
-        assert f"{package}/py.typed" in names
-        assert any(name.endswith("licenses/LICENSE") for name in names)
-
-
-def test_the_kernel_works_alone_and_the_plugin_adds_ssh(requirement, server, venv):
-    venv.install(requirement())
-    assert venv.run("sandline", "run", "echo local").stdout == b"local\n"
-    assert venv.run("python", "-c", "import asyncssh").returncode == 1
-    over_ssh = ("sandline", "run", "--on", server.target(), "echo remote")
-    assert_one_line(venv.run(*over_ssh), "not installed", "sandline-ssh")
-
-    venv.install(requirement("ssh"))
-    result = venv.run(*over_ssh)
-    assert (result.returncode, result.stdout, result.stderr) == (0, b"remote\n", b"")
-
-
-def test_the_contract_suite_runs_from_its_wheel(wheels, venv):
-    venv.install(wheels["sandline"], wheels["sandline_contract"])
-    result = venv.run("pytest", "--pyargs", "sandline_contract", SANDLINE_TARGET="local")
-    assert result.returncode == 0, result.stdout.decode()
+    within = "" if each is KERNEL else f"#subdirectory={each.directory.relative_to(ROOT)}"
+    venv.pip("install", "--force-reinstall", "--no-deps", f"git+{ROOT.as_uri()}{within}")
+    (origin,) = site.glob(f"{each.package.name}-*.dist-info/direct_url.json")
+    assert json.loads(origin.read_text())["vcs_info"]["vcs"] == "git"
+    venv.clear()
+    JOBS[each.name](venv, request.getfixturevalue)
