@@ -119,3 +119,30 @@ async def test_a_crowded_server_is_tried_for_as_long_as_connect_timeout_allows(s
     monkeypatch.setattr("random.uniform", lambda low, high: 0)
     async with sandline.connect(server.target("dash"), options={"connect_timeout": 300}) as box:
         await box.run("true", check=True)
+
+
+async def test_the_next_call_reconnects_though_the_warden_hears_of_a_cut_last(
+    server, proxy, monkeypatch
+):
+    listen, send = Warden._listen, Warden._send
+
+    async def listen_late(self, *arguments):
+        try:
+            await listen(self, *arguments)
+        except Exception:
+            for _ in range(100):
+                await asyncio.sleep(0)
+            raise
+
+    async def send_unhindered(self, shell):
+        with suppress(BrokenPipeError):
+            await send(self, shell)
+
+    monkeypatch.setattr(Warden, "_listen", listen_late)
+    monkeypatch.setattr(Warden, "_send", send_unhindered)
+    async with sandline.connect(server.target("dash", port=proxy.port)) as box:
+        async with box.spawn(["cat"]) as process:
+            proxy.cut()
+            with pytest.raises(sandline.ConnectionLost):
+                await process.wait()
+        assert (await box.run("echo again")).stdout == b"again\n"

@@ -95,6 +95,10 @@ class Link:
         if error and not command and not worker.has_started and len(self._queue) > len(self._free):
             command = self._queue.popleft()
         if error and command:
+            if worker.has_started and not (self._closing or command.status.settled):
+                # If the whole link is lost, know it before the caller does and calls again.
+                with suppress(SandlineError):
+                    await self.warden.is_running(command.number)
             command.fail(error)
             self.failed_a_call |= command.status.error is error
         self._dispatch(spare=0)
