@@ -1,9 +1,12 @@
 """`nox -s tests` is the ordinary suite, `nox -t ci` the other checks, and `nox -l` lists all."""
 
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
 
 import nox
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 nox.options.sessions = ["lint", "types", "tests"]
 nox.options.reuse_existing_virtualenvs = True
@@ -18,9 +21,12 @@ LIGHT = [name for name in PLUGINS if name not in HARNESSES]
 PARALLEL = ["-n", "3", "--dist", "worksteal"]
 
 
-def install(session: nox.Session, *groups: str, plugins: list[str] = LIGHT) -> None:
+def install(
+    session: nox.Session, *groups: str, plugins: list[str] = LIGHT, pins: Iterable[str] = ()
+) -> None:
     editable = [f"--editable=./plugins/{name}" for name in plugins]
-    session.install("--editable=.", *editable, *nox.project.dependency_groups(PROJECT, *groups))
+    tools = nox.project.dependency_groups(PROJECT, *groups)
+    session.install("--editable=.", *editable, *tools, *pins)
 
 
 def source(plugin: str) -> str:
@@ -84,6 +90,13 @@ def tests(session: nox.Session) -> None:
     """The ordinary suite."""
     install(session, "test")
     session.run("pytest", *(session.posargs or PARALLEL))
+
+
+@nox.session
+@nox.parametrize("python", [nox.param("3.12"), nox.param("3.13", tags=["ci"])])
+def pythons(session: nox.Session) -> None:
+    """The ordinary suite on later Pythons."""
+    tests(session)
 
 
 @nox.session(tags=["ci"])
@@ -163,9 +176,40 @@ def fuzz(session: nox.Session) -> None:
 @nox.session(tags=["ci"])
 def packaging(session: nox.Session) -> None:
     """Build every distribution, and use it from a clean environment outside the checkout."""
-    install(session, "test", plugins=["contract", "ssh"])
-    session.install("build")
-    session.run("pytest", "--timeout=1200", *checks("packaging"), *session.posargs)
+    install(session, "test", plugins=["anthropic", "contract", "daytona_pty", "openai", "ssh"])
+    session.install("uv", *PROJECT["build-system"]["requires"])
+    two = ["-n", "2", "--dist", "worksteal"]
+    session.run("pytest", "--timeout=1200", *checks("packaging"), *(session.posargs or two))
+
+
+@nox.session(tags=["ci"])
+@nox.parametrize("plugin", ["ssh", "gemini"], ids=["ssh", "gemini"])
+def lower_bounds(session: nox.Session, plugin: str) -> None:
+    """Tests on the oldest dependencies that we declare. Gemini's SDK needs a newer pydantic."""
+    bounds = oldest_allowed(Path(), Path("plugins", plugin))
+    plugins = sorted({"contract", "openai", "ssh", plugin})  # the kernel's tests use these three
+    install(session, "test", plugins=plugins, pins=[f"{n}=={v}" for n, v in bounds.items()])
+    script = "import importlib.metadata as m, sys; print(*map(m.version, sys.argv[1:]))"
+    found = session.run("python", "-c", script, *bounds, silent=True, stderr=None)
+    if found and list(map(Version, found.split())) != list(bounds.values()):
+        session.error(f"wanted {bounds}, but got {found}")
+    folders = ["kernel", "ssh", "serve"] if plugin == "ssh" else [plugin]
+    # The contract runs over SSH once. Its other accounts and tools vary only the far side.
+    once = ["-k", "not (TestOpenSSHWithOtherTools or (TestOpenSSH and root-dash))"]
+    session.run("pytest", *(f"tests/{f}" for f in folders), *once, *(session.posargs or PARALLEL))
+
+
+def oldest_allowed(*directories: Path) -> dict[str, Version]:
+    """For each outside dependency of these distributions, the highest of its `>=` bounds."""
+    bounds = [
+        (requirement.name, Version(bound.version))
+        for directory in directories
+        for line in nox.project.load_toml(directory / "pyproject.toml")["project"]["dependencies"]
+        for requirement in [Requirement(line)]
+        for bound in requirement.specifier
+        if bound.operator == ">=" and not requirement.name.startswith("sandline")
+    ]
+    return dict(sorted(bounds))
 
 
 @nox.session
