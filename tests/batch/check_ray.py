@@ -30,6 +30,7 @@ worker = cluster.add_node(**small)
 print(cluster.address, flush=True)
 if sys.stdin.readline():
     cluster.remove_node(worker, allow_graceful=False)
+    print(flush=True)
 sys.stdin.read()
 cluster.shutdown()
 """
@@ -65,7 +66,12 @@ def only_loopback(tmp_path_factory):
 def cluster():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", CLUSTER], **pipes) as process:
-        yield process.stdout.readline().strip(), lambda: print(file=process.stdin, flush=True)
+
+        def kill_worker_node():
+            print(file=process.stdin, flush=True)
+            assert process.stdout.readline()
+
+        yield process.stdout.readline().strip(), kill_worker_node
 
 
 def comparable(rig):
@@ -101,6 +107,8 @@ def test_a_new_instance_gives_the_same_rows_and_traces(rig, tmp_path):
 def test_mistakes_and_ctrl_c_are_as_clean_as_without_ray(rig, work):
     os.mkfifo(work / "signal")
     rig.write(a="trap 'echo >../ended' TERM; echo >../signal; sleep 99 & wait")
+    result = rig.finish("--ray", "127.0.0.1:9")  # nothing listens in our new network
+    assert (result.returncode, result.stderr.count("\n")) == (125, 1), result.stderr
     with cluster() as (address, _):
         result = rig.finish("--ray", address, "--on", "local:/absent")
         assert (result.returncode, result.stderr.count("\n")) == (125, 1), result.stderr
@@ -124,11 +132,13 @@ def test_200_tasks_in_namespaces_survive_a_killed_node_and_a_killed_driver(rig):
             sockets = [line.split() for name in ("tcp", "tcp6") for line in network(name)[1:]]
             listening = {row[1].split(":")[0] for row in sockets if row[3] == "0A"}
             assert {address[-8:] for address in listening} == {"0100007F"}
-            kill_worker_node()
+            with rig.endpoint.holding(6):  # of which the head node has room for four
+                kill_worker_node()
             wait_for_row(process, 150)
             process.kill()
-        retried = rig.started_again()
-        assert 150 <= len(finished := rig.rows.keys()) < 200
+        retried, finished = rig.started_again(), rig.rows.keys()
+        assert len(retried) >= 2
+        assert 150 <= len(finished) < 200
         result = rig.finish(*arguments)
     assert result.returncode == 0, result.stderr
     print(result.stdout, "retried by Ray:", retried)

@@ -3,7 +3,9 @@
 import json
 import signal
 import subprocess
+import threading
 from collections import Counter
+from contextlib import contextmanager
 
 from sandline_agent import read_results, read_trace
 from sandline_agent._batch.cli import batch
@@ -20,6 +22,8 @@ class Obedient(OpenAI):
     def __init__(self):
         super().__init__()
         self.started = []
+        self._open, self._held = threading.Event(), threading.Semaphore(0)
+        self._open.set()
         self.replies = {
             "refuse": failure(400, "No"),
             "hang": Raw(hang=True),
@@ -27,10 +31,23 @@ class Obedient(OpenAI):
             "loop": self.calls(shell={"command": "touch made"}),
         }
 
+    @contextmanager
+    def holding(self, requests):
+        """Enter once that many requests wait, and answer them on leaving."""
+        self._open.clear()
+        try:
+            assert all(self._held.acquire(timeout=300) for _ in range(requests))
+            yield
+        finally:
+            self._open.set()
+
     def answer(self, request):
         first, *later = request.body["messages"]
         if not later:
             self.started.append(first["content"])
+        if not self._open.is_set():
+            self._held.release()
+            self._open.wait()
         usual = self.says("Done") if later else self.calls(shell={"command": first["content"]})
         reply = self.replies.get(first["content"], usual)
         return reply if isinstance(reply, Raw) else Raw(json.dumps(reply).encode())

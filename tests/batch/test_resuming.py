@@ -90,6 +90,15 @@ def test_a_change_is_noticed(rig, tmp_path, capsys):
     assert sorted(rig.endpoint.started) == ["true a", "true a", "true b"]
 
 
+def test_tasks_may_be_added(rig):
+    first = {"prompt": "true a", "target": rig.target}
+    rig.target = "local"
+    rig.write(a=first)
+    rig.run()
+    rig.write(b=first | {"prompt": "true b"}, a=first)
+    assert (rig.run(), rig.endpoint.started) == (0, ["true a", "true b"])
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

@@ -16,7 +16,7 @@ from sandline_agent._batch import digests, on_ray, report
 from sandline_agent._batch.run import Batch, Changed
 from sandline_agent._batch.settings import Settings
 from sandline_agent._batch.store import open_store
-from sandline_agent._batch.tasks import Task, read_tasks
+from sandline_agent._batch.tasks import Task, read_tasks, with_places
 from sandline_agent._batch.worker import Executor, open_worker
 from sandline_agent._loop import Limits
 from sandline_agent._options import forget_keys, run_options
@@ -81,7 +81,7 @@ def batch(
         async with (_here if ray is None else on_ray.open_ray_worker)(settings) as executor:
             digest = digests.settings_digest(settings, executor.endpoint)
             with open_store(directory) as store:
-                job = Batch(listed, on, task_digests, digest, executor, store)
+                job = Batch(with_places(listed, on), on, task_digests, digest, executor, store)
                 await _run(job, await job.prepare(retry_failed, changed), concurrency, quiet)
         rows = [store.rows[task.id] for task in listed]
         out_of_date = sum(bool(job.change_in(row)) for row in rows)

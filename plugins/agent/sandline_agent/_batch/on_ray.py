@@ -5,6 +5,7 @@ import functools
 import io
 import logging
 import os
+import socket
 import tarfile
 import tempfile
 import time
@@ -13,16 +14,18 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
-from sandline import ConnectFailed, PluginError, SandlineError
+from sandline import ConnectFailed, InvalidRequest, PluginError, SandlineError
 from sandline_agent._batch.settings import Settings
 from sandline_agent._batch.tasks import Task
-from sandline_agent._batch.worker import Outcome, Worker, open_worker, trace_failure
+from sandline_agent._batch.worker import MISTAKES, Outcome, Worker, open_worker, trace_failure
 
 _T = TypeVar("_T")
 
 # A task mostly waits for its model. Ray retries one only when its process or its node dies.
 _PLACEMENT = {"num_cpus": 0.25, "max_retries": 3, "scheduling_strategy": "SPREAD"}
+_CONNECT_SECONDS = 30
 _CLEANUP_SECONDS = 60
 
 
@@ -38,14 +41,24 @@ def connected(address: str) -> Iterator[None]:
     except ImportError:
         raise PluginError("--ray needs Ray; pip install 'sandline-agent[ray]'") from None
     try:
+        if address not in ("local", "auto") and "://" not in address:
+            _knock(address)
         own = {"include_dashboard": False} if address == "local" else {}
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
-    except (ConnectionError, RuntimeError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError) as error:
         raise ConnectFailed(f"cannot use Ray at {address} ({error}); check `ray status`") from None
     try:
         yield
     finally:
         ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    """Ray would go on trying a wrong address for many minutes."""
+    parts = urlsplit(f"//{address}")
+    if not parts.hostname or not parts.port:
+        raise ValueError("an address is HOST:PORT, auto or a ray:// URL")
+    socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
 
 
 @asynccontextmanager
@@ -114,7 +127,8 @@ async def _or_refuse(call: Awaitable[_T]) -> _T:
             f"a Ray worker failed ({_last_line(error)}); each node needs Sandline and its plugins"
         ) from None
     except SandlineError as error:
-        raise type(error)(f"on a Ray worker: {error}") from None
+        kind = InvalidRequest if isinstance(error, MISTAKES) else SandlineError
+        raise kind(f"on a Ray worker: {error}") from None
 
 
 def _last_line(error: Exception) -> str:

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from sandline import InvalidRequest, PluginError, SandlineError, Unsupported
+from sandline import InvalidRequest, SandlineError
 from sandline.plugin import Target, together
 from sandline_agent._batch.results import TaskResult
 from sandline_agent._batch.store import Store
 from sandline_agent._batch.tasks import Task
-from sandline_agent._batch.worker import Executor
+from sandline_agent._batch.worker import MISTAKES, Executor
 from sandline_agent._show import count
 
 Changed = Literal["refuse", "rerun", "keep"]
@@ -67,8 +67,7 @@ class Batch:
                 await self.executor.probe(first)
             except SandlineError as error:
                 # One sandbox that is down makes one failed row, and holds up no other.
-                mistaken = isinstance(error, InvalidRequest | PluginError | Unsupported)
-                if mistaken or only_one or first.target == self.default_target:
+                if isinstance(error, MISTAKES) or only_one or first.target == self.default_target:
                     raise InvalidRequest(
                         f"the task {first.id!r:.100} cannot run: {error}"
                     ) from None

@@ -63,7 +63,7 @@ class Task(Options):
 
 
 def read_tasks(path: Path, default_target: str | None) -> list[Task]:
-    """Check the whole file. In what it returns, sources are absolute and `in_place` is settled."""
+    """Check the whole file. In what it returns, sources are absolute."""
     tasks: list[Task] = []
     lines_of: dict[str, int] = {}
     problems = []
@@ -86,7 +86,11 @@ def read_tasks(path: Path, default_target: str | None) -> list[Task]:
     if problems or not tasks:
         empty = f'{path} has no tasks; write a line such as {{"id": "a", "prompt": "..."}}'
         raise InvalidRequest(problems[0] if problems else empty)
+    return tasks
 
+
+def with_places(tasks: list[Task], default_target: str | None) -> list[Task]:
+    """Unless it says otherwise, a task works in place if its target is its alone."""
     users = Counter([default_target, *(task.target for task in tasks)])
     return [
         task.model_copy(update={"in_place": users[task.target] == 1})

@@ -29,6 +29,9 @@ _FROM_THE_RUN = {
     *("steps", "tool_calls", "usage", "cost"),
 }
 
+MISTAKES = (sandline.InvalidRequest, sandline.PluginError, sandline.Unsupported)
+"""Errors that trying again cannot mend."""
+
 Outcome = dict[str, Any]
 """The fields of a `TaskResult` that only running the task can tell."""
 
@@ -108,7 +111,9 @@ class _Attempt:
     outcome: Outcome
 
     def fail(self, status: Failure, why: str | None) -> None:
-        self.outcome.update(status=status, error=why and self.worker.secrets.redact(why))
+        self.outcome.update(
+            status=status, score=None, error=why and self.worker.secrets.redact(why)
+        )
 
     async def run(self) -> None:
         settled = False
@@ -147,6 +152,7 @@ class _Attempt:
             self.fail("provider_error", result.error)
             if not result.tool_calls:
                 await workspace.release()
+                self.outcome["directory"] = None
         else:
             return True
         return False

@@ -68,7 +68,7 @@ def score_of(task: Task, check: CommandResult) -> float:
     if status in (126, 127):
         raise ValueError(f"the check could not start a program (exit status {status})")
     if status > 127:
-        raise ValueError(f"the check was killed or broke down (exit status {status})")
+        raise ValueError(f"the check was killed (exit status {status})")
     if task.score_from == "status":
         return float(status == 0)
     if status:
