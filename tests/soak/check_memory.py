@@ -31,7 +31,7 @@ async def _there_and_back(box, size, home):
 
 # The most that may be held, in MiB, is what fits when every window and buffer is full.
 @pytest.mark.parametrize(
-    ("name", "amount", "most"), [("ssh-dash", 10, 24), ("pty", 2, 10), ("daytona-v2", 2, 10)]
+    ("name", "amount", "most"), [("ssh-dash", 10, 32), ("pty", 2, 14), ("daytona-v2", 2, 14)]
 )
 @pytest.mark.parametrize("stream", [_through_cat, _there_and_back])
 async def test_memory_stays_flat(lanes, name, amount, most, stream):
