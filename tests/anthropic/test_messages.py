@@ -11,6 +11,7 @@ from sandline import (
     ToolCall,
     ToolResult,
     ToolSpec,
+    Usage,
     UserMessage,
     normalize_step,
 )
@@ -118,3 +119,38 @@ async def test_what_the_api_would_refuse_is_not_sent_back():
         "output_config": {"effort": "low"},
         "cache_control": {"type": "ephemeral"},
     }
+
+
+def test_zeros_that_a_proxy_fills_in_are_no_count():
+    zeros = {"input_tokens": 0, "cache_read_input_tokens": 0, "output_tokens": 0}
+    assert anthropic(says("Hi") | {"usage": zeros}).usage == Usage()
+
+
+@pytest.mark.parametrize("filler", [None, 0])
+def test_a_last_event_that_does_not_know_the_input_leaves_its_count(filler):
+    *events, delta, end = streamed(says("Hi"))
+    delta = delta | {"usage": {"input_tokens": filler, "output_tokens": 100}}
+    assert anthropic([*events, delta, end]) == anthropic(says("Hi"))
+
+
+def test_input_may_turn_out_to_be_all_cached():
+    *events, delta, end = streamed(says("Hi"))
+    delta = delta | {"usage": {"input_tokens": 0, "cache_read_input_tokens": 1000}}
+    assert anthropic([*events, delta, end]).usage.input_tokens == 1000
+
+
+def test_text_that_was_never_closed_and_a_pause_after_a_call_are_errors():
+    unclosed = [event for event in streamed(says("Hi")) if event["type"] != "content_block_stop"]
+    assert anthropic(unclosed).stop_reason == "error"
+    assert anthropic(calls("pause_turn", f={})).stop_reason == "error"
+
+
+async def test_another_providers_turn_and_an_error_with_no_text_are_rewritten():
+    foreign = anthropic(calls(f={})).model_copy(update={"provider": "other"})
+    failed = ToolResult(call_id="toolu_f", text="", is_error=True)
+    with Anthropic(says("Fine")) as endpoint:
+        async with endpoint.model() as model:
+            await model.step([*HELLO, foreign, failed])
+    _, turn, results = endpoint.requests[0].body["messages"]
+    assert [block["type"] for block in turn["content"]] == ["tool_use"]
+    assert results["content"][0]["content"] == "Error"

@@ -107,12 +107,37 @@ async def test_a_missing_key_is_named(monkeypatch):
 
 async def test_the_environments_key_is_not_sent_to_another_url(monkeypatch):
     monkeypatch.setenv("GEMINI_API_KEY", KEY)
-    monkeypatch.delenv("GOOGLE_GEMINI_BASE_URL", raising=False)
+    for name in ("GOOGLE_API_KEY", "GOOGLE_GEMINI_BASE_URL"):
+        monkeypatch.delenv(name, raising=False)
     with Endpoint() as endpoint:
         async with connect(endpoint, api_key=None, extra_body={"labels": {"a": "b"}}) as model:
-            await model.step(HELLO)
+            assert "api_key_env=GEMINI_API_KEY" in (await model.step(HELLO)).error
     assert KEY not in str(endpoint.requests[0].headers)
     assert endpoint.requests[0].body["labels"] == {"a": "b"}
+
+
+async def test_a_proxys_key_is_not_given_to_google(monkeypatch):
+    monkeypatch.setenv("GEMINI_API_KEY", KEY)
+    monkeypatch.delenv("GOOGLE_API_KEY", raising=False)
+    monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", "http://127.0.0.1:1")
+    options = {"base_url": "https://generativelanguage.googleapis.com", "vertex": False}
+    async with sandline.open_model("gemini:m", options=options) as model:  # this sends nothing
+        assert model._model._sdk._api_client.api_key != KEY
+
+
+@pytest.mark.parametrize(("vertex", "other"), [(False, "VERTEX"), (True, "GEMINI")])
+async def test_the_other_services_url_is_never_named_as_the_endpoint(vertex, other, monkeypatch):
+    for service in ("GEMINI", "VERTEX"):
+        monkeypatch.delenv(f"GOOGLE_{service}_BASE_URL", raising=False)
+    monkeypatch.setenv(f"GOOGLE_{other}_BASE_URL", "http://127.0.0.1:1")
+    options = {"api_key": KEY, "vertex": vertex}
+    with pytest.raises(sandline.InvalidRequest, match=f"unset GOOGLE_{other}_BASE_URL"):
+        async with sandline.open_model("gemini:m", options=options):
+            pass
+    for service in ("GEMINI", "VERTEX"):
+        monkeypatch.setenv(f"GOOGLE_{service}_BASE_URL", f"http://127.0.0.1:1/{service}")
+    async with sandline.open_model("gemini:m", options=options) as model:
+        assert model.endpoint == "127.0.0.1:1"
 
 
 def test_the_endpoint_refuses_what_gemini_refuses():

@@ -8,6 +8,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from sandline import Usage, normalize_step
 from sandline_contract._provider.samples import provider_samples
+from sandline_openai._reply import normalize
 from tests.support import bodies
 from tests.support.chat import OpenAI
 
@@ -166,3 +167,61 @@ def test_a_message_beside_a_delta_is_read_once():
     assert openai(reply({"content": "Hi"}, "stop", delta={"content": ""})).text == "Hi"
     first = reply({"content": "H"}, None, delta={"content": "H"})
     assert openai([first, reply({"content": "Hi"}, "stop", delta={"content": "i"})]).text == "Hi"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'I will look.<tool_call>{"name": "f", "arguments": {',
+        "<tool_call>\n<function=f>\n<parameter=a>\n1",
+        "<tool_call>f\n<arg_key>a</arg_key>",
+        "<tool_call>f</tool_call>",
+        "<tool_call>\nf(a=1)\n</tool_call>",
+        "<tool_call>\nnot even JSON",
+        "Let me look. <tool_call>\n",
+        '<function=f>{"a": 1}</function>',
+        '[TOOL_CALLS] [{"name": "f"}]',
+        "Now.[TOOL_CALLS]f[ARGS]{}",
+        'Now.<|python_tag|>search.call(query="a")',
+        "Now.<|tool_calls_section_begin|><|tool_call_begin|>functions.f:0",
+        "Now.<\uff5ctool\u2581calls\u2581begin\uff5c><\uff5ctool\u2581call\u2581begin\uff5c>f",
+        "```\nls\n```\n<tool_call>{}",
+    ],
+)
+def test_markup_that_opens_a_call(text):
+    assert normalize([says(text)], has_tools=True).stop_reason == "malformed_tool_call"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The parser now accepts <tool_call> tags (and their ends).",
+        "Qwen wraps calls in <tool_call>...</tool_call>.",
+        "It drops an empty <tool_call></tool_call> pair.",
+        'It looks for "<tool_call>", <function=NAME>, [TOOL_CALLS] and <|python_tag|>.',
+        "The tags:\n- <tool_call>\n- [TOOL_CALLS]\nBoth work.",
+        "<tool_call> opens a call.",
+        "[TOOL_CALLS] 3 made, none failed",
+        "Write ``<tool_call>{}`` there.",
+        "Like this:\n~~~\n<tool_call>{}\n~~~",
+        "Like this:\n````md\n```\n<tool_call>{}\n```\n````",
+    ],
+)
+def test_markup_that_an_answer_only_mentions(text):
+    assert normalize([says(text)], has_tools=True).stop_reason == "done"
+
+
+def test_only_the_first_choice_is_read():
+    other = {"choices": [{"index": 1, "delta": {"content": "No"}, "finish_reason": "length"}]}
+    step = openai([other, *stream({"content": "Yes"}, finish="stop")])
+    assert (step.stop_reason, step.text) == ("done", "Yes")
+
+
+def test_a_turn_keeps_empty_reasoning_and_drops_annotations():
+    turn = openai(says("Hi", reasoning_content="", annotations=[{"type": "url_citation"}])).turn
+    assert turn == {"role": "assistant", "content": "Hi", "reasoning_content": ""}
+
+
+def test_deepseeks_name_for_cached_tokens_is_read():
+    tokens = {"prompt_tokens": 9, "completion_tokens": 1, "prompt_cache_hit_tokens": 4}
+    assert openai(says("Hi") | {"usage": tokens}).usage.cached_tokens == 4

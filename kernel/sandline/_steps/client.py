@@ -3,10 +3,13 @@
 import asyncio
 import logging
 import random
+import re
 import time
 from collections.abc import Sequence
 
+from sandline import _discovery
 from sandline._errors import InvalidRequest, PluginError, SandlineError
+from sandline._steps.destination import key_advice
 from sandline._steps.history import replayable
 from sandline._steps.provider import Model, ModelOptions, ModelRequest, RequestFailed
 from sandline._steps.secrets import Secrets
@@ -27,7 +30,7 @@ class ModelClient:
         self.secrets = secrets
         self._model = model
         self._options = request.options
-        self._has_key = request.api_key is not None
+        self._lacks_key = bool(request.base_url) and not request.api_key
 
     def __repr__(self) -> str:
         return f"<ModelClient {self.provider}:{self.name}>"
@@ -83,12 +86,13 @@ class ModelClient:
         return checked_step(step, self.provider)
 
     def _explained(self, failure: RequestFailed) -> AgentStep:
-        if failure.status != 401 or self._has_key or not self.endpoint:
-            return failure.step
-        hint = (
-            f"no key was given for {self.endpoint}; name its variable with the option api_key_env"
-        )
-        return failure.step.model_copy(update={"error": f"{failure.step.error} ({hint})"})
+        step = failure.step
+        # Gemini refuses a key with 400.
+        wants_key = failure.status in (401, 403) or re.search("(?i)api.key", step.error or "")
+        if not (self._lacks_key and wants_key):
+            return step
+        advice = key_advice(_discovery.load("provider", self.provider))
+        return step.model_copy(update={"error": f"{step.error} ({advice})"})
 
     def _delay(self, failure: RequestFailed, attempts: int) -> float | None:
         """How long to wait before another request, or None if there is to be none."""
@@ -104,7 +108,7 @@ class ModelClient:
 
 def _total_usage(last: AgentStep, abandoned: list[AgentStep]) -> Usage:
     """A request that broke off after it had begun to answer is paid for too."""
-    begun = [step for step in abandoned if step.text or step.reasoning or step.usage != Usage()]
+    begun = [s for s in abandoned if s.model or s.text or s.reasoning or s.usage != Usage()]
     return Usage.total(step.usage for step in (*begun, last))
 
 

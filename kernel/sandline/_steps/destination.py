@@ -37,11 +37,10 @@ def model_request(plugin: object, name: str, options: _Options) -> ModelRequest[
     is_vendor = not origin or (
         origin.scheme == "https" and f".{origin.host}".endswith(f".{domain}")
     )
-    is_meant = origin == usual if usual else is_vendor
-    headers = "" if is_meant else os.getenv(getattr(plugin, "header_variable", ""), "")
+    trusted = origin == usual if usual else is_vendor
 
     key = options.api_key.get_secret_value().strip() if options.api_key else ""
-    if not key and is_meant:
+    if not key and trusted:
         usual_key = _first_set(getattr(plugin, "key_variables", ()))
         key = usual_key.value if usual_key else ""
     if not (key.isascii() and key.isprintable()):
@@ -52,8 +51,18 @@ def model_request(plugin: object, name: str, options: _Options) -> ModelRequest[
         base_url=options.base_url or (usual_url.value if usual_url else None),
         api_key=SecretStr(key) if key else None,
         endpoint=None if is_vendor else str(origin),
-        withheld_headers=tuple(line.partition(":")[0].strip() for line in headers.splitlines()),
+        trusted=trusted,
     )
+
+
+def key_advice(plugin: object) -> str:
+    """What to tell someone whose request went out with no key, and was refused."""
+    if withheld := _first_set(getattr(plugin, "key_variables", ())):
+        return (
+            f"{withheld.name} is not sent to this base_url unasked; "
+            f"if it is the right key, add the option api_key_env={withheld.name}"
+        )
+    return "no key was given; name its variable with the option api_key_env"
 
 
 class _Variable(NamedTuple):

@@ -61,8 +61,9 @@ class ModelRequest(Generic[_Options]):
     """The option, or else a key from the plugin's `key_variables`, if it is meant for that URL."""
     endpoint: str | None = None
     """The URL's host, unless that is in the plugin's `vendor_domain`."""
-    withheld_headers: tuple[str, ...] = ()
-    """The names in the plugin's `header_variable`, if those too are not meant for the URL."""
+    trusted: bool = True
+    """Whether the environment's credentials are meant for that URL. If not, keep back any that the
+    SDK finds there by itself."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -48,7 +48,7 @@ class RawReply:
             return RequestFailed(so_far)
         cause = cause.__cause__ or cause  # an SDK's wrapper says no more than "Connection error"
         why = f"the connection to the provider failed ({type(cause).__name__}: {cause})"
-        kept = so_far.model_dump(include={"text", "reasoning", "usage", "finish_reason"})
+        kept = so_far.model_dump(include={"text", "reasoning", "usage", "finish_reason", "model"})
         return RequestFailed(AgentStep(stop_reason="error", error=why, **kept))
 
     def _refusal(self, status: int) -> dict[str, Any]:

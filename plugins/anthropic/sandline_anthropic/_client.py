@@ -1,5 +1,6 @@
 """One request through the SDK, which neither retries it nor reads the reply."""
 
+import os
 from collections.abc import Sequence
 
 import anthropic
@@ -21,7 +22,7 @@ _STATUSES = {
 
 class Messages:
     def __init__(self, request: ModelRequest[AnthropicOptions]) -> None:
-        if not request.api_key and not request.endpoint:
+        if not request.api_key and not request.base_url:
             raise InvalidRequest("anthropic has no API key; set ANTHROPIC_API_KEY")
         key = request.api_key.get_secret_value() if request.api_key else None
         self.sdk = anthropic.AsyncAnthropic(
@@ -32,8 +33,10 @@ class Messages:
         )
         self._messages = self.sdk.messages.with_streaming_response
         self._request = request
+        # The SDK has these from the environment.
+        custom = [] if request.trusted else os.getenv("ANTHROPIC_CUSTOM_HEADERS", "").split("\n")
         self._headers: dict[str, str | anthropic.Omit] = {
-            **dict.fromkeys(request.withheld_headers, anthropic.omit),
+            **{line.partition(":")[0].strip(): anthropic.omit for line in custom},
             "Authorization": f"Bearer {key}" if key else anthropic.omit,
         }
 

@@ -14,7 +14,6 @@ from sandline_anthropic._samples import contract_samples as contract_samples
 options_model = AnthropicOptions
 key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 url_variables = ("ANTHROPIC_BASE_URL",)
-header_variable = "ANTHROPIC_CUSTOM_HEADERS"
 vendor_domain = "api.anthropic.com"
 
 

@@ -19,6 +19,7 @@ STOP_REASONS: dict[str, StopReason] = {
     "refusal": "blocked",
     "schema_enforcement_failed": "malformed_tool_call",
 }
+_INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 def normalize(chunks: list[Any]) -> AgentStep:
@@ -103,7 +104,10 @@ class _Message:
             self.end = end
         elif end.get("stop_reason") not in (None, self.end.get("stop_reason")):
             self._draft.fail(f"the stream gave a second stop reason ({end['stop_reason']})")
-        self.tokens |= {name: n for name, n in as_object(usage).items() if n is not None}
+        counts = {name: n for name, n in as_object(usage).items() if n is not None}
+        if not any(counts.get(name) for name in _INPUTS):  # proxies fill in zeros
+            counts = {name: n for name, n in counts.items() if name not in _INPUTS}
+        self.tokens |= counts
 
     def _extend(self, index: str, delta: Json) -> None:
         block = self.blocks[index]
@@ -133,13 +137,12 @@ def _is_replayable(block: Json, was_cut: bool) -> bool:
 
 
 def _usage(tokens: Json) -> Usage:
-    fresh, read, written = (
-        as_count(tokens.get(f"{kind}input_tokens"))
-        for kind in ("", "cache_read_", "cache_creation_")
-    )
+    fresh, read, written = (as_count(tokens.get(name)) for name in _INPUTS)
+    if not (fresh or read or written or tokens.get("output_tokens")):
+        return Usage()
     outputs = as_object(tokens.get("output_tokens_details"))
     return Usage(
-        input_tokens=None if fresh is None else fresh + (read or 0) + (written or 0),
+        input_tokens=None if fresh is None else fresh + (read or 0) + (written or 0) or None,
         cached_tokens=read,
         cache_write_tokens=written,
         output_tokens=as_count(tokens.get("output_tokens")),

@@ -1,11 +1,13 @@
 """One request through google-genai, with everything that it would do unasked turned off."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx2
 from google import genai
@@ -53,6 +55,7 @@ async def open_gemini(request: ModelRequest[GeminiOptions]) -> AsyncIterator["Ge
     )
     async with http:
         with await asyncio.to_thread(_client, request, http) as client:
+            _check_url(request, client)
             yield Gemini(client, request.name, request.options)
 
 
@@ -60,7 +63,7 @@ def _client(request: ModelRequest[GeminiOptions], http: httpx2.AsyncClient) -> g
     options = request.options
     # Given no key, the SDK takes the environment's, and weighs it against a login to Vertex.
     key = request.api_key.get_secret_value() if options.api_key and request.api_key else None
-    if request.endpoint and options.base_url and not (request.api_key or options.project):
+    if not (key or request.trusted or options.project):
         key = "none"
     try:
         client = genai.Client(
@@ -84,6 +87,19 @@ def _client(request: ModelRequest[GeminiOptions], http: httpx2.AsyncClient) -> g
     if options.api == "interactions":
         _ = client.aio.interactions  # a slow import, best done off the event loop
     return client
+
+
+def _check_url(request: ModelRequest[GeminiOptions], client: genai.Client) -> None:
+    """The SDK heeds only its service's variable, and steps must not name the other one's host."""
+    if request.options.base_url or not request.base_url:
+        return
+    own, other = ("VERTEX", "GEMINI") if client.vertexai else ("GEMINI", "VERTEX")
+    used = os.getenv(f"GOOGLE_{own}_BASE_URL", "").strip()
+    if urlsplit(used).netloc != urlsplit(request.base_url).netloc:
+        raise InvalidRequest(
+            f"GOOGLE_{own}_BASE_URL applies to this model, and the other service's URL differs; "
+            f"unset GOOGLE_{other}_BASE_URL, or give base_url"
+        )
 
 
 class Gemini:

@@ -12,7 +12,7 @@ from sandline_gemini._options import GeminiOptions
 from sandline_gemini._samples import contract_samples as contract_samples
 
 options_model = GeminiOptions
-key_variables = ("GEMINI_API_KEY", "GOOGLE_API_KEY")
+key_variables = ("GOOGLE_API_KEY", "GEMINI_API_KEY")  # in the SDK's order
 url_variables = ("GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL")
 vendor_domain = "googleapis.com"
 

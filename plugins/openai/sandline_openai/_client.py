@@ -1,5 +1,6 @@
 """One request through the SDK, which neither retries it nor reads the reply."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 
@@ -16,7 +17,7 @@ from sandline_openai._requests import request_body
 
 class ChatCompletions:
     def __init__(self, request: ModelRequest[OpenAIOptions]) -> None:
-        if not request.api_key and not request.endpoint:
+        if not request.api_key and not request.base_url:
             raise InvalidRequest(
                 "openai has no API key; set OPENAI_API_KEY, or give base_url for another server"
             )
@@ -49,8 +50,10 @@ class ChatCompletions:
 
 
 def _headers(request: ModelRequest[OpenAIOptions]) -> dict[str, str | openai.Omit]:
-    withheld = list(request.withheld_headers)
-    if request.endpoint and request.options.base_url:  # the SDK has these from the environment
+    withheld = []
+    if not request.trusted:  # the SDK has these from the environment
+        custom = os.getenv("OPENAI_CUSTOM_HEADERS", "").split("\n")
+        withheld = [line.partition(":")[0].strip() for line in custom]
         withheld += ["OpenAI-Organization", "OpenAI-Project"]
     key = f"Bearer {request.api_key.get_secret_value()}" if request.api_key else openai.omit
     headers = {name: openai.omit for name in withheld if name.lower() != "authorization"}

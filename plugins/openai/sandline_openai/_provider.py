@@ -14,7 +14,6 @@ from sandline_openai._samples import contract_samples as contract_samples
 options_model = OpenAIOptions
 key_variables = ("OPENAI_API_KEY",)
 url_variables = ("OPENAI_BASE_URL",)
-header_variable = "OPENAI_CUSTOM_HEADERS"
 vendor_domain = "api.openai.com"
 
 

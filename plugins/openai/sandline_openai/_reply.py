@@ -9,11 +9,22 @@ from sandline_openai._message import REASONING_FIELDS, Assembly, Json, as_parts
 from sandline_openai._reasons import ERROR_CODES, meaning_of
 
 _THINK = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
-# How chat templates open a call. Code blocks are matched so as to be passed over.
+# How chat templates open a call. An answer may mention that too, so what follows has to fit.
 _CALL_MARKUP = re.compile(
-    r"^[ \t]*```.*?(?:^[ \t]*```|\Z)|`[^`\n]*`|(?P<markup><tool_call>|<function=|\[TOOL_CALLS\]"
-    r"|<\|python_tag\|>|<\|tool_calls?(?:_section)?_begin\|>|<\uff5ctool\u2581calls?\u2581begin)",
-    re.DOTALL | re.MULTILINE,
+    r"""
+    ^[ \t]*(?P<fence>`{3,}+|~{3,}+).*?(?:^[ \t]*(?P=fence)|\Z)  # code, matched to be passed over
+    | ``[^`\n]*`` | `[^`\n]*`
+    | (?P<starts_line>^)?(?P<markup>
+        <tool_call> | <function=[\w.-]+> | \[TOOL_CALLS\] | <\|python_tag\|>
+        | <[|\uff5c]tool[_\u2581]calls?(?:_section)?[_\u2581]begin[|\uff5c]>
+    )
+    (?=
+        \s*(?:\[?\{|<[^/]|\Z)  # JSON, a further tag or the end
+        | \n?\w[\w.:-]*\n?[<{(\[] | </function>  # a name and its arguments, or none
+        | (?(starts_line)\n|(?!))  # anything, below a line of its own
+    )
+    """,
+    re.DOTALL | re.MULTILINE | re.VERBOSE,
 )
 _NORMAL = ("done", "tool_calls")
 
