@@ -187,7 +187,8 @@ def packaging(session: nox.Session) -> None:
 def lower_bounds(session: nox.Session, plugin: str) -> None:
     """Tests on the oldest dependencies that we declare. Gemini's SDK needs a newer pydantic."""
     bounds = oldest_allowed(Path(), Path("plugins", plugin))
-    plugins = sorted({"contract", "openai", "ssh", plugin})  # the kernel's tests use these three
+    # What the tests use. OpenAI's SDK needs a newer httpx2 than Gemini's oldest.
+    plugins = ["contract", "ssh", *(["namespace", "openai"] if plugin == "ssh" else [plugin])]
     install(session, "test", plugins=plugins, pins=[f"{n}=={v}" for n, v in bounds.items()])
     script = "import importlib.metadata as m, sys; print(*map(m.version, sys.argv[1:]))"
     found = session.run("python", "-c", script, *bounds, silent=True, stderr=None)
