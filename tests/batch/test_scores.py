@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import sandline
 from sandline_agent import TaskResult, read_trace
 from sandline_agent._batch.tasks import Task
 from tests.batch.rig import PRICES
@@ -87,7 +88,7 @@ def test_what_the_agent_leaves_cannot_alter_the_check(rig, tmp_path):
     rig.write(
         planted=task(plant, "cat seen linked; ls tests; sh tests/run", check_files=files),
         ended=task(linger, running),
-        kept=task(linger, running, keep_background=True),
+        kept=task(linger, running, keep_processes=True),
     )
     assert rig.run() == 0
     assert [rig.rows[name].score for name in ("planted", "ended", "kept")] == [0, 0, 1]
@@ -173,3 +174,50 @@ def test_the_manuals_examples_run(rig, monkeypatch, capsys):
     exec(examples["python"])
     assert capsys.readouterr().out.endswith("greet 1.0\nsum 0.0\n")
     assert all(f"`{name}`" in page for name in Task.model_fields | TaskResult.model_fields)
+
+
+def test_an_agent_cannot_dodge_its_check_by_spoiling_its_directory(rig, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    (outside / "expected").write_text("the user's own")
+    files = {"check_files": {"tests/expected": {"text": "42"}}}
+    check = "cmp -s tests/expected answer || exit 1"
+    rig.write(
+        gone=task('rm -r "$PWD"', check, **files),
+        bare=task('rm -r "$PWD"', "test -e answer"),
+        blocked=task("touch tests", check, **files),
+        locked=task("mkdir -p tests/expected/x; chmod 0 tests/expected tests .", check, **files),
+        linked=task(f"ln -s {outside} tests", check, **files),
+    )
+    assert rig.run() == 0
+    assert set(rig.verdicts.values()) == {("completed", 0)}
+    assert (outside / "expected").read_text() == "the user's own"
+
+
+def test_check_files_that_are_already_in_their_place_survive(rig):
+    (source := rig.file.parent / "tests").mkdir()
+    (source / "expected").write_text("42")
+    target = f"local:{rig.file.parent}"
+    rig.write(a=task("true", "test -s tests/*", check_files={"tests": "tests"}, target=target))
+    rig.run()
+    assert (rig.verdicts, (source / "expected").read_text()) == ({"a": ("completed", 1)}, "42")
+
+
+@pytest.mark.parametrize(
+    ("during", "error", "status"),
+    [
+        ("its-work", sandline.IntegrityError("a gap"), "sandbox_error"),
+        ("its-check", TimeoutError(), "worker_error"),
+    ],
+)
+def test_a_fault_of_the_transport_is_not_the_agents(rig, monkeypatch, during, error, status):
+    run = sandline.Sandbox.run
+
+    async def faulty(self, command, **more):
+        if during in str(command):
+            raise error
+        return await run(self, command, **more)
+
+    monkeypatch.setattr(sandline.Sandbox, "run", faulty)
+    rig.write(a=task("true its-work", "false its-check"), b=task("true", "true"))
+    assert rig.run() == 1
+    assert rig.verdicts == {"a": (status, None), "b": ("completed", 1)}

@@ -30,7 +30,7 @@ class CallDraft:
     complete: bool = True
 
 
-@dataclass
+@dataclass(kw_only=True)
 class StepDraft:
     """A reply so far. Fill it the same way from a stream as from a whole reply."""
 

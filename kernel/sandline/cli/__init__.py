@@ -4,8 +4,8 @@ Register a `click.Command` in the entry-point group `sandline.commands`. A `Sand
 it lets through becomes one line on stderr and exit status 125.
 """
 
-from sandline.cli._options import OpenSandbox, env_option, sandbox_options
+from sandline.cli._options import OpenSandbox, env_option, read_prompt, sandbox_options
 from sandline.cli._output import plain
 from sandline.cli._runner import run_async
 
-__all__ = ["OpenSandbox", "env_option", "plain", "run_async", "sandbox_options"]
+__all__ = ["OpenSandbox", "env_option", "plain", "read_prompt", "run_async", "sandbox_options"]

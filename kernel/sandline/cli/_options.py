@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from sandline._connect import connect
+from sandline._errors import InvalidRequest
 from sandline._sandbox import Sandbox
 
 OpenSandbox = Callable[[], AbstractAsyncContextManager[Sandbox]]
@@ -62,6 +64,14 @@ def _parse_env(context: object, parameter: object, settings: tuple[str, ...]) ->
             raise click.BadParameter(f"{name} is not set here; export it, or write {name}=VALUE")
         env[name] = value if has_value else os.environ[name]
     return env
+
+
+def read_prompt(argument: str) -> str:
+    """The prompt that a command-line argument gives: itself, or for `-` all of stdin."""
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig") if argument == "-" else argument
+    except UnicodeDecodeError:
+        raise InvalidRequest("the prompt on stdin is not UTF-8; save it as that") from None
 
 
 user_option = click.option("--user", metavar="USER", help="Act as this user of the sandbox.")

@@ -9,11 +9,11 @@ from typing import Any
 import click
 from acp import schema
 
-from sandline.cli import OpenSandbox, env_option, plain, run_async, sandbox_options
+from sandline.cli import OpenSandbox, env_option, plain, read_prompt, run_async, sandbox_options
 from sandline.plugin import Secrets
 from sandline_acp._agent import run_prompt, secrets_in
 from sandline_acp._turn import text_of, whole_characters
-from sandline_agent import Event, RunResult, describe, read_prompt
+from sandline_agent import Event, RunResult, describe
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

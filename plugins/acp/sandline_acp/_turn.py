@@ -7,9 +7,9 @@ from typing import Any
 from acp import schema
 
 from sandline import AgentStep, StopReason, ToolCall, ToolResult
-from sandline_agent import RunResult, Status, TraceWriter
+from sandline_agent import RunResult, RunStatus, TraceWriter
 
-_Ending = tuple[StopReason, Status, str | None]
+_Ending = tuple[StopReason, RunStatus, str | None]
 _ENDINGS: dict[str, _Ending] = {
     "end_turn": ("done", "completed", None),
     "max_tokens": ("length", "output_limit", "the agent's model reached its output limit"),

@@ -1,9 +1,8 @@
 """An agent loop for any provider and any sandbox, and the trace that records it."""
 
 from sandline_agent._batch.results import TaskResult, read_results
-from sandline_agent._events import Event, RunResult, Status
+from sandline_agent._events import Event, RunResult, RunStatus
 from sandline_agent._loop import run_agent
-from sandline_agent._options import read_prompt
 from sandline_agent._prices import Cost, Prices
 from sandline_agent._show import describe
 from sandline_agent._trace import TraceWriter, read_trace
@@ -13,11 +12,10 @@ __all__ = [
     "Event",
     "Prices",
     "RunResult",
-    "Status",
+    "RunStatus",
     "TaskResult",
     "TraceWriter",
     "describe",
-    "read_prompt",
     "read_results",
     "read_trace",
     "run_agent",

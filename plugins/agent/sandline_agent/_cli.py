@@ -1,16 +1,15 @@
 """`sandline agent` and `sandline trace`."""
 
 import sys
-from contextlib import AsyncExitStack
 from typing import Any
 
 import click
 
-import sandline
-from sandline.cli import OpenSandbox, plain, run_async, sandbox_options
+from sandline.cli import OpenSandbox, plain, read_prompt, run_async, sandbox_options
 from sandline_agent._events import Event, RunResult
-from sandline_agent._loop import run_agent, secrets_of
-from sandline_agent._options import forget_keys, read_prompt, run_options
+from sandline_agent._loop import run_agent
+from sandline_agent._models import open_models, secrets_of
+from sandline_agent._options import forget_keys, run_options
 from sandline_agent._show import describe
 from sandline_agent._trace import read_trace
 
@@ -40,16 +39,12 @@ def agent(
             click.echo(describe(event), err=True)
 
     async def main() -> RunResult:
-        async with AsyncExitStack() as stack:
-            client = await stack.enter_async_context(sandline.open_model(model))
-            judge = None
-            if responder:
-                judge = await stack.enter_async_context(sandline.open_model(responder))
+        async with open_models(model, responder) as (client, judge):
             forget_keys(secrets_of(client, judge))
-            box = await stack.enter_async_context(open_sandbox())
-            return await run_agent(
-                task, model=client, sandbox=box, responder=judge, on_event=show, **settings
-            )
+            async with open_sandbox() as box:
+                return await run_agent(
+                    task, model=client, sandbox=box, responder=judge, on_event=show, **settings
+                )
 
     result = run_async(main())
     if result.answer is None:

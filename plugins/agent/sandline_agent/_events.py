@@ -11,7 +11,7 @@ from sandline_agent._prices import Cost
 
 VERSION = 1
 
-Status = Literal[
+RunStatus = Literal[
     "completed",
     "error",
     "output_limit",
@@ -69,7 +69,7 @@ class RunResult(_Record):
     """How a run ended. It is also the last record of its trace."""
 
     type: Literal["end"] = "end"
-    status: Status
+    status: RunStatus
     answer: str | None = None
     """None unless the run completed."""
     error: str | None = None

@@ -1,51 +1,32 @@
 """The agent loop."""
 
 import asyncio
-import functools
 import inspect
-import operator
 import os
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from typing import Literal, Self
-
-from pydantic import Field, ValidationError
+from typing import Literal
 
 import sandline
-from sandline import AgentStep, InvalidRequest, Message, ModelClient, Sandbox, ToolSpec, UserMessage
-from sandline.plugin import Model, Secrets, Value
+from sandline import AgentStep, InvalidRequest, Message, Sandbox, ToolSpec, UserMessage
+from sandline.plugin import Model
 from sandline_agent import _responder
 from sandline_agent._builtin import SandboxTools
-from sandline_agent._events import Event, RunResult, Status
+from sandline_agent._events import Event, RunResult, RunStatus
+from sandline_agent._limits import COMMAND_TIMEOUT, MAX_STEPS, MAX_TOOL_OUTPUT, Limits
+from sandline_agent._models import label, load_prices, secrets_of
 from sandline_agent._output import Output
-from sandline_agent._prices import Prices, cost_of, table_cost, why_unpriced
+from sandline_agent._prices import Prices, cost_of
 from sandline_agent._tools import Toolbox
 from sandline_agent._trace import SANDBOX_LOST, TraceWriter
 
 Responder = Callable[[Sequence[Message]], Awaitable[str | None] | str | None]
 
 
-class Limits(Value):
-    max_steps: int = Field(ge=1)
-    timeout: float | None = Field(gt=0)
-    max_cost: float | None = Field(gt=0)
-    malformed_retries: int = Field(ge=0)
-    command_timeout: float | None = Field(gt=0)
-    max_tool_output: int = Field(ge=100)
-
-    @classmethod
-    def checked(cls, **limits: float | None) -> Self:
-        try:
-            return cls.model_validate(limits)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise InvalidRequest(f"{problem['loc'][0]}: {problem['msg']}") from None
-
-
 class _Ended(Exception):
-    def __init__(self, status: Status, why: str | None) -> None:
+    def __init__(self, status: RunStatus, why: str | None) -> None:
         self.status = status
         self.why = why
 
@@ -60,12 +41,12 @@ async def run_agent(
     env: Mapping[str, str] | None = None,
     cwd: str | None = None,
     responder: str | Model | Responder | None = None,
-    max_steps: int = 100,
+    max_steps: int = MAX_STEPS,
     timeout: float | None = None,
     max_cost: float | None = None,
     malformed_retries: int = 0,
-    command_timeout: float | None = 600,
-    max_tool_output: int = 30_000,
+    command_timeout: float | None = COMMAND_TIMEOUT,
+    max_tool_output: int = MAX_TOOL_OUTPUT,
     prices: Prices | None = None,
     trace: str | os.PathLike[str] | None = None,
     on_event: Callable[[Event], object] | None = None,
@@ -76,7 +57,13 @@ async def run_agent(
     `responder` is asked whenever the model stops without a call. It is a model, or a function
     from the messages to what to say next, or to None to end the run.
     """
-    if not isinstance(task, str) or not task.strip():
+    if not isinstance(task, str):
+        raise InvalidRequest(f"the task is a str, not {type(task).__name__}")
+    if not isinstance(sandbox, str | Sandbox):
+        raise InvalidRequest(
+            "sandbox is a target such as 'local', or the box of `async with sandline.connect(...)`"
+        )
+    if not task.strip():
         raise InvalidRequest("the task is empty; say what the agent is to do")
     limits = Limits.checked(
         max_steps=max_steps,
@@ -108,42 +95,6 @@ async def run_agent(
                 task, messages, model, prices, responder, judge_prices, toolbox, limits, writer
             )
             return await run.to_the_end()
-
-
-def label(model: object) -> str:
-    if isinstance(model, ModelClient):
-        return f"{model.provider}:{model.name}"
-    return type(model).__name__
-
-
-def secrets_of(*models: object) -> Secrets:
-    keys = (model.secrets for model in models if isinstance(model, ModelClient))
-    return functools.reduce(operator.or_, keys, Secrets())
-
-
-async def load_prices(
-    model: object, responder: object, prices: Prices | None, max_cost: float | None
-) -> Prices | None:
-    """Refuse a cost limit that could not be kept, and return the responder's prices."""
-    same = (label(responder), _endpoint(responder)) == (label(model), _endpoint(model))
-    responder_prices = prices if same else None
-    usage = sandline.Usage(input_tokens=1, output_tokens=1)
-    for client, own_prices in ((model, prices), (responder, responder_prices)):
-        if own_prices or not isinstance(client, ModelClient):
-            continue
-        cost = None
-        if not client.endpoint:
-            cost = await asyncio.to_thread(table_cost, client.provider, client.name, usage)
-        if max_cost is not None and not cost:
-            raise InvalidRequest(
-                f"a cost limit needs prices, and {why_unpriced(label(client), client.endpoint)}; "
-                "give your own prices, or drop the limit"
-            )
-    return responder_prices
-
-
-def _endpoint(model: object) -> str | None:
-    return model.endpoint if isinstance(model, ModelClient) else None
 
 
 @dataclass

@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from sandline import InvalidRequest
 from sandline.cli import env_option
 from sandline.plugin import Secrets
+from sandline_agent._limits import COMMAND_TIMEOUT, MAX_STEPS, MAX_TOOL_OUTPUT
 from sandline_agent._prices import Prices
 
 _POSITIVE = click.FloatRange(min=0, min_open=True)
@@ -31,7 +31,9 @@ def _parse_prices(context: object, parameter: object, text: str | None) -> Price
 _RUN_OPTIONS: list[Callable[[Any], Any]] = [
     click.option("--model", required=True, metavar="PROVIDER:NAME", help="The model to ask."),
     click.option("--system", metavar="TEXT", help="Standing instructions for the model."),
-    click.option("--max-steps", type=click.IntRange(min=1), default=100, help="Limit the replies."),
+    click.option(
+        "--max-steps", type=click.IntRange(min=1), default=MAX_STEPS, help="Limit the replies."
+    ),
     click.option(
         "--timeout", type=_POSITIVE, metavar="SECONDS", help="Limit an agent's whole run."
     ),
@@ -47,14 +49,14 @@ _RUN_OPTIONS: list[Callable[[Any], Any]] = [
     click.option(
         "--command-timeout",
         type=_POSITIVE,
-        default=600,
+        default=COMMAND_TIMEOUT,
         metavar="SECONDS",
         help="Limit each command.",
     ),
     click.option(
         "--max-tool-output",
         type=click.IntRange(min=100),
-        default=30_000,
+        default=MAX_TOOL_OUTPUT,
         metavar="BYTES",
         help="Cut longer tool results.",
     ),
@@ -79,14 +81,6 @@ def run_options(command: Callable[..., Any]) -> Callable[..., Any]:
     for option in reversed(_RUN_OPTIONS):
         command = option(command)
     return command
-
-
-def read_prompt(argument: str) -> str:
-    """The prompt that a command-line argument gives: itself, or for `-` all of stdin."""
-    try:
-        return sys.stdin.buffer.read().decode("utf-8-sig") if argument == "-" else argument
-    except UnicodeDecodeError:
-        raise InvalidRequest("the prompt on stdin is not UTF-8; save it as that") from None
 
 
 def forget_keys(secrets: Secrets) -> None:

@@ -21,13 +21,18 @@ from sandline_agent._events import (
     Result,
     Retry,
     RunResult,
+    RunStatus,
     Start,
-    Status,
     Step,
 )
 from sandline_agent._prices import Cost
 
-SANDBOX_LOST = (sandline.ConnectionLost, sandline.ConnectFailed, sandline.SandboxClosed)
+SANDBOX_LOST = (
+    sandline.ConnectionLost,
+    sandline.ConnectFailed,
+    sandline.IntegrityError,
+    sandline.SandboxClosed,
+)
 
 _OPENING = b'{"type": "start"'
 _Event = TypeVar("_Event", bound=Event)
@@ -82,7 +87,7 @@ class TraceWriter:
             if error is None or isinstance(error, asyncio.CancelledError | KeyboardInterrupt):
                 self.end("cancelled", error="the run was stopped")
             else:
-                status: Status = "sandbox_lost" if isinstance(error, SANDBOX_LOST) else "error"
+                status: RunStatus = "sandbox_lost" if isinstance(error, SANDBOX_LOST) else "error"
                 self.end(status, error=f"{type(error).__name__}: {error}")
         finally:
             self._close()
@@ -127,7 +132,7 @@ class TraceWriter:
         self._record(Retry(attempt=attempt, limit=limit))
 
     def end(
-        self, status: Status, *, answer: str | None = None, error: str | None = None
+        self, status: RunStatus, *, answer: str | None = None, error: str | None = None
     ) -> RunResult:
         self._ended = True
         result = RunResult(
@@ -201,7 +206,8 @@ def read_trace(path: str | os.PathLike[str]) -> list[Event]:
             events.append(adapter.validate_python(fields))
         except ValidationError as error:
             if error.errors()[0]["type"] != "union_tag_invalid":  # else a newer kind of record
-                raise InvalidRequest(f"{path}: line {number} is not a trace record") from None
+                why = "is not a trace record; if it is unedited, upgrade sandline-agent"
+                raise InvalidRequest(f"{path}: line {number} {why}") from None
     if not events:
         raise InvalidRequest(f"{path} is empty; write a trace with `sandline agent --trace FILE`")
     return events

@@ -1,7 +1,7 @@
 """What the suite is told about the sandbox under test."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 
 
 class LinkControl:
@@ -35,5 +35,6 @@ class Subject:
     target: str = field(repr=False)
     options: Mapping[str, object] = field(default_factory=dict, repr=False)
     """For `connect`. They must be JSON, since one test hands them to another process."""
+    _: KW_ONLY
     via: str | None = field(default=None, repr=False)
     link: LinkControl | None = None

@@ -2,13 +2,11 @@
 
 from contextlib import AbstractAsyncContextManager
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 import sandline
 from sandline import InvalidRequest, Sandbox
-from sandline.plugin import Target, Value
-
-_SECRET_OPTIONS = {"api_key", "passphrase", "password"}
+from sandline.plugin import Secrets, Target, Value
 
 
 class SandlineConfig(Value):
@@ -16,8 +14,8 @@ class SandlineConfig(Value):
 
     model_config = ConfigDict(extra="forbid")
 
-    target: str
-    via: str | None = None
+    target: str = Field(repr=False)
+    via: str | None = Field(default=None, repr=False)
 
 
 def resolve(config: object) -> SandlineConfig:
@@ -38,7 +36,7 @@ def resolve(config: object) -> SandlineConfig:
 
 def holds_secret(config: SandlineConfig) -> bool:
     parsed = [Target.parse(text) for text in (config.target, config.via) if text is not None]
-    return any(place.password or _SECRET_OPTIONS & query.keys() for place, query in parsed)
+    return any(place.password or any(map(Secrets.is_secret_name, query)) for place, query in parsed)
 
 
 def connect(

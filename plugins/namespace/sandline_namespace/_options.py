@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
@@ -51,5 +51,7 @@ class NamespaceOptions(LauncherOptions):
     """A directory to show as `/`, instead of the host's system directories. It is never changed."""
     private_root: bool = False
     """Commands are root, and may write to a `/` that is discarded with the sandbox."""
+    sudo: Literal[False] = False
+    """There is only one user inside."""
     seccomp: _Path | None = None
     """A compiled BPF program, which every process inside runs under."""

@@ -1,6 +1,7 @@
 """`sandline batch`."""
 
 import asyncio
+import itertools
 import resource
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
@@ -18,13 +19,22 @@ from sandline_agent._batch.settings import Settings
 from sandline_agent._batch.store import open_store
 from sandline_agent._batch.tasks import Task, read_tasks, with_places
 from sandline_agent._batch.worker import Executor, open_worker
-from sandline_agent._loop import Limits
+from sandline_agent._limits import Limits
 from sandline_agent._options import forget_keys, run_options
 
 _DESCRIPTORS_A_TASK = 64
 
 
-@click.command(context_settings={"show_default": True})
+class _Batch(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # In `--ray tasks.jsonl`, the file is no address.
+        for index, (word, following) in enumerate(itertools.pairwise(args)):
+            if word == "--ray" and Path(following).is_file():
+                args[index] = "--ray="
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=_Batch, context_settings={"show_default": True})
 @click.option("--on", metavar="TARGET", help="The sandbox for tasks that name none.")
 @click.option("--via", metavar="TARGET", help="Reach every sandbox through this one.")
 @click.option(

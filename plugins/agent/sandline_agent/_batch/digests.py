@@ -1,4 +1,7 @@
-"""Telling whether a row still answers to its task and to the batch's settings."""
+"""Telling whether a row still answers to its task and to the batch's settings.
+
+Digests are stored, so what is not set counts for nothing: a new setting must default to None.
+"""
 
 import hashlib
 import json
@@ -7,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sandline import InvalidRequest
-from sandline.plugin import Target
+from sandline.plugin import Secrets, Target
 from sandline_agent._batch.settings import Settings
 from sandline_agent._batch.tasks import Task
 
@@ -37,7 +40,9 @@ def task_digests(tasks: Iterable[Task], output: Path) -> dict[str, str]:
 
 def settings_digest(settings: Settings, endpoint: str | None) -> str:
     named = {"model": settings.model, "responder": settings.responder}
-    fields = settings.model_dump() | {role: name and _model(name) for role, name in named.items()}
+    fields = settings.model_dump(exclude_none=True)
+    fields |= {role: _model(name) for role, name in named.items() if name}
+    fields["env"] = {n: Secrets.is_secret_name(n) or value for n, value in settings.env.items()}
     return _digest(fields | {"via": settings.via and _place(settings.via), "endpoint": endpoint})
 
 
@@ -48,7 +53,8 @@ def _model(model: str) -> object:
 
 def _place(target: str) -> object:
     place, options = Target.parse(target)
-    return place.model_dump(), {n: v for n, v in options.items() if n not in _IGNORED_OPTIONS}
+    kept = {name: value for name, value in options.items() if name not in _IGNORED_OPTIONS}
+    return place.model_dump(exclude_none=True), kept
 
 
 def _tree(path: Path) -> str:

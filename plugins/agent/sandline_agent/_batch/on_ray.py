@@ -39,7 +39,7 @@ def connected(address: str) -> Iterator[None]:
     try:
         import ray
     except ImportError:
-        raise PluginError("--ray needs Ray; pip install 'sandline-agent[ray]'") from None
+        raise PluginError("--ray needs Ray; install sandline-agent with its extra, [ray]") from None
     try:
         if address not in ("local", "auto") and "://" not in address:
             _knock(address)

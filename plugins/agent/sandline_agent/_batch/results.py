@@ -104,4 +104,5 @@ def _row(fields: object, place: str) -> TaskResult:
     try:
         return TaskResult.model_validate(fields)
     except ValidationError:
-        raise InvalidRequest(f"{place} is no result of a batch; mend it or move the file") from None
+        fix = "mend it or move the file, or if it is unedited, upgrade sandline-agent"
+        raise InvalidRequest(f"{place} is no result of a batch; {fix}") from None

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from sandline.plugin import Value
-from sandline_agent._loop import Limits
+from sandline_agent._limits import Limits
 from sandline_agent._prices import Prices
 
 

@@ -44,7 +44,7 @@ class Task(Options):
     check_files: Files = Field({}, description=_FILES)
     check_timeout: float = Field(600, gt=0, description="a positive number of seconds")
     score_from: Literal["status", "stdout"] = Field("status", description='"status" or "stdout"')
-    keep_background: bool = Field(False, description="true or false")
+    keep_processes: bool = Field(False, description="true or false")
     metadata: dict[str, JsonValue] = Field({}, description="an object")
 
     @property

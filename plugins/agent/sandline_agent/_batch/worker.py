@@ -4,7 +4,7 @@ import logging
 import shlex
 import time
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -17,7 +17,8 @@ from sandline_agent._batch.tasks import Task
 from sandline_agent._batch.workspace import Workspace, score_of
 from sandline_agent._builtin import SandboxTools
 from sandline_agent._events import Event, RunResult
-from sandline_agent._loop import label, load_prices, run_agent, secrets_of
+from sandline_agent._loop import run_agent
+from sandline_agent._models import label, load_prices, open_models, secrets_of
 from sandline_agent._output import Output
 from sandline_agent._trace import TraceWriter
 
@@ -52,11 +53,7 @@ class Executor(Protocol):
 
 @asynccontextmanager
 async def open_worker(settings: Settings) -> AsyncIterator["Worker"]:
-    async with AsyncExitStack() as stack:
-        client = await stack.enter_async_context(sandline.open_model(settings.model))
-        judge = None
-        if settings.responder:
-            judge = await stack.enter_async_context(sandline.open_model(settings.responder))
+    async with open_models(settings.model, settings.responder) as (client, judge):
         await load_prices(client, judge, settings.prices, settings.limits.max_cost)
         yield Worker(settings, client, judge)
 
@@ -78,7 +75,7 @@ class Worker:
         async with self.connect(task) as box:
             await box.run("true", env=self.settings.env)
             await (await Workspace.claim(box, in_place=False)).release()
-            if task.check and not task.keep_background:
+            if task.check and not task.keep_processes:
                 await box.end_processes()
 
     async def attempt(self, task: Task, trace: Path) -> Outcome:
@@ -89,9 +86,9 @@ class Worker:
             await attempt.run()
         except SandlineError as error:
             attempt.fail("sandbox_error", str(error))
-        except OSError:
-            raise
-        except Exception as error:  # a plugin's bug, which must not bar the other tasks for good
+        except Exception as error:  # a plugin's bug must not bar the other tasks for good
+            if isinstance(error, OSError) and not isinstance(error, TimeoutError | ConnectionError):
+                raise
             attempt.fail("worker_error", f"{type(error).__name__}: {error}")
         if not trace.exists():
             trace_failure(trace, task, self.model, attempt.outcome["error"])

@@ -1,5 +1,6 @@
 """A task's directory in its sandbox: claiming it, filling it, and checking the work in it."""
 
+import itertools
 import math
 import posixpath
 import secrets
@@ -10,7 +11,9 @@ from typing import Self
 from sandline import CommandResult, Sandbox, SandlineError
 from sandline_agent._batch.tasks import Files, Task, Text
 
-_CLAIM = files("sandline_agent._batch").joinpath("claim.sh").read_text()
+_CLAIM, _RESTORE = (
+    files("sandline_agent._batch").joinpath(name).read_text() for name in ("claim.sh", "restore.sh")
+)
 _MARKER = ".sandline-used"
 _ALREADY_USED = 100
 
@@ -38,7 +41,8 @@ class Workspace:
 
     async def release(self) -> None:
         """Give back a directory in which nothing was done."""
-        await self._remove(_MARKER if self.directory == "." else self.directory)
+        ours = _MARKER if self.directory == "." else self.directory
+        await self.box.run(["rm", "-rf", "--", ours], check=True)
 
     async def put(self, files: Files) -> None:
         for destination, source in files.items():
@@ -49,17 +53,22 @@ class Workspace:
 
     async def prepare_check(self, task: Task) -> None:
         """Nothing that the agent left, running or lying in their place, may alter these files."""
-        if not task.keep_background:
+        if not task.keep_processes:
             await self.box.end_processes()
-        if task.check_files:
-            await self._remove(*map(self._place, task.check_files))
-            await self.put(task.check_files)
+        await self._restore()
+        # By way of other names, since on this machine a path may be its own source.
+        parents_first = sorted(task.check_files, key=posixpath.normpath)
+        staged = {path: f".sandline-{secrets.token_hex(8)}" for path in parents_first}
+        if staged:
+            await self.put({name: task.check_files[path] for path, name in staged.items()})
+            moves = ((name, posixpath.normpath(path)) for path, name in staged.items())
+            await self._restore(*itertools.chain(*moves))
 
     def _place(self, destination: str) -> str:
         return posixpath.join(self.directory, posixpath.normpath(destination))
 
-    async def _remove(self, *paths: str) -> None:
-        await self.box.run(["rm", "-rf", "--", *paths], check=True)
+    async def _restore(self, *moves: str) -> None:
+        await self.box.run(["/bin/sh", "-c", _RESTORE, "sh", self.directory, *moves], check=True)
 
 
 def score_of(task: Task, check: CommandResult) -> float:

@@ -1,0 +1,30 @@
+# shellcheck shell=sh
+# restore.sh DIRECTORY [STAGED PATH]...: undo what an agent may have done to keep its check from
+# running, then move each staged file to its path inside DIRECTORY. No link is followed.
+set -e
+unset CDPATH
+
+enter() {
+	if [ -L "./$1" ] || [ ! -d "./$1" ]; then
+		rm -f "./$1"
+		mkdir "./$1"
+	fi
+	chmod u+rwx "./$1" 2>/dev/null || true
+	cd "./$1"
+}
+
+enter "$1"
+shift
+top=$PWD
+while [ $# -gt 0 ]; do
+	cd "$top"
+	rest=$2
+	while [ "$rest" != "${rest#*/}" ]; do
+		enter "${rest%%/*}"
+		rest=${rest#*/}
+	done
+	[ -L "./$rest" ] || [ ! -d "./$rest" ] || chmod -R u+rwx "./$rest" 2>/dev/null || true
+	rm -rf "./$rest"
+	mv "$top/$1" "./$rest"
+	shift 2
+done
