@@ -13,7 +13,7 @@
 
 # Input comes as "SIZE\n" and that many bytes; size 0 ends it.
 sl_feed() {
-	trap '' TERM USR1
+	trap '' TERM
 	exec <&6 >&7 2>/dev/null 4<&- 5<&- 6<&- 7>&- 8<&- 9>&-
 	while read -r sl_size; do
 		[ "$sl_size" = 0 ] && return 0
@@ -78,8 +78,11 @@ sl_run() {
 	sl_id=$1 sl_busy=yes
 	if [ "$2" ]; then
 		sl_pipe 8
+		# From its birth, the feeder must outlive a USR1, or the command would see EOF.
+		trap '' USR1
 		{ sl_feed & } 6<&0 7>/proc/self/fd/8
 		sl_feeder=$!
+		trap - USR1
 	else
 		exec 8</dev/null
 	fi
