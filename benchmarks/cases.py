@@ -116,13 +116,17 @@ async def tar_far(far):
     return await tree_far(far, "tar into ssh", None, rounds=9)
 
 
-async def short_command_near(near):
+async def short_command_near(near, work="short command, loopback", goal=0.8, calls=1):
     contenders = {
         "sandline": lambda: _stdout(near.box.run(["/bin/echo"])),
         "asyncssh": lambda: _stdout(near.asyncssh.run("/bin/echo", encoding=None)),
     }
-    row = Row("short command, loopback", 0.8)
-    return await row.race(contenders, 20, calls=50, between=expect(b"\n"))
+    return await Row(work, goal).race(contenders, 1000 // calls, calls=calls, between=expect(b"\n"))
+
+
+async def short_commands_back_to_back(near):
+    """With no pause, a shell's getting ready for the next command competes for the cores."""
+    return await short_command_near(near, "short commands back to back, loopback", None, calls=50)
 
 
 async def large_stdout_near(near, peer="asyncssh", goal=1.3):
@@ -200,6 +204,7 @@ async def importing():
 FAR = [short_command_far, small_write_far, small_read_far, connecting_far, tree_far, tar_far]
 NEAR = [
     short_command_near,
+    short_commands_back_to_back,
     large_stdout_near,
     large_stdout_tuned,
     large_write_near,

@@ -23,7 +23,7 @@ async def together(*coroutines: Coroutine[Any, Any, object]) -> None:
 
 async def cancel(*tasks: "asyncio.Future[Any]") -> None:
     """Cancel tasks whose outcome no longer matters, and wait until they have unwound."""
-    if pending := [task for task in tasks if task.cancel()]:
+    if pending := [task for task in tasks if task.cancel() and not task.done()]:
         await uninterrupted(asyncio.wait(pending))
     for task in tasks:
         if not task.cancelled():

@@ -18,7 +18,7 @@ sl_launch() {
 	fi
 	shift
 	unset OLDPWD
-	read -r sl_pid sl_line </proc/self/stat
+	for sl_pid in /proc/self/task/*; do sl_pid=${sl_pid##*/}; done # $$ is the worker's
 	# With no warden to end it, the command must not start.
 	echo "began $sl_id $sl_pid ${sl_session:-$sl_pid}" >&9 || exit
 	# Linux ignores the limit on file locks, and a daemon that sheds all else still inherits it.
