@@ -1,5 +1,7 @@
 """Exact commands and files in any sandbox: what Sandline reports is what happened."""
 
+import typing as _typing
+
 from sandline._connect import connect
 from sandline._errors import (
     CommandFailed,
@@ -73,3 +75,9 @@ __all__ = [
     "normalize_step",
     "open_model",
 ]
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name):
+        fix = " until you `import sandline.sync`" if name == "sync" else ""
+        raise AttributeError(f"module 'sandline' has no attribute {name!r}{fix}")

@@ -11,6 +11,7 @@ from sandline._checks import StrPath, check_word
 from sandline._commands import Commands
 from sandline._defaults import Defaults
 from sandline._errors import InvalidRequest, PluginError, Unsupported
+from sandline._habits import used_as
 from sandline._hooks import Hooks
 from sandline._hookspecs import sandline_connect, sandline_spawn, sandline_wait_status
 from sandline._requests import ConnectRequest
@@ -19,6 +20,7 @@ from sandline._target import Options, Target, parse_options
 from sandline._tasks import uninterrupted
 
 
+@used_as("async with sandline.connect(...) as box:")
 @asynccontextmanager
 async def connect(
     target: str = "local",

@@ -74,5 +74,7 @@ def _find(kind: Kind, name: str) -> EntryPoint:
         raise PluginError(f"the {kind} {name!r} is provided by {owners}; uninstall all but one")
     if owner := _DISTRIBUTIONS[kind].get(name):
         raise PluginError(f"the {kind} {name!r} is not installed; install the {owner} distribution")
+    if kind == "transport" and "." in name:
+        raise PluginError(f"no transport is named {name!r}; write a host as ssh://{name}")
     known = sorted({entry.name for entry in entries} | _DISTRIBUTIONS[kind].keys())
     raise PluginError(f"no {kind} is named {name!r}{suggest(name, known)}")

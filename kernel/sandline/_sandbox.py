@@ -10,6 +10,7 @@ from sandline._checks import Command, StrPath, check_path
 from sandline._commands import Commands
 from sandline._errors import CommandFailed, InvalidRequest
 from sandline._files import Progress
+from sandline._habits import used_as
 from sandline._hookspecs import sandline_read_file, sandline_write_file
 from sandline._process import Process
 from sandline._requests import Capability, ReadRequest, SpawnRequest, WriteRequest
@@ -70,9 +71,12 @@ class Sandbox:
         if check and result.returncode:
             last_words = result.stderr[-500:].decode(errors="replace").strip()
             detail = f"; its stderr ends with {last_words!r}" if last_words else ""
+            if result.returncode == 127 and len(request.argv) == 1 and " " in request.argv[0]:
+                detail += "; for a command line, pass one string, or one item for each word"
             raise CommandFailed(f"the command exited with {result.returncode}{detail}", result)
         return result
 
+    @used_as("async with box.spawn(...) as process:")
     @asynccontextmanager
     async def spawn(
         self,

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TYPE_CHECKING
 
 from sandline._errors import InvalidRequest, OutputLimitExceeded, StdinClosed, StreamConsumed
 from sandline._hooks import Hooks
@@ -83,6 +84,11 @@ class Reader:
         """Yield chunks as they arrive. For lines, use `lines()`."""
         while chunk := await self.read(CHUNK):
             yield chunk
+
+    if not TYPE_CHECKING:
+
+        def __iter__(self):
+            raise TypeError("this stream is asynchronous; write `async for line in stream.lines()`")
 
     async def lines(self, *, limit: int = DEFAULT_LIMIT) -> AsyncIterator[bytes]:
         """Yield each line, as `readline` gives it."""

@@ -1,5 +1,7 @@
 """The values that calls return."""
 
+from typing import TYPE_CHECKING
+
 from pydantic import BaseModel, ConfigDict, Field
 
 
@@ -13,6 +15,14 @@ class Value(BaseModel):
         val_json_bytes="base64",
         defer_build=True,  # keeps `import sandline` quick
     )
+
+    if not TYPE_CHECKING:
+
+        def __new__(cls, /, *unnamed, **fields):
+            if unnamed:
+                example = f"{cls.__name__}({next(iter(cls.model_fields), 'name')}=...)"
+                raise TypeError(f"{cls.__name__} takes its fields by name, as in {example}")
+            return object.__new__(cls)
 
 
 class CommandResult(Value):

@@ -8,12 +8,13 @@ import atexit
 import functools
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager, suppress
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 import sandline
 from sandline._background import Background, Scope, background
 from sandline._checks import StrPath
 from sandline._errors import InvalidRequest, SandboxClosed
+from sandline._habits import not_on_a_process, used_as
 from sandline._requests import CHUNK, Capability
 from sandline._streams import DEFAULT_LIMIT
 from sandline._tasks import in_thread
@@ -87,12 +88,18 @@ class Process(_Twin[sandline.Process]):
     send_signal = _blocking(sandline.Process.send_signal)
     resize = _blocking(sandline.Process.resize)
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            not_on_a_process(name)
+
 
 def _scoped(
     method: Callable[
         Concatenate[_Async, _Arguments], AbstractAsyncContextManager[sandline.Process]
     ],
 ) -> Callable[Concatenate[_Twin[_Async], _Arguments], AbstractContextManager[Process]]:
+    @used_as("with box.spawn(...) as process:")
     @contextmanager
     @functools.wraps(method)
     def enter(
@@ -121,6 +128,13 @@ class Sandbox(_Twin[sandline.Sandbox]):
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._scope.__exit__(kind, error, traceback)
         atexit.unregister(self._close_at_exit)
+
+    if not TYPE_CHECKING:
+
+        def __await__(self, *error):
+            raise TypeError("sandline.sync's calls block, and need no `await` or `async`")
+
+        __aenter__ = __aexit__ = __await__
 
     def close(self) -> None:
         """End every process that the sandbox started. Safe to repeat."""

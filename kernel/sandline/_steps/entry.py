@@ -10,6 +10,7 @@ from pydantic import SecretStr
 
 from sandline import _discovery
 from sandline._errors import InvalidRequest, SandlineError
+from sandline._habits import used_as
 from sandline._hooks import Hooks
 from sandline._hookspecs import sandline_model, sandline_normalize_step
 from sandline._steps.client import ModelClient, checked_step
@@ -29,6 +30,8 @@ def normalize_step(provider: str, body: object) -> AgentStep:
     `body` is decoded JSON, a list of decoded stream chunks, the SDK's objects, or the bytes that
     the server sent.
     """
+    if not isinstance(provider, str):
+        raise InvalidRequest("the provider's name comes first: normalize_step('openai', body)")
     hooks = _hooks(provider, _discovery.load("provider", provider))
     body = decode(body) if isinstance(body, bytes) else body
     request = NormalizeRequest(body=list(body) if isinstance(body, tuple | Iterator) else body)
@@ -44,6 +47,7 @@ def normalize_step(provider: str, body: object) -> AgentStep:
     return checked_step(step, provider).model_copy(update={"provider": provider})
 
 
+@used_as("async with sandline.open_model(...) as model:")
 @asynccontextmanager
 async def open_model(
     model: str, *, options: Mapping[str, object] | None = None

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,8 @@ from sandline._values import Transfer
 from sandline.cli._options import OpenSandbox, sandbox_options, user_option
 from sandline.cli._output import plain
 from sandline.cli._runner import run_async
+
+_AS_FOR_SCP = re.compile(r"[\w.-]+(@[\w.-]+:|://)")
 
 
 @click.command()
@@ -76,6 +79,11 @@ async def _copy(
 ) -> Transfer:
     if "-" in (source, destination):
         raise click.UsageError("- is no file; to stream, use `sandline run -- cat FILE`.")
+    if _AS_FOR_SCP.match(source) or _AS_FOR_SCP.match(destination):
+        raise click.UsageError(
+            "a path names no host; name the sandbox with --on, as in --on ssh://user@host, "
+            "or put ./ before a file that is really named so."
+        )
     try:
         return await copy_to(destination)
     except IsADirectoryError as error:

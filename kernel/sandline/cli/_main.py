@@ -57,7 +57,10 @@ def main() -> NoReturn:
         sys.exit(_OWN_FAILURE)
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "sandline"
-        _fail(f"{error.format_message()} See `{command} --help`.", _OWN_FAILURE)
+        message = error.format_message()
+        if message.startswith("Got unexpected extra argument"):
+            message += "; put an argument of several words in quotes."
+        _fail(f"{message} See `{command} --help`.", _OWN_FAILURE)
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
     except click.Abort:

@@ -1,0 +1,71 @@
+"""Errors for habits from other libraries, where Python's own would not name the fix.
+
+The methods that raise them are hidden from type checkers, which thus still flag the mistake.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
+
+_IN_PLACE_OF_POPEN = {
+    "communicate": "box.run(command, input=...), which returns the output",
+    "kill": "terminate(), which ends the whole tree, or send_signal('KILL')",
+    "poll": "returncode, which is None until the status is known",
+}
+
+
+def not_on_a_process(name: str) -> NoReturn:
+    fix = f"; use {_IN_PLACE_OF_POPEN[name]}" if name in _IN_PLACE_OF_POPEN else ""
+    raise AttributeError(f"a Process has no {name!r}{fix}")
+
+
+def used_as(usage: str) -> Callable[[_Function], _Function]:
+    """For a function that returns a context manager: any other use of that is told `usage`."""
+    kind = _AsyncBlock if usage.startswith("async ") else _Block
+
+    def decorate(function: _Function) -> _Function:
+        @functools.wraps(function)
+        def call(*args: object, **more: object) -> object:
+            return kind(function(*args, **more), usage)
+
+        return cast(_Function, call)
+
+    return decorate
+
+
+class _Unentered:
+    def __init__(self, manager: Any, usage: str) -> None:
+        self._manager = manager
+        self._fix = f"write `{usage}`"
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            fix = vars(self).get("_fix")
+            raise AttributeError(f"this has no {name!r} until it is entered; {fix}")
+
+        def __await__(self):
+            raise TypeError(f"this call is not awaited; {self._fix}")
+
+
+class _Block(_Unentered):
+    def __enter__(self) -> Any:
+        return self._manager.__enter__()
+
+    def __exit__(self, *error: object) -> Any:
+        return self._manager.__exit__(*error)
+
+
+class _AsyncBlock(_Unentered):
+    def __aenter__(self) -> Any:
+        return self._manager.__aenter__()
+
+    def __aexit__(self, *error: object) -> Any:
+        return self._manager.__aexit__(*error)
+
+    def __enter__(self, *error: object) -> NoReturn:
+        raise TypeError(f"a plain `with` cannot enter this; {self._fix}")
+
+    __exit__ = __enter__
