@@ -13,17 +13,67 @@ from tests.contract import certificates
 from tests.support.plugins import install
 
 ROOT = Path(__file__).parents[1]
+PAGES = sorted(
+    str(path.relative_to(ROOT))
+    for pattern in ("*.md", "docs/*.md", "plugins/*/README.md")
+    for path in ROOT.glob(pattern)
+)
+RUN_HERE = ["README.md", "docs/guide.md", "plugins/gemini/README.md"]
+# How many of a page's Python examples a test elsewhere runs, and which test.
+RUN_ELSEWHERE = {
+    "docs/acp.md": (1, "acp/test_acp.py"),
+    "docs/agents.md": (2, "agent/test_safeguards.py"),
+    "docs/batch.md": (1, "batch/test_scores.py"),
+    "docs/daytona.md": (1, "daytona_pty/test_sandboxes.py"),
+    "docs/inspect.md": (1, "inspect/check_eval.py"),
+    "docs/isolation.md": (2, "namespace/test_isolation_docs.py"),
+    "docs/plugins.md": (2, "test_docs.py"),
+    "docs/providers.md": (2, "openai/test_requests.py"),
+    "docs/serve.md": (1, "serve/test_admission.py"),
+    "plugins/anthropic/README.md": (1, "openai/test_requests.py"),
+    "plugins/openai/README.md": (1, "openai/test_requests.py"),
+}
 
 
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+def examples(page, language="python"):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+def prose(path):
+    return re.sub(r"^```.*?^```", "", path.read_text(), flags=re.M | re.S)
+
+
+def test_every_python_example_is_claimed_by_a_test():
+    counts = {page: len(examples(page)) for page in PAGES if page not in RUN_HERE}
+    claimed = {page: count for page, (count, _) in RUN_ELSEWHERE.items()}
+    assert {page: count for page, count in counts.items() if count} == claimed
+    for page, (_, test) in RUN_ELSEWHERE.items():
+        assert page in (ROOT / "tests" / test).read_text()
+
+
+def test_no_example_hides_under_another_language():
+    for page in PAGES:
+        openings = re.findall(r"^( *```.*)", (ROOT / page).read_text(), re.M)[::2]
+        assert set(openings) <= {f"```{n}" for n in ("python", "sh", "text", "toml", "jsonl")}, page
+
+
+def test_relative_links_and_anchors_resolve():
+    for page in (ROOT / name for name in PAGES):
+        for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose(page)):
+            name, _, anchor = link.partition("#")
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page}: {link}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", prose(target).lower(), re.M)
+                anchors = [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+                assert anchor in anchors, f"{page}: {link}"
 
 
 @pytest.mark.parametrize(
     "example",
     [
         pytest.param(code, id=f"{page}-{number}")
-        for page in ("README.md", "docs/guide.md")
+        for page in RUN_HERE
         for number, code in enumerate(examples(page))
     ],
 )
