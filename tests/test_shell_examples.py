@@ -1,11 +1,13 @@
 """The docs' shell examples run as written, with stand-ins for their placeholders."""
 
+import json
 import os
 import re
 import shlex
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
@@ -23,21 +25,20 @@ RUN = {
     "docs/batch.md": ["sandline batch tasks.jsonl --on namespace: -j"],
     "docs/contract.md": ["sandline certify"],
     "docs/daytona.md": ["DAYTONA_API_KEY=... sandline certify"],
-    "docs/isolation.md": ["sandline run --on docker", "sandline run --on podman"],
+    "docs/isolation.md": ["sandline run"],
     "docs/plugins.md": ["sandline run", "sandline certify"],
     "docs/serve.md": ["sandline serve", "ssh"],
     "plugins/acp/README.md": ["sandline acp"],
     "plugins/agent/README.md": ["sandline agent", "sandline trace", "sandline batch"],
+    "plugins/container/README.md": ["sandline run"],
     "plugins/contract/README.md": ["sandline certify"],
     "plugins/daytona_pty/README.md": ["DAYTONA_API_KEY=... sandline run"],
     "plugins/namespace/README.md": ["sandline run"],
     "plugins/ssh/README.md": ["sandline run", "sandline serve"],
 }
-# These need a cluster, an engine on another host or a harness, so they are only parsed.
+# Not run: these need Ray or Inspect, which have sessions of their own. Ours is parsed.
 PARSED = {
     "docs/batch.md": ["sandline batch tasks.jsonl --on namespace: --model openai:gpt-4o -j"],
-    "docs/isolation.md": ["sandline run --on 'compose:"],
-    "plugins/container/README.md": ["sandline run --on docker://web/app --via"],
     "plugins/inspect/README.md": ["inspect eval task.py --sandbox sandline:ssh:"],
 }
 SETUP = ("python3 -m venv", "pip install", "nox -s")
@@ -117,13 +118,22 @@ def test_a_pages_commands_run(page, server, tmp_path, request):
     install(site, "nice", {"transports": "nice = nice"}, nice=examples("docs/plugins.md")[0])
     if "daytona:" in text:
         enter(daytona.stand_in())
-    if "podman:" in text:
+    if "docker:" in text:
         podman = enter(containers.podman())
-        enter(podman.container("--tmpfs=/srv/app:mode=777", name="web"))
+        enter(podman.container("--tmpfs=/srv/app:mode=777", "--tmpfs=/app", name="web"))
         tools.mkdir()
         for name in ("docker", "podman"):
             (tools / name).write_text(f'#!/bin/sh\nexec {shlex.join(podman.command)} "$@"\n')
             (tools / name).chmod(0o755)
+        # The SSH server has a PATH of its own, so there the engine is named.
+        placeholders["docker://web/app"] = f"docker://web/app?engine={tools}/docker"
+    if "compose:" in text:
+        service = {"image": containers.IMAGE, "command": "sleep 600", "network_mode": "none"}
+        (file := work / "compose.yaml").write_text(json.dumps({"services": {"db": service}}))
+        compose = ["env", f"DOCKER_HOST={enter(podman.api())}", need("docker-compose")]
+        subprocess.run([*compose, f"--file={file}", "up", "--detach"], check=True)
+        programs = f"engine={tools}/docker&compose={quote(shlex.join(compose))}"
+        placeholders |= {"/srv/stack/compose.yaml": f"{file}&{programs}", "pg_isready": "true"}
     path = f"{tools}:{Path(sys.executable).parent}:{os.environ['PATH']}"
     env = os.environ | google.env | {"PATH": path, "HOME": str(tmp_path), "PYTHONPATH": str(site)}
     settings = {"cwd": tmp_path, "env": env, "stdin": subprocess.DEVNULL, "text": True}
