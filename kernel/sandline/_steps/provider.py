@@ -17,7 +17,7 @@ class ModelOptions(Options):
     api_key: SecretStr | None = None
     api_key_env: str | None = None
     """The variable that holds the key, which so stays off the command line."""
-    base_url: str | None = Field(default=None, pattern=r"^https?://\S+$")
+    base_url: str | None = Field(default=None, pattern=r"^https?://\S+$", repr=False)
     max_output_tokens: int | None = Field(default=None, gt=0)
     temperature: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     stream: bool = False
