@@ -146,3 +146,15 @@ asyncio.run(main())
         assert all(map(is_alive, pids))
         client.kill()
     await until(lambda: not any(map(is_alive, pids)))
+
+
+def test_under_nohup_commands_get_default_signals_and_we_keep_ignoring_ours():
+    program = """
+import os, signal, sandline.sync
+os.register_at_fork(before=lambda: print("a full fork"))
+signal.signal(signal.SIGHUP, signal.SIG_IGN)
+with sandline.sync.connect() as box:
+    print(box.run("kill -HUP $$").returncode)
+print(int(open("/proc/self/status").read().split("SigIgn:")[1].split()[0], 16) & 1)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program]) == b"129\n1\n"

@@ -1,5 +1,6 @@
 """Starting a child process in a session of its own, as a fresh login would."""
 
+import ctypes
 import errno
 import fcntl
 import os
@@ -7,6 +8,9 @@ import pwd
 import signal
 import subprocess
 import termios
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from sandline._checks import too_many_arguments
@@ -15,6 +19,8 @@ from sandline._requests import SpawnRequest
 
 # subprocess restores PIPE and XFSZ itself. These are the ones that nohup and `&` leave ignored.
 _OFTEN_IGNORED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+_libc = ctypes.CDLL(None)
+_changing_signals = threading.Lock()
 
 
 def start(
@@ -35,14 +41,7 @@ def start(
     env |= request.env
     env |= extra_env
 
-    ignored = [number for number in _OFTEN_IGNORED if signal.getsignal(number) == signal.SIG_IGN]
-
-    def prepare() -> None:
-        for number in ignored:
-            signal.signal(number, signal.SIG_DFL)
-        if request.terminal:
-            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-
+    @_with_default_signals()
     def popen(*argv: str) -> "subprocess.Popen[bytes]":
         return subprocess.Popen(
             argv,
@@ -52,7 +51,7 @@ def start(
             cwd=directory,
             env=env,
             start_new_session=True,
-            preexec_fn=prepare if ignored or request.terminal else None,  # it rules out vfork
+            preexec_fn=_take_terminal if request.terminal else None,  # it rules out vfork
             **settings,
         )
 
@@ -67,6 +66,27 @@ def start(
             raise file_error(error.errno or errno.ENOENT, directory) from None
     # The program cannot be executed. A shell says why, with the status that everyone expects.
     return popen("/bin/sh", "-c", 'exec "$@"', "sh", *request.argv)
+
+
+def _take_terminal() -> None:
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
+@contextmanager
+def _with_default_signals() -> Iterator[None]:
+    """An ignored signal stays so in a child, and a caught one does not. So catch them for now.
+
+    Resetting them in the child would take a full fork, which is slow in a large program.
+    """
+    ignored = [number for number in _OFTEN_IGNORED if signal.getsignal(number) == signal.SIG_IGN]
+    with _changing_signals:
+        try:
+            for number in ignored:
+                _libc.signal(number, _libc.getpid)  # harmless, and any thread may set it
+            yield
+        finally:
+            for number in ignored:
+                _libc.signal(number, ctypes.c_void_p(signal.SIG_IGN.value))
 
 
 def _can_enter(directory: str) -> bool:
