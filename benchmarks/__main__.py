@@ -1,6 +1,6 @@
 """`python -m benchmarks [WORD...]` times Sandline beside its peers.
 
-With words, only the cases whose names hold one of them run. A whole run redraws the docs' chart.
+With words, only the cases whose names hold one of them run, and replace their earlier results.
 """
 
 import asyncio
@@ -12,9 +12,12 @@ import sys
 from pathlib import Path
 
 from benchmarks import cases, chart
+from benchmarks.measure import Row
 from benchmarks.peers import connected
 from sandline_contract import FaultProxy
 from tests.support import sshd
+
+RESULTS = Path("build/benchmarks.json")
 
 
 def chosen(group):
@@ -42,15 +45,18 @@ async def report():
     return rows
 
 
-rows = asyncio.run(report())
+def earlier():
+    stored = json.loads(RESULTS.read_text())["rows"] if sys.argv[1:] and RESULTS.exists() else []
+    return [Row(row["work"], row["goal"], row["seconds"]) for row in stored]
+
+
+rows = {(row.work, *row.seconds): row for row in [*earlier(), *asyncio.run(report())]}.values()
 results = {
     "version": 1,
     "machine": {"cores": os.cpu_count(), "arch": platform.machine(), "python": sys.version},
-    "rows": [
-        dataclasses.asdict(row) | {"peer": row.fastest_peer, "ratio": row.ratio} for row in rows
-    ],
+    "rows": [dataclasses.asdict(r) | {"peer": r.fastest_peer, "ratio": r.ratio} for r in rows],
 }
-Path("build").mkdir(exist_ok=True)
-Path("build/benchmarks.json").write_text(json.dumps(results, indent=2) + "\n")
-if not sys.argv[1:]:
+RESULTS.parent.mkdir(exist_ok=True)
+RESULTS.write_text(json.dumps(results, indent=2) + "\n")
+if len(rows) == len(cases.FAR + cases.NEAR + cases.ALONE):
     chart.draw(rows, "docs/benchmarks.svg")
