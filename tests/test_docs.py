@@ -39,6 +39,11 @@ def examples(page, language="python"):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
 
 
+def commands(page):
+    text = "".join(examples(page, "sh")).replace("\\\n", "").replace(".venv/bin/", "")
+    return re.split(r"\n| && ", text)[:-1]
+
+
 def prose(path):
     return re.sub(r"^```.*?^```", "", path.read_text(), flags=re.M | re.S)
 

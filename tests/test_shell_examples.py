@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from tests.support import containers, daytona, gemini, sshd
 from tests.support.chat import OpenAI
 from tests.support.plugins import install
 from tests.support.programs import need
-from tests.test_docs import PAGES, ROOT, examples
+from tests.test_docs import PAGES, ROOT, commands, examples
 
 # Each page's commands, by how they begin. A line that is not listed fails the guard below.
 RUN = {
@@ -36,17 +35,12 @@ RUN = {
     "plugins/namespace/README.md": ["sandline run"],
     "plugins/ssh/README.md": ["sandline run", "sandline serve"],
 }
-# Not run: these need Ray or Inspect, which have sessions of their own. Ours is parsed.
-PARSED = {
+# Run in the sessions of Ray and Inspect.
+ELSEWHERE = {
     "docs/batch.md": ["sandline batch tasks.jsonl --on namespace: --model openai:gpt-4o -j"],
     "plugins/inspect/README.md": ["inspect eval task.py --sandbox sandline:ssh:"],
 }
 SETUP = ("python3 -m venv", "pip install", "nox -s")
-
-
-def commands(page):
-    text = "".join(examples(page, "sh")).replace("\\\n", "").replace(".venv/bin/", "")
-    return re.split(r"\n| && ", text)[:-1]
 
 
 def listed(table, page):
@@ -57,7 +51,7 @@ def test_every_command_is_claimed_by_a_test():
     in_the_harbor_session = commands("docs/harbor.md")
     assert len(in_the_harbor_session) == 1
     for page in PAGES:
-        claimed = listed(RUN, page) + listed(PARSED, page) + in_the_harbor_session
+        claimed = listed(RUN, page) + listed(ELSEWHERE, page) + in_the_harbor_session
         assert all(line in claimed or line.startswith(SETUP) for line in commands(page)), page
 
 
@@ -71,15 +65,6 @@ def test_pip_and_nox_are_given_things_that_exist():
                     directory, _, extra = word.rstrip("]").partition("[")
                     project = (ROOT / directory / "pyproject.toml").read_text()
                     assert not extra or f"\n{extra} = [" in project
-
-
-@pytest.mark.parametrize("page", [page for page in PARSED if "inspect" not in page])
-def test_the_others_parse(page):
-    from sandline.cli._main import sandline
-
-    (line,) = listed(PARSED, page)
-    _, name, *arguments = shlex.split(line)
-    assert sandline.get_command(None, name).make_context(name, arguments).params
 
 
 @pytest.mark.slow

@@ -16,7 +16,9 @@ import pytest
 
 from sandline_agent import read_trace
 from tests.batch.rig import PRICES, wait_for_row
+from tests.support.plugins import SANDLINE
 from tests.support.programs import need, need_root
+from tests.test_docs import commands
 
 CLONE_NEWNET, SIOCSIFFLAGS, IFF_UP = 0x40000000, 0x8914, 1
 # Says the address, kills the worker node at a line on stdin, and shuts down at its end.
@@ -144,3 +146,14 @@ def test_200_tasks_in_namespaces_survive_a_killed_node_and_a_killed_driver(rig):
     print(result.stdout, "retried by Ray:", retried)
     rig.assert_all_are_there(200)
     assert not finished & (rig.started_again() - retried)
+
+
+def test_the_command_in_the_manual_runs(rig, monkeypatch):
+    need("bwrap")
+    (line,) = [line for line in commands("docs/batch.md") if "--ray" in line]
+    rig.write(a={"prompt": "touch made", "check": "test -e made"})
+    monkeypatch.setenv("OPENAI_BASE_URL", rig.endpoint.url)
+    with cluster() as (address, _):
+        _, *arguments = line.replace("head.example:6379", address).split()
+        subprocess.run([SANDLINE, *arguments], cwd=rig.file.parent, check=True)
+    assert rig.verdicts == {"a": ("completed", 1)}

@@ -175,3 +175,12 @@ eval(secret, model=get_model("mockllm/model", custom_outputs=reply))
 """
     await project.run(sys.executable, "-c", example + program)
     assert project.scores() == ["C"]
+
+
+async def test_the_command_in_the_readme_runs(project, server):
+    [line] = examples("plugins/inspect/README.md", "sh")
+    line = line.replace("ssh://me@host/srv/evals", server.target(path=project.work))
+    (project.directory / "tasks.py").rename(project.directory / "task.py")
+    settings = {"TARGET": "local:/overridden", "SCRIPT": "cat prepared", "SAMPLES": 1}
+    await project.run(INSPECT, *line.split()[1:], **settings)
+    assert project.scores() == ["C"]
