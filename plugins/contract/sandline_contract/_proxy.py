@@ -131,10 +131,10 @@ class _End(asyncio.Protocol):
         if self._aborted:
             self.transport.abort()
         elif self._from_client:
-            self.transport.pause_reading()
             self._dialling = self._loop.create_task(self._dial(self.transport))
 
     async def _dial(self, transport: asyncio.Transport) -> None:
+        transport.pause_reading()  # here, since Python 3.11.2 ignores it in connection_made
         try:
             await self._loop.create_connection(lambda: self.peer, *self._proxy._upstream)
             transport.resume_reading()
