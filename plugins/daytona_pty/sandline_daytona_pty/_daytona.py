@@ -137,7 +137,8 @@ async def _keep_awake(remote: Remote) -> None:
     failing = False
     while True:
         try:
-            delay = await asyncio.wait_for(remote.keep_awake(), REQUEST_SECONDS)
+            async with asyncio.timeout(REQUEST_SECONDS):  # wait_for can lose a cancellation
+                delay = await remote.keep_awake()
             failing = False
         except (daytona.DaytonaError, TimeoutError) as error:
             if not failing:
