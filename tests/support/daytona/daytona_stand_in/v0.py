@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from .world import WORLD, Terminal, accept_socket
+from .world import WORLD, Terminal, accept_socket, refusal
 
 QUEUE_SLOTS = 256
 routes = web.RouteTableDef()
@@ -48,6 +48,9 @@ async def note_activity(request):
 async def create_and_connect(request):
     world, name = request[WORLD], request.query["id"]
     sandbox = world.find_running(request)
+    if name in world.opened:  # aiohttp sends a GET again when its link is cut
+        raise refusal(409, "CONFLICT", "That terminal exists already")
+    world.opened.add(name)
     socket = await accept_socket(request)
     queue = asyncio.Queue(QUEUE_SLOTS)
     ending = asyncio.get_running_loop().create_future()

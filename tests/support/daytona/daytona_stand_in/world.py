@@ -116,7 +116,7 @@ class Terminal:
 class World:
     def __init__(self, shell, home, key, run):
         self.shell, self.home, self.key, self.run = shell, home, key, run
-        self.terminals = {}
+        self.terminals, self.opened = {}, set()
         self.flowing, self.answering = asyncio.Event(), asyncio.Event()
         Controls(self).reset()
 
