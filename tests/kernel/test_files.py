@@ -1,5 +1,6 @@
 """Files when the far side or the disk misbehaves."""
 
+import asyncio
 import errno
 import io
 import os
@@ -10,6 +11,7 @@ import pytest
 import sandline
 from sandline._files.extract import extract
 from sandline._files.script import _failure
+from tests.support.processes import until
 
 
 def archive(*members):
@@ -147,3 +149,21 @@ def test_a_short_write_by_gnu_tar_is_a_full_disk():
     """It says no more than this if room is made before its next file."""
     report = "tar: tree/f: Wrote only 4096 of 9216 bytes\ntar: Exiting with failure status"
     assert _failure(report, 2, "there").errno == errno.ENOSPC
+
+
+async def test_a_tar_that_misses_the_signal_leaves_no_staging_directory(tmp_path, monkeypatch):
+    """A child that is signalled just after its fork, before it drops our traps, does miss it."""
+    for name in ("bin", "from"):
+        (tmp_path / name).mkdir()
+    (tar := tmp_path / "bin/tar").write_text(f"""#!/bin/sh
+        trap '' TERM; for staging; do :; done; : >{tmp_path}/started
+        while [ -d "$staging" ]; do :; done; mkdir "$staging"
+    """)
+    tar.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tar.parent}:{os.environ['PATH']}")
+    async with sandline.connect("local") as box:
+        upload = asyncio.create_task(box.upload(tmp_path / "from", tmp_path / "to"))
+        await until((tmp_path / "started").exists)
+        upload.cancel()
+        await asyncio.wait([upload])
+    assert os.listdir(tmp_path / "to") == []

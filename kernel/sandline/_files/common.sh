@@ -21,13 +21,22 @@ sha256() {
 	fi
 }
 
+# Input is taken in the background, since a shell runs no trap during a foreground command.
+finish_job() {
+	wait "$!"
+	job_status=$? reaped=$!
+	return "$job_status"
+}
+
 # What a script leaves unfinished is named in $litter, and goes however the script ends.
 tidy() {
 	trap '' HUP INT PIPE TERM
+	# A job that had only just been forked has missed the signal, and would write on.
+	[ "$!" = "$reaped" ] || { kill -KILL "$!" && wait; } 2>/dev/null
 	for leftover in "$litter" "$more_litter"; do
 		[ ! -e "$leftover" ] || rm -rf -- "$leftover"
 	done
 }
-litter='' more_litter=''
+litter='' more_litter='' reaped=''
 trap tidy EXIT
 trap 'exit 1' HUP INT PIPE TERM

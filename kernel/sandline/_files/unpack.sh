@@ -15,7 +15,7 @@ root_is_new=
 litter=$root/$name
 mkdir -m 700 -- "$litter" || exit
 { tar -x -p -o -m -f - -C "$litter" <&3 & } 3<&0
-wait "$!" || exit
+finish_job || exit
 { read -r size expected root_mode <"$litter/digest"; } 2>/dev/null || corrupt "it was cut short"
 measured=$(cd "$litter/tree" && xargs -0 -r cat -- <../files | sha256 "$size") || exit
 [ "${measured%% *}" = "$expected" ] || corrupt "its SHA-256 differs"

@@ -66,10 +66,9 @@ verify() {
 	[ "$measured" = "$expected" ] || corrupt "its SHA-256 differs"
 }
 
-# In the background, because a shell runs no trap while it waits for a foreground command.
 # The file is opened here, or a child that is slow to start could make it anew after the tidying.
 { receive <&3 & } 3<&0 >>"$litter"
-wait "$!" || exit
+finish_job || exit
 read -r expected || corrupt "it was cut short"
 verify "$litter"
 new=$(stat -c '%s %u:%g' -- "$litter") || exit
