@@ -92,8 +92,7 @@ def tests(session: nox.Session) -> None:
     session.run("pytest", *(session.posargs or PARALLEL))
 
 
-@nox.session
-@nox.parametrize("python", [nox.param("3.12"), nox.param("3.13", tags=["ci"])])
+@nox.session(python=["3.12", "3.13"])
 def pythons(session: nox.Session) -> None:
     """The ordinary suite on later Pythons."""
     tests(session)
