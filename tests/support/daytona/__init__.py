@@ -24,6 +24,7 @@ from tests.support import sshd
 from tests.support.programs import need, unavailable
 
 KEY = "stand-in-key"
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # slow to make on 3.13
 _NOISY_PROFILE = r"""
 printf '\033[1;32mWelcome\033[0m\r\n'; echo 'a warning' >&2; printf 'no newline'
 PS1='sandbox> '; HISTFILE=$HOME/.shell_history; SAVEHIST=100; export FROM_PROFILE=yes
@@ -42,8 +43,7 @@ class StandIn:
     def control(self, action, **arguments):
         """Call a method of the server's `Controls`."""
         url = f"http://127.0.0.1:{self.port}/control/{action}"
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(url, json.dumps(arguments).encode()) as response:
+        with _DIRECT.open(url, json.dumps(arguments).encode()) as response:
             return json.load(response)
 
     @contextmanager

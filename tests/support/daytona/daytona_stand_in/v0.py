@@ -69,6 +69,7 @@ async def create_and_connect(request):
 
     def on_exit(status):
         del world.terminals[name]
+        world.opened.remove(name)
         end(1011 if status else 1000, json.dumps({"exitCode": max(status, -1)}))
 
     async def send():
