@@ -4,6 +4,7 @@ import asyncio
 import errno
 import io
 import os
+import subprocess
 import tarfile
 
 import pytest
@@ -11,7 +12,9 @@ import pytest
 import sandline
 from sandline._files.extract import extract
 from sandline._files.script import _failure
+from sandline._scripts import script
 from tests.support.processes import until
+from tests.support.programs import need
 
 
 def archive(*members):
@@ -167,3 +170,12 @@ async def test_a_tar_that_misses_the_signal_leaves_no_staging_directory(tmp_path
         upload.cancel()
         await asyncio.wait([upload])
     assert os.listdir(tmp_path / "to") == []
+
+
+@pytest.mark.parametrize("shell", ["dash", "bash", "busybox sh"])
+def test_a_signal_that_lands_as_a_script_exits_does_not_skip_its_tidying(tmp_path, shell):
+    need(shell.split()[0])
+    (litter := tmp_path / "litter").touch()
+    text = script("_files/common.sh") + "\nlitter=$1; trap 'kill -TERM $$; tidy' EXIT"
+    subprocess.run([*shell.split(), "-c", text, "sh", litter], check=False)
+    assert not litter.exists()

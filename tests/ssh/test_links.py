@@ -108,3 +108,16 @@ async def test_a_command_that_kills_its_shell_has_no_invented_status(server):
                 await process.wait()
         await until(lambda: not is_alive(pid))
         assert (await box.run("echo fine")).stdout == b"fine\n"
+
+
+async def test_a_command_that_is_taken_for_its_worker_still_gets_its_term(server, proxy):
+    """One that starts while the warden is scanning for workers is on that list."""
+    inner = "trap ': >cleaned-up; exit' TERM; echo up; sleep 300 & wait"
+    script = 'exec env "$(env | grep -o "^SANDLINE_[0-9a-f]*=")worker-0" sh -c "$inner"'
+    async with sandline.connect(server.target(port=proxy.port)) as box:
+        async with box.spawn(script, env={"inner": inner}) as process:
+            await process.stdout.readline()
+            proxy.cut()
+            with pytest.raises(sandline.ConnectionLost):
+                await process.wait()
+        await box.run("rm cleaned-up", check=True)

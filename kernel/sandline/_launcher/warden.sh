@@ -86,13 +86,19 @@ ended() {
 	forget "$1"
 }
 
+# By TERM, which their helpers ignore. A command that is just starting bears its worker's tag, and
+# may be running by the time the signal lands: any other signal would deny it its clean-up.
+end_workers() {
+	kill -TERM $(tagged 'worker-[0-9]+')
+}
+
 # The workers' shells go first, or they would report our kill as the command's own status.
 # Their helpers go last, since that closes a command's stdin, which would look like EOF.
 end_running() {
 	set -- $(running_commands)
 	outcome=ok
 	if [ $# -gt 0 ]; then
-		kill -USR1 $(tagged 'worker-[0-9]+')
+		end_workers
 		describe "$@"
 		end_tree || outcome=survivors
 		forget "$@"
@@ -104,7 +110,7 @@ end_running() {
 # A command may be starting even now. Stop the workers (twice, for a child born meanwhile), then
 # read on until every "began" is in, or that command would take its helpers' end for EOF.
 catch_up() {
-	for _ in 1 2; do kill -USR1 $(tagged 'worker-[0-9]+'); done
+	for _ in 1 2; do end_workers; done
 	echo caught-up >&9 &
 	while read -r verb id details <&8 && [ "$verb" != caught-up ]; do
 		case $verb in

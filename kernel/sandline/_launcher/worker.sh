@@ -9,11 +9,10 @@
 #
 # Descriptors: 3 the link's stderr; 4, 5 and 6, 7 the read and write ends of the command's
 # stdout and stderr; 8 its stdin; 9 the warden's inbox. The warden ends this shell alone with
-# USR1, and dismisses it with all its helpers with USR2.
+# TERM, and dismisses it with all its helpers with USR2.
 
 # Input comes as "SIZE\n" and that many bytes; size 0 ends it.
 sl_feed() {
-	trap '' TERM
 	exec <&6 >&7 2>/dev/null 4<&- 5<&- 6<&- 7>&- 8<&- 9>&-
 	while read -r sl_size; do
 		[ "$sl_size" = 0 ] && return 0
@@ -28,15 +27,15 @@ sl_feed() {
 	exec sleep 2147483647
 }
 
-# The relays ignore TERM, so that a command's `pkill cat` does not cut its own output.
+# Ignoring TERM also keeps a command's `pkill cat` from cutting its own output.
 sl_relay() {
-	trap '' TERM USR1
+	trap '' TERM
 	exec cat 2>/dev/null 3>&- 4<&- 5<&- 6>&- 7>&- 9>&-
 }
 
 # The keeper outlives the worker. It reports a death that the relays would hide from the client.
 sl_keeper() {
-	trap '' HUP TERM USR1
+	trap '' HUP TERM
 	trap sl_discard USR2
 	# By exec: for a redirected function call, the shell would keep copies of these open.
 	exec <&8 2>/dev/null 8<&- 9>&-
@@ -78,11 +77,11 @@ sl_run() {
 	sl_id=$1 sl_busy=yes
 	if [ "$2" ]; then
 		sl_pipe 8
-		# From its birth, the feeder must outlive a USR1, or the command would see EOF.
-		trap '' USR1
+		# From its birth, the feeder must outlive a TERM, or the command would see EOF.
+		trap '' TERM
 		{ sl_feed & } 6<&0 7>/proc/self/fd/8
 		sl_feeder=$!
-		trap - USR1
+		trap - TERM
 	else
 		exec 8</dev/null
 	fi
