@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -67,6 +68,19 @@ async def test_an_idle_sandbox_reconnects_unasked(server, proxy):
     async with sandline.connect(server.target(port=proxy.port), options={"keepalive": 1}):
         proxy.cut()
         await until(lambda: proxy.connections == 2)
+
+
+async def test_the_next_call_tells_of_an_outage_that_ended_background_children(server, proxy):
+    options = {"keepalive": 0.5, "lease": 3}
+    async with sandline.connect(server.target(port=proxy.port), options=options) as box:
+        pid = (await box.run("sleep 300 & echo $!")).stdout
+        proxy.cut()
+        while is_alive(pid):
+            time.sleep(0.02)  # a blocked loop cannot reconnect
+        await until(lambda: proxy.connections == 2)
+        with pytest.raises(sandline.ConnectionLost, match="background"):
+            await box.run("true")
+        await box.run("true", check=True)
 
 
 async def test_closing_with_the_link_down_says_so_and_the_far_side_cleans_up(server, proxy):

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import time
 from contextlib import suppress
 
 from sandline._errors import ConnectFailed, ConnectionLost, SandboxClosed, SandlineError
@@ -21,11 +22,21 @@ class Account:
         self._connecting: asyncio.Task[None] | None = None
         self._claiming: asyncio.Task[None] | None = None
         self._caller_knows_of_loss = False
+        self._has_lapsed = False
         self._closed = False
 
     @property
     def has_connected(self) -> bool:
         return self._link is not None
+
+    @property
+    def _needs_claim(self) -> bool:
+        """The far side ends background children that stay unclaimed for a lease."""
+        return self._site.has_link and not self._site.keep_background
+
+    @property
+    def _has_told_of_loss(self) -> bool:
+        return self._caller_knows_of_loss or bool(self._link and self._link.failed_a_call)
 
     async def link(self) -> Link:
         """The live link, made anew if the last one was lost."""
@@ -37,8 +48,14 @@ class Account:
             self._caller_knows_of_loss = True
             raise
         self._caller_knows_of_loss = False
-        if not self._claiming and self._site.has_link and not self._site.keep_background:
+        if not self._claiming and self._needs_claim:
             self._claiming = asyncio.create_task(self._keep_claim(link))
+        if self._has_lapsed:
+            self._has_lapsed = False
+            raise ConnectionLost(
+                f"the link was down for longer than its lease ({self._site.options.lease:g} s), so "
+                "background children may have been ended; start them again, or raise lease"
+            )
         return link
 
     async def close(self) -> None:
@@ -55,7 +72,7 @@ class Account:
                 "the link is down, so the far side will end the sandbox's processes by itself, "
                 f"within two leases ({2 * self._site.options.lease:g} s)"
             )
-            if not (self._caller_knows_of_loss or (self._link and self._link.failed_a_call)):
+            if not self._has_told_of_loss:
                 raise ConnectionLost(message) from error
             logger.info(message)
         finally:
@@ -88,11 +105,14 @@ class Account:
             if not isinstance(error, Exception):
                 raise
         else:
+            if self._link and self._needs_claim and not self._has_told_of_loss:
+                outage = time.time() - self._link.warden.heard_at
+                self._has_lapsed |= outage > self._site.options.lease
             self._link = link
             attempt.set(link)
 
     async def _keep_claim(self, link: Link) -> None:
-        """Reconnect unasked: the far side ends background children that stay unclaimed."""
+        """Reconnect unasked, for as long as there may be something to claim."""
         options = self._site.options
         try:
             while True:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
@@ -51,6 +52,8 @@ class Warden:
         """Why this warden takes no more requests."""
         self.heard = True
         """Set by anything that arrives from the far side, on any shell."""
+        self.heard_at = time.time()
+        """About when that last was, by a clock that runs on while this machine sleeps."""
         self._site = site
         self._options = options = site.options
         self._on_end = on_end
@@ -165,8 +168,10 @@ class Warden:
         # Counting beats rather than seconds, so that a blocked event loop is no silent link.
         missed = 0
         while self._site.has_link:
-            self.heard = False
+            self.heard, due = False, time.time() + self._options.keepalive
             await asyncio.sleep(self._options.keepalive)
+            if self.heard:
+                self.heard_at = due
             missed = 0 if self.heard else missed + 1
             if missed >= MISSED_KEEPALIVES:
                 raise TimeoutError(f"silent for {missed * self._options.keepalive:g} s")
