@@ -46,7 +46,7 @@ IN_PYTHON = {
     "async with open_model(SERVED) as m: await m.step([{'role': 'user'}])": "is a dict; pass a",
     "UserMessage('hi')": "takes its fields by name, as in UserMessage(text=...)",
     "normalize_step({}, 'openai')": "the provider's name comes first",
-    "await run_agent([{}], model=SERVED, sandbox=box)": "the task is a str, not list",
+    "await run_agent([{}], model=SERVED, sandbox=box)": "the prompt is a str, not list",
     "await run_agent('hi', model=SERVED, sandbox=connect())": "`async with sandline.connect(",
     "await run_agent('hi', model=SERVED, sandbox=sync_box)": "`async with sandline.connect(",
 }

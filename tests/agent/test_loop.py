@@ -179,11 +179,11 @@ async def test_keys_reach_neither_commands_nor_the_trace(run, tmp_path, monkeypa
 
 def test_a_trace_is_readable_wherever_it_was_cut(tmp_path):
     path = tmp_path / "trace"
-    with TraceWriter(path, task="é\u2028\udc80", model="m") as trace:
+    with TraceWriter(path, prompt="é\u2028\udc80", model="m") as trace:
         trace.step(says("\x1b[2J😀"))
         assert "\\x1b[2J😀" in describe(read_trace(path)[1])
     whole, events = path.read_bytes(), read_trace(path)
-    assert (events[0].task, events[-1].status) == ("é\u2028\udc80", "cancelled")
+    assert (events[0].prompt, events[-1].status) == ("é\u2028\udc80", "cancelled")
     for size in range(whole.index(b"\n"), len(whole), 37):
         path.write_bytes(whole[:size])
         assert read_trace(path) == events[: whole[: size + 1].count(b"\n")]
@@ -193,7 +193,7 @@ def test_what_is_no_trace_is_neither_read_nor_replaced(tmp_path):
     path = tmp_path / "notes"
     path.write_text("precious")
     refused = pytest.raises(sandline.InvalidRequest, match="not a trace")
-    with refused, TraceWriter(path, task="t", model="m"):
+    with refused, TraceWriter(path, prompt="t", model="m"):
         pass
     with pytest.raises(sandline.InvalidRequest, match="not a trace"):
         read_trace(path)

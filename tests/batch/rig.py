@@ -112,7 +112,7 @@ class Rig:
         assert self.verdicts == {f"sum/{n}": ("completed", bool(n % 4)) for n in range(number)}
         for name, row in self.rows.items():
             start, *_, end = read_trace(self.output / row.trace)
-            assert start.task.endswith(f"# {name.removeprefix('sum/')}")
+            assert start.prompt.endswith(f"# {name.removeprefix('sum/')}")
             assert (end.status, end.usage, end.cost) == (row.status, row.usage, row.cost)
 
     def started_again(self):

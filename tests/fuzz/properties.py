@@ -169,12 +169,12 @@ def _read(data):
 
 
 def _write(texts):
-    task, name, key, value, answer = texts
+    prompt, name, key, value, answer = texts
     call, events = ToolCall(id=key, name=name, arguments={key: [value]}), []
     usage = Usage(input_tokens=1, output_tokens=2)
     step = AgentStep(stop_reason="tool_calls", text=answer, tool_calls=(call,), usage=usage)
     with tempfile.NamedTemporaryFile() as file:
-        with TraceWriter(file.name, task=task, model=name, on_event=events.append) as trace:
+        with TraceWriter(file.name, prompt=prompt, model=name, on_event=events.append) as trace:
             trace.step(step, seconds=1)
             trace.tool_result(name, ToolResult(call_id=key, text=value))
             trace.retry(1, 2)

@@ -65,7 +65,7 @@ class Agent:
         _check_prompt(text, timeout)
         async with self._prompting:
             with TraceWriter(
-                trace, task=text, model=self._name, secrets=self._secrets, on_event=on_event
+                trace, prompt=text, model=self._name, secrets=self._secrets, on_event=on_event
             ) as writer:
                 turn = Turn(writer, self.session_id)
                 self._client.listeners.append(turn.hear)

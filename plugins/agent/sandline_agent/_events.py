@@ -30,7 +30,7 @@ class _Record(Value):
 class Start(_Record):
     type: Literal["start"] = "start"
     version: int = VERSION
-    task: str
+    prompt: str
     model: str
     system: str | None = None
 
@@ -52,8 +52,8 @@ class Result(_Record):
     seconds: float | None = None
 
 
-class Prompt(_Record):
-    """Something said to the model after the task."""
+class FollowUp(_Record):
+    """Something said to the model after the prompt."""
 
     type: Literal["message"] = "message"
     text: str
@@ -85,4 +85,4 @@ class RunResult(_Record):
     seconds: float
 
 
-Event = Start | Step | Result | Prompt | Retry | RunResult
+Event = Start | Step | Result | FollowUp | Retry | RunResult

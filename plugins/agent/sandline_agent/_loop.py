@@ -32,7 +32,7 @@ class _Ended(Exception):
 
 
 async def run_agent(
-    task: str,
+    prompt: str,
     *,
     model: str | Model,
     sandbox: str | Sandbox,
@@ -51,20 +51,20 @@ async def run_agent(
     trace: str | os.PathLike[str] | None = None,
     on_event: Callable[[Event], object] | None = None,
 ) -> RunResult:
-    """Let `model` work on `task` in `sandbox`. Each may be open already, or named by a string.
+    """Let `model` work on `prompt` in `sandbox`. Each may be open already, or named by a string.
 
     Check the result's `status`: a broken reply, a limit and a lost sandbox do not raise.
     `responder` is asked whenever the model stops without a call. It is a model, or a function
     from the messages to what to say next, or to None to end the run.
     """
-    if not isinstance(task, str):
-        raise InvalidRequest(f"the task is a str, not {type(task).__name__}")
+    if not isinstance(prompt, str):
+        raise InvalidRequest(f"the prompt is a str, not {type(prompt).__name__}")
     if not isinstance(sandbox, str | Sandbox):
         raise InvalidRequest(
             "sandbox is a target such as 'local', or the box of `async with sandline.connect(...)`"
         )
-    if not task.strip():
-        raise InvalidRequest("the task is empty; say what the agent is to do")
+    if not prompt.strip():
+        raise InvalidRequest("the prompt is empty; say what the agent is to do")
     limits = Limits.checked(
         max_steps=max_steps,
         timeout=timeout,
@@ -87,19 +87,19 @@ async def run_agent(
         builtin = SandboxTools(sandbox, output, env or {}, limits.command_timeout, cwd or "")
         toolbox = Toolbox(builtin, tools)
         with TraceWriter(
-            trace, task=task, model=label(model), system=system, secrets=secrets, on_event=on_event
+            trace, prompt=prompt, model=label(model), system=system, secrets=secrets, on_event=on_event
         ) as writer:
             messages: list[Message] = [sandline.SystemMessage(text=system)] if system else []
-            messages.append(UserMessage(text=task))
+            messages.append(UserMessage(text=prompt))
             run = _Run(
-                task, messages, model, prices, responder, judge_prices, toolbox, limits, writer
+                prompt, messages, model, prices, responder, judge_prices, toolbox, limits, writer
             )
             return await run.to_the_end()
 
 
 @dataclass
 class _Run:
-    task: str
+    prompt: str
     messages: list[Message]
     model: Model
     prices: Prices | None
@@ -196,7 +196,7 @@ class _Run:
             response = self.responder(tuple(self.messages))
             return await response if inspect.isawaitable(response) else response
         self._check_cost()
-        question = _responder.question(self.task, answer)
+        question = _responder.question(self.prompt, answer)
         step = await self._ask(self.responder, question, [], "responder")
         go_on = _responder.verdict(step.text) if step.stop_reason == "done" else None
         if go_on is None:

@@ -4,7 +4,7 @@ import json
 
 from sandline import Usage
 from sandline.cli import plain
-from sandline_agent._events import Event, Prompt, Result, Retry, RunResult, Start, Step
+from sandline_agent._events import Event, FollowUp, Result, Retry, RunResult, Start, Step
 from sandline_agent._prices import Cost
 
 _LINES, _CHARACTERS = 8, 600
@@ -27,7 +27,7 @@ def _parts(event: Event, full: bool) -> tuple[str, list[str | None]]:
     match event:
         case Start():
             heading = f"task for {event.model}, {event.time:%Y-%m-%d %H:%M:%S %Z}"
-            return heading, [f"system: {event.system}" if full and event.system else "", event.task]
+            return heading, [f"system: {event.system}" if full and event.system else "", event.prompt]
         case Step(step=step):
             who = f"step {event.number}" if event.role == "agent" else "responder"
             why = step.stop_reason + (f" ({step.finish_reason})" if step.finish_reason else "")
@@ -47,7 +47,7 @@ def _parts(event: Event, full: bool) -> tuple[str, list[str | None]]:
         case Result(result=result):
             outcome = "failed" if result.is_error else "ok"
             return _joined(f"  {event.name}: {outcome}", _seconds(event.seconds)), [result.text]
-        case Prompt():
+        case FollowUp():
             return "message to the model", [event.text]
         case Retry():
             return f"retry {event.attempt} of {event.limit} after a malformed call", []

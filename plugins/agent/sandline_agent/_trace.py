@@ -17,7 +17,7 @@ from sandline.plugin import Secrets
 from sandline_agent._events import (
     VERSION,
     Event,
-    Prompt,
+    FollowUp,
     Result,
     Retry,
     RunResult,
@@ -49,14 +49,14 @@ class TraceWriter:
         self,
         path: str | os.PathLike[str] | None,
         *,
-        task: str,
+        prompt: str,
         model: str,
         system: str | None = None,
         secrets: Secrets | None = None,
         on_event: Callable[[Event], object] | None = None,
     ) -> None:
         self._path = None if path is None else Path(path)
-        self._start = Start(task=task, model=model, system=system)
+        self._start = Start(prompt=prompt, model=model, system=system)
         self._secrets = secrets or Secrets()
         self._on_event = on_event
         self._usages: list[Usage] = []
@@ -126,7 +126,7 @@ class TraceWriter:
         self._record(Result(name=name, result=result, seconds=seconds))
 
     def message(self, text: str) -> None:
-        self._record(Prompt(text=text))
+        self._record(FollowUp(text=text))
 
     def retry(self, attempt: int, limit: int) -> None:
         self._record(Retry(attempt=attempt, limit=limit))

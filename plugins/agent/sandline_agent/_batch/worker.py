@@ -96,7 +96,7 @@ class Worker:
 
 
 def trace_failure(trace: Path, task: Task, model: str, why: str) -> None:
-    with TraceWriter(trace, task=task.prompt, model=model) as writer:
+    with TraceWriter(trace, prompt=task.prompt, model=model) as writer:
         writer.end("error", error=why)
 
 
