@@ -53,6 +53,8 @@ IN_PYTHON = {
 BATCH = "--on local --model openai:gpt-4o"
 ON_THE_COMMAND_LINE = {
     "run --on me@host ls": "ssh://user@host:port/dir",
+    "run local ls": "is a target, not a command; write --on local",
+    "shell ssh://me@host": "is a target, not a command; write --on ssh:",
     "exec ls": "no command is named 'exec'; choose from",
     "put tasks.jsonl me@host:dir": "name the sandbox with --on",
     "get ssh://me@host/file .": "name the sandbox with --on",

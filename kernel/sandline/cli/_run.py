@@ -5,7 +5,14 @@ import signal
 import click
 
 from sandline._errors import CommandTimeout
-from sandline.cli._options import OpenSandbox, cwd_option, env_option, sandbox_options, user_option
+from sandline.cli._options import (
+    OpenSandbox,
+    as_command,
+    cwd_option,
+    env_option,
+    sandbox_options,
+    user_option,
+)
 from sandline.cli._runner import run_async
 from sandline.cli._stdio import attach
 
@@ -41,9 +48,9 @@ def run(
     """
     if timeout is not None and not timeout > 0:
         raise click.BadParameter("give a positive number of seconds.", param_hint="--timeout")
+    words = as_command(command)
 
     async def main() -> int:
-        words = command if len(command) > 1 else command[0]
         async with (
             open_sandbox() as box,
             box.spawn(words, timeout=timeout, env=env, cwd=cwd, user=user) as process,

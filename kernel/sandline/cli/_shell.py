@@ -10,7 +10,14 @@ import click
 
 from sandline._process import Process
 from sandline._tasks import cancel
-from sandline.cli._options import OpenSandbox, cwd_option, env_option, sandbox_options, user_option
+from sandline.cli._options import (
+    OpenSandbox,
+    as_command,
+    cwd_option,
+    env_option,
+    sandbox_options,
+    user_option,
+)
 from sandline.cli._runner import run_async
 from sandline.cli._stdio import attach
 
@@ -31,9 +38,9 @@ def shell(
     command: tuple[str, ...],
 ) -> int:
     """Open an interactive shell, or COMMAND, on a terminal."""
+    words = as_command(command) or _USERS_SHELL
     if not os.isatty(0):
         raise click.UsageError("shell needs a terminal on stdin; for pipes, use `sandline run`.")
-    words = command if len(command) > 1 else "".join(command) or _USERS_SHELL
     if "TERM" in os.environ:
         env.setdefault("TERM", os.environ["TERM"])
 
