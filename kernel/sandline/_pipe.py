@@ -16,15 +16,19 @@ class Pipe:
         self._error: BaseException | None = None
         self._readable = asyncio.Event()
         self._writable = asyncio.Event()
-        self.ended = False
+        self._ended = False
+
+    @property
+    def ended(self) -> bool:
+        return self._ended
 
     @property
     def full(self) -> bool:
-        return self._size >= self._limit and not self.ended
+        return self._size >= self._limit and not self._ended
 
     def feed(self, data: bytes) -> None:
         """Add bytes without waiting. After the end they are dropped."""
-        if data and not self.ended:
+        if data and not self._ended:
             self._chunks.append(data)
             self._size += len(data)
             self._readable.set()
@@ -37,8 +41,8 @@ class Pipe:
 
     def end(self, error: BaseException | None = None) -> None:
         """Follow the buffered bytes with EOF, or with `error`. Only the first end counts."""
-        if not self.ended:
-            self.ended, self._error = True, error
+        if not self._ended:
+            self._ended, self._error = True, error
             self._readable.set()
             self._writable.set()
 
@@ -46,7 +50,7 @@ class Pipe:
         while not self._chunks:
             if self._error:
                 raise self._error
-            if self.ended:
+            if self._ended:
                 return b""
             self._readable.clear()
             await self._readable.wait()

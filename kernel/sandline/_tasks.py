@@ -60,11 +60,15 @@ class Outcome(Generic[_T]):
     def __init__(self) -> None:
         self._settled = asyncio.Event()
         self._value: _T
-        self.error: BaseException | None = None
+        self._error: BaseException | None = None
 
     @property
     def settled(self) -> bool:
         return self._settled.is_set()
+
+    @property
+    def error(self) -> BaseException | None:
+        return self._error
 
     def set(self, value: _T) -> None:
         if not self.settled:
@@ -73,11 +77,11 @@ class Outcome(Generic[_T]):
 
     def fail(self, error: BaseException) -> None:
         if not self.settled:
-            self.error = error
+            self._error = error
             self._settled.set()
 
     async def get(self) -> _T:
         await self._settled.wait()
-        if self.error:
-            raise self.error
+        if self._error:
+            raise self._error
         return self._value

@@ -87,7 +87,12 @@ async def run_agent(
         builtin = SandboxTools(sandbox, output, env or {}, limits.command_timeout, cwd or "")
         toolbox = Toolbox(builtin, tools)
         with TraceWriter(
-            trace, prompt=prompt, model=label(model), system=system, secrets=secrets, on_event=on_event
+            trace,
+            prompt=prompt,
+            model=label(model),
+            system=system,
+            secrets=secrets,
+            on_event=on_event,
         ) as writer:
             messages: list[Message] = [sandline.SystemMessage(text=system)] if system else []
             messages.append(UserMessage(text=prompt))

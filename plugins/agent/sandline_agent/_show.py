@@ -27,7 +27,10 @@ def _parts(event: Event, full: bool) -> tuple[str, list[str | None]]:
     match event:
         case Start():
             heading = f"task for {event.model}, {event.time:%Y-%m-%d %H:%M:%S %Z}"
-            return heading, [f"system: {event.system}" if full and event.system else "", event.prompt]
+            return heading, [
+                f"system: {event.system}" if full and event.system else "",
+                event.prompt,
+            ]
         case Step(step=step):
             who = f"step {event.number}" if event.role == "agent" else "responder"
             why = step.stop_reason + (f" ({step.finish_reason})" if step.finish_reason else "")

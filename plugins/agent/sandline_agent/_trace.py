@@ -64,7 +64,7 @@ class TraceWriter:
         self._last: AgentStep | None = None
         self._tool_calls = 0
         self._ended = False
-        self.steps = 0
+        self._steps = 0
 
     def __enter__(self) -> Self:
         self._began = time.monotonic()
@@ -93,6 +93,11 @@ class TraceWriter:
             self._close()
 
     @property
+    def steps(self) -> int:
+        """How many the agent has taken."""
+        return self._steps
+
+    @property
     def cost(self) -> Cost | None:
         """The total so far, if every part of it is known."""
         known = [cost for cost in self._costs if cost]
@@ -110,11 +115,11 @@ class TraceWriter:
         role: Literal["agent", "responder"] = "agent",
     ) -> None:
         if role == "agent":
-            self.steps += 1
+            self._steps += 1
             self._last = step
         self._usages.append(step.usage)
         self._costs.append(cost)
-        self._record(Step(role=role, number=self.steps, step=step, seconds=seconds, cost=cost))
+        self._record(Step(role=role, number=self._steps, step=step, seconds=seconds, cost=cost))
 
     def abandoned_request(self) -> None:
         """Note a request whose reply was not awaited, which leaves the totals unknown."""
@@ -141,7 +146,7 @@ class TraceWriter:
             error=error,
             stop_reason=self._last.stop_reason if self._last else None,
             finish_reason=self._last.finish_reason if self._last else None,
-            steps=self.steps,
+            steps=self._steps,
             tool_calls=self._tool_calls,
             usage=Usage.total(self._usages),
             cost=self.cost,
