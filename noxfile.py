@@ -137,10 +137,9 @@ def harbor(session: nox.Session) -> None:
     harness(session, "harbor")
 
 
-def harness(session: nox.Session, name: str, *pinned: str) -> None:
-    install(session, "test", "lint", plugins=["container", "contract", "namespace", "ssh", name])
-    if pinned:
-        session.install(*pinned)
+def harness(session: nox.Session, name: str, *pins: str) -> None:
+    plugins = ["container", "contract", "namespace", "ssh", name]
+    install(session, "test", "lint", plugins=plugins, pins=pins)
     session.run("mypy", source(name))
     session.run("pytest", *checks(name), *session.posargs)
 
@@ -159,9 +158,9 @@ def soak(session: nox.Session) -> None:
     install(session, "test")
     full = session.posargs == ["full"]
     names = ["oracle", "soak", "crowds", "memory", *["scaling"] * full]
-    checks = [f"tests/soak/check_{name}.py" for name in names]
+    files = [f"tests/soak/check_{name}.py" for name in names]
     env = {"SOAK_OPERATIONS": "10000"} if full else {}
-    session.run("pytest", "-s", "--show-capture=no", *checks, env=env)
+    session.run("pytest", "-s", "--show-capture=no", *files, env=env)
 
 
 @nox.session(tags=["ci"])

@@ -1,7 +1,7 @@
 import pytest
 
 from sandline_contract import FaultProxy
-from tests.support import sshd
+from tests.support import containers, sshd
 
 
 @pytest.fixture(scope="session")
@@ -9,6 +9,12 @@ def server():
     """OpenSSH with its default limits."""
     with sshd.openssh() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def podman():
+    with containers.podman() as engine:
+        yield engine
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import pytest
 from tests.support import containers, daytona, gemini, sshd
 from tests.support.chat import OpenAI
 from tests.support.plugins import install
-from tests.support.programs import need
+from tests.support.programs import need, python_directories
 from tests.test_docs import PAGES, ROOT, commands, examples
 
 # Each page's commands, by how they begin. A line that is not listed fails the guard below.
@@ -76,7 +76,7 @@ def test_a_pages_commands_run(page, server, tmp_path, request):
     (work := server.directory / tmp_path.name).mkdir()
     work.chmod(0o777)
     agent = [sys.executable, str(ROOT / "tests/acp/sdk_agent.py")]
-    mounts = {sys.prefix, sys.base_prefix, str(ROOT / "tests/acp")} - {"/usr"}
+    mounts = {*python_directories(), str(ROOT / "tests/acp")}
     query = "&".join(f"mount={place}" for place in mounts)
     user = "root-dash" if sshd.IS_ROOT else "dash"
     google = enter(gemini.Endpoint(*[gemini.says("Done")] * 3))

@@ -6,6 +6,7 @@ from urllib.parse import quote
 import pytest
 
 from tests.support import daytona, sshd
+from tests.support.programs import python_directories
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def target(request, tmp_path):
             service = stack.enter_context(daytona.stand_in())
             yield service.target(name.removeprefix("daytona-"), path=tmp_path)
         elif name == "namespace":
-            places = {sys.prefix, sys.base_prefix, str(Path(__file__).parent)} - {"/usr"}
+            places = {*python_directories(), str(Path(__file__).parent)}
             yield f"namespace:{tmp_path}?" + "&".join(f"mount={quote(p)}" for p in places)
         else:
             yield f"{name}:{tmp_path}"

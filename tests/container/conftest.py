@@ -4,12 +4,6 @@ from tests.support import containers
 
 
 @pytest.fixture(scope="session")
-def podman():
-    with containers.podman() as engine:
-        yield engine
-
-
-@pytest.fixture(scope="session")
 def name(podman):
     """A running container."""
     with podman.container("--env=FROM_IMAGE=yes", "--workdir=/tmp") as running:

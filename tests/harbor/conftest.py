@@ -4,7 +4,6 @@ import os
 
 import pytest
 
-from tests.support import containers
 from tests.support.programs import need
 
 
@@ -12,12 +11,6 @@ from tests.support.programs import need
 def offline(monkeypatch):
     need("bwrap")
     monkeypatch.setenv("HARBOR_TELEMETRY", "off")
-
-
-@pytest.fixture(scope="session")
-def podman():
-    with containers.podman() as engine:
-        yield engine
 
 
 @pytest.fixture

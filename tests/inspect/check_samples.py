@@ -18,7 +18,6 @@ from inspect_ai.util._sandbox.limits import override_max_exec_output_size
 import sandline
 from sandline_inspect import SandlineConfig, SandlineEnvironment
 from tests.inspect.support import sample
-from tests.support import containers
 from tests.support.processes import is_alive, until
 from tests.support.programs import need
 
@@ -29,12 +28,6 @@ def work(server, tmp_path):
     (work := server.directory / f"{tmp_path.name} a'b").mkdir()
     work.chmod(0o777)
     return work
-
-
-@pytest.fixture(scope="module")
-def podman():
-    with containers.podman() as engine:
-        yield engine
 
 
 async def sh(environment, script, **settings):

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -36,6 +38,16 @@ def need(program):
     """The program's full path."""
     path = shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
     return path or unavailable(f"needs {program}: install {_PACKAGES.get(program, program)}")
+
+
+def python_directories():
+    """What a namespace must mount to run this interpreter, through each link that leads to it."""
+    places, path = {sys.prefix, sys.base_prefix}, Path(sys.executable)
+    while path.is_symlink():
+        places.add(str(path.parent))
+        path = Path(os.path.normpath(path.parent / path.readlink()))
+    known = {*places, "/usr", "/bin", "/etc"}
+    return {p for p in places - {"/usr", "/bin"} if known.isdisjoint(map(str, Path(p).parents))}
 
 
 def need_root():
