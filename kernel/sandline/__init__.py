@@ -71,6 +71,7 @@ __all__ = [
     "Usage",
     "UserMessage",
     "Writer",
+    "__version__",
     "connect",
     "normalize_step",
     "open_model",

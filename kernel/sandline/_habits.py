@@ -9,16 +9,26 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
-_IN_PLACE_OF_POPEN = {
-    "communicate": "box.run(command, input=...), which returns the output",
-    "kill": "terminate(), which ends the whole tree, or send_signal('KILL')",
-    "poll": "returncode, which is None until the status is known",
+_INSTEAD = {
+    "CommandResult.exit_code": "returncode",
+    "Process.communicate": "box.run(command, input=...), which returns the output",
+    "Process.kill": "terminate(), which ends the whole tree, or send_signal('KILL')",
+    "Process.poll": "returncode, which is None until the status is known",
+    "Sandbox.close": "its `async with` block, whose end closes it",
+    "Sandbox.exec": "run(command), or spawn(command) to stream",
+    "Writer.drain": "write() alone, which waits while the command lags",
 }
 
 
-def not_on_a_process(name: str) -> NoReturn:
-    fix = f"; use {_IN_PLACE_OF_POPEN[name]}" if name in _IN_PLACE_OF_POPEN else ""
-    raise AttributeError(f"a Process has no {name!r}{fix}")
+class Guiding:
+    """Says what to use in place of an attribute that another library has."""
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            kind = type(self).__name__
+            fix = _INSTEAD.get(f"{kind}.{name}")
+            raise AttributeError(f"a {kind} has no {name!r}" + (f"; use {fix}" if fix else ""))
 
 
 def used_as(usage: str) -> Callable[[_Function], _Function]:

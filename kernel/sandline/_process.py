@@ -2,11 +2,10 @@
 
 import asyncio
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from sandline._checks import check_signal, check_terminal
 from sandline._errors import InvalidRequest, SandlineError, StdinClosed, StreamConsumed
-from sandline._habits import not_on_a_process
+from sandline._habits import Guiding
 from sandline._hooks import Hooks
 from sandline._hookspecs import sandline_wait
 from sandline._requests import RawProcess, SpawnRequest, WaitRequest
@@ -17,7 +16,7 @@ from sandline._tasks import uninterrupted
 _LAST_WORDS_SECONDS = 5
 
 
-class Process:
+class Process(Guiding):
     """A command started by `Sandbox.spawn`. Unread output slows the command, as with pipes."""
 
     def __init__(self, raw: RawProcess, request: SpawnRequest, hooks: Hooks) -> None:
@@ -68,11 +67,6 @@ class Process:
         check_terminal((columns, rows))
         if not self._release and self.returncode is None:
             await self._raw.resize(columns, rows)
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            not_on_a_process(name)
 
     async def _cut_short(self) -> bool:
         """Terminate the command unless it has exited already, and say whether it had to be."""

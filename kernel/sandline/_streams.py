@@ -1,13 +1,15 @@
 """A process's streams as its caller sees them."""
 
 import asyncio
+import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from sandline._errors import InvalidRequest, OutputLimitExceeded, StdinClosed, StreamConsumed
+from sandline._habits import Guiding
 from sandline._hooks import Hooks
 from sandline._hookspecs import sandline_forward_stream
-from sandline._requests import CHUNK, ForwardRequest, RawProcess, Sink, Source
+from sandline._requests import CHUNK, ForwardRequest, RawProcess, Source
 
 DEFAULT_LIMIT = 64 << 20
 
@@ -95,10 +97,15 @@ class Reader:
         while line := await self.readline(limit=limit):
             yield line
 
-    async def forward(self, sink: Sink) -> int:
-        """Await `sink(chunk)` for the rest of the stream, and return the bytes moved."""
+    async def forward(self, sink: Callable[[bytes], object]) -> int:
+        """Call `sink(chunk)`, awaited if need be, to the stream's end. Return the bytes moved."""
+
+        async def deliver(chunk: bytes) -> None:
+            if inspect.isawaitable(pending := sink(chunk)):
+                await pending
+
         async with self._turn:
-            request = ForwardRequest(source=SourceOf(self._next), sink=sink)
+            request = ForwardRequest(source=SourceOf(self._next), sink=deliver)
             return await self._hooks.call(sandline_forward_stream, request)
 
     async def _next(self, size: int) -> bytes:
@@ -150,7 +157,7 @@ class Reader:
             self._error = self._error or error
 
 
-class Writer:
+class Writer(Guiding):
     """A command's stdin."""
 
     def __init__(self, process: RawProcess) -> None:

@@ -1,8 +1,11 @@
 """The values that calls return."""
 
+import base64
 from typing import TYPE_CHECKING
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_serializer
+
+from sandline._habits import Guiding
 
 
 class Value(BaseModel):
@@ -17,15 +20,22 @@ class Value(BaseModel):
     )
 
     if not TYPE_CHECKING:
-
+        # Only a call comes here with fields, so stored data may hold those of a later release.
         def __new__(cls, /, *unnamed, **fields):
             if unnamed:
                 example = f"{cls.__name__}({next(iter(cls.model_fields), 'name')}=...)"
                 raise TypeError(f"{cls.__name__} takes its fields by name, as in {example}")
+            if fields and "extra" not in cls.model_config:
+                known = [field.alias or name for name, field in cls.model_fields.items()]
+                if unknown := fields.keys() - {*known, *cls.model_fields}:
+                    raise TypeError(
+                        f"{cls.__name__} has no field {min(unknown)!r}; "
+                        f"its fields are {', '.join(known)}"
+                    )
             return object.__new__(cls)
 
 
-class CommandResult(Value):
+class CommandResult(Guiding, Value):
     """How a command ended and what it wrote."""
 
     returncode: int
@@ -35,6 +45,11 @@ class CommandResult(Value):
     stdout_dropped: int = 0
     """Bytes that the command wrote and `stdout` does not hold."""
     stderr_dropped: int = 0
+
+    @field_serializer("stdout", "stderr", when_used="json")
+    def _as_base64(self, data: bytes) -> str:
+        """Pydantic's is URL-safe, and `base64.b64decode` would drop parts of it without a word."""
+        return base64.b64encode(data).decode()
 
 
 class Receipt(Value):

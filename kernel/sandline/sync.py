@@ -14,7 +14,7 @@ import sandline
 from sandline._background import Background, Scope, background
 from sandline._checks import StrPath
 from sandline._errors import InvalidRequest, SandboxClosed
-from sandline._habits import not_on_a_process, used_as
+from sandline._habits import Guiding, used_as
 from sandline._requests import CHUNK, Capability
 from sandline._streams import DEFAULT_LIMIT
 from sandline._tasks import in_thread
@@ -26,7 +26,7 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
-class _Twin(Generic[_Async]):
+class _Twin(Guiding, Generic[_Async]):
     def __init__(self, loop: Background, original: _Async) -> None:
         self._loop = loop
         self._original = original
@@ -87,11 +87,6 @@ class Process(_Twin[sandline.Process]):
     terminate = _blocking(sandline.Process.terminate)
     send_signal = _blocking(sandline.Process.send_signal)
     resize = _blocking(sandline.Process.resize)
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            not_on_a_process(name)
 
 
 def _scoped(

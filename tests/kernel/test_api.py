@@ -1,6 +1,7 @@
 """What the kernel promises beyond the contract, shown on `local`."""
 
 import asyncio
+import base64
 import os
 import pickle
 import signal
@@ -8,6 +9,7 @@ import subprocess
 import sys
 
 import pytest
+from pydantic import TypeAdapter
 
 import sandline
 from tests.support.processes import is_alive, until
@@ -17,6 +19,31 @@ from tests.support.processes import is_alive, until
 async def box(tmp_path):
     async with sandline.connect(f"local:{tmp_path}") as opened:
         yield opened
+
+
+def test_bytes_in_json_are_standard_base64():
+    """Python's own decoder silently drops the characters of the URL-safe alphabet."""
+    result = sandline.CommandResult(returncode=0, stdout=b"\xfb\xff\xfe", stderr=b"")
+    assert base64.b64decode(result.model_dump(mode="json")["stdout"]) == result.stdout
+    assert sandline.CommandResult.model_validate_json(result.model_dump_json()) == result
+
+
+def test_a_conversation_keeps_its_roles_through_json():
+    messages = [
+        sandline.SystemMessage(text="a"),
+        sandline.UserMessage(text="a"),
+        sandline.AgentStep(stop_reason="done", text="a"),
+        sandline.ToolResult(call_id="1", text="a"),
+    ]
+    adapter = TypeAdapter(list[sandline.Message])
+    assert adapter.validate_json(adapter.dump_json(messages)) == messages
+
+
+async def test_a_sink_may_be_a_plain_function(box):
+    chunks = []
+    async with box.spawn(["echo", "hi"]) as process:
+        assert await process.stdout.forward(chunks.append) == 3
+    assert b"".join(chunks) == b"hi\n"
 
 
 async def test_values_survive_json_and_errors_survive_pickling(box):

@@ -80,10 +80,12 @@ class SystemMessage(Value):
     """Standing instructions. Several are joined, wherever they stand."""
 
     text: str
+    role: Literal["system"] = "system"
 
 
 class UserMessage(Value):
     text: str
+    role: Literal["user"] = "user"
 
 
 class ToolResult(Value):
