@@ -1,6 +1,7 @@
 """A new user's mistakes each end in a message that names the cause and the fix."""
 
 import ast
+import asyncio
 import logging
 import os
 import shlex
@@ -45,6 +46,22 @@ IN_PYTHON = {
     "async with open_model('openai:m?temprature=0'): pass": "did you mean 'temperature'?",
     "async with open_model(SERVED) as m: await m.step([{'role': 'user'}])": "is a dict; pass a",
     "UserMessage('hi')": "takes its fields by name, as in UserMessage(text=...)",
+    "ToolSpec(name='f', input_schema={})": "no field 'input_schema'; its fields are name, desc",
+    "(await box.run('true')).exit_code": "no 'exit_code'; use returncode",
+    "await box.exec('ls')": "no 'exec'; use run(",
+    "await box.close()": "no 'close'; use its `async with` block",
+    "sync_box.exec('ls')": "no 'exec'; use run(",
+    "async with box.spawn('cat') as p: await p.stdin.drain()": "no 'drain'; use write() alone",
+    "await box.upload(sys.executable, '.')": "Is a directory; end the path with the file's name",
+    "await box.download(sys.executable, '.')": "Is a directory; end the path with the file's name",
+    "await box.upload('a', 'b', progress=asyncio.sleep)": "progress is a plain function",
+    "async with connect('namespace:', via=sync_box): pass": "via is a target, or the box of",
+    "await run_agent('hi', model=SERVED, sandbox=box, prices={'input': 1})": "Prices(input=",
+    "await run_agent('hi', model=SERVED, sandbox=box, responder=True)": "responder is a model",
+    "await run_agent('hi', model=None, sandbox=box)": "model is a name such as",
+    "await run_agent('hi', model=SERVED, sandbox=box, on_event=asyncio.sleep)": "a plain function",
+    "await run_agent('hi', model=SERVED, sandbox=box, env={'N': 1})": "N must be a str, not int",
+    "await run_agent('hi', model=SERVED, sandbox=box, cwd='absent')": "No such file or directory",
     "normalize_step({}, 'openai')": "the provider's name comes first",
     "await run_agent([{}], model=SERVED, sandbox=box)": "the prompt is a str, not list",
     "await run_agent('hi', model=SERVED, sandbox=connect())": "`async with sandline.connect(",
@@ -55,6 +72,8 @@ ON_THE_COMMAND_LINE = {
     "run --on me@host ls": "ssh://user@host:port/dir",
     "run local ls": "is a target, not a command; write --on local",
     "shell ssh://me@host": "is a target, not a command; write --on ssh:",
+    "run touch made --on namespace:": "put --on before the command",
+    "put a b directory": "copy one source at a time",
     "exec ls": "no command is named 'exec'; choose from",
     "put tasks.jsonl me@host:dir": "name the sandbox with --on",
     "get ssh://me@host/file .": "name the sandbox with --on",
@@ -94,6 +113,7 @@ def sync_box():
 @pytest.mark.parametrize("code", IN_PYTHON)
 async def test_in_python(code, sync_box):
     names = {name: getattr(sandline, name) for name in sandline.__all__}
+    names |= {"asyncio": asyncio, "sys": sys}
     names |= {"run_agent": run_agent, "SERVED": "openai:m?base_url=http://127.0.0.1:1/v1"}
     program = compile(f"{code}\nawait box.run('true')", "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     async with sandline.connect("local") as box:
@@ -113,6 +133,14 @@ def test_on_the_command_line(line, monkeypatch, capfd):
         main()
     (message,) = capfd.readouterr().err.splitlines()
     assert ON_THE_COMMAND_LINE[line] in message
+
+
+def test_words_after_two_dashes_are_the_commands_own(monkeypatch, capfd):
+    monkeypatch.setattr(sys, "argv", ["sandline", "run", "--", "echo", "--on", "local"])
+    monkeypatch.setattr(logging.getLogger("sandline"), "handlers", [])
+    with pytest.raises(SystemExit, match="0"):
+        main()
+    assert capfd.readouterr().out == "--on local\n"
 
 
 def test_sync_was_not_imported(monkeypatch):

@@ -3,6 +3,7 @@
 Messages name arguments by position and variables by name, since values may be secret.
 """
 
+import inspect
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -108,6 +109,11 @@ def check_user(user: str | int) -> str:
 def check_timeout(seconds: object) -> None:
     if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
         raise InvalidRequest(f"timeout is a positive number of seconds or None: {seconds!r}")
+
+
+def check_progress(progress: object) -> None:
+    if progress is not None and (not callable(progress) or inspect.iscoroutinefunction(progress)):
+        raise InvalidRequest("progress is a plain function of the bytes so far, and is not awaited")
 
 
 def check_terminal(size: tuple[int, int]) -> tuple[int, int]:

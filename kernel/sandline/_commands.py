@@ -28,8 +28,8 @@ class Commands:
             raise SandboxClosed("the sandbox is closed; use it inside its `async with` block")
         if user is not None and "user" not in self.capabilities:
             raise Unsupported(
-                f"this {self.hooks.name} sandbox cannot switch users; connect as root or as "
-                f"{user!r}, or set the option sudo=true where the target has it"
+                f"this {self.hooks.name} sandbox cannot switch users; leave out user, or where the "
+                f"target allows it, connect as {user!r} or as root, or set the option sudo=true"
             )
         if terminal is not None and "terminal" not in self.capabilities:
             raise Unsupported(f"this {self.hooks.name} sandbox has no terminals; run without one")

@@ -40,6 +40,8 @@ async def connect(
     """
     if not isinstance(target, str):
         raise InvalidRequest(f"a target is a str such as 'local:/dir', not {type(target).__name__}")
+    if not isinstance(via, Sandbox | str | None):
+        raise InvalidRequest("via is a target, or the box of `async with sandline.connect(...)`")
     place, query = Target.parse(target)
     if directory is not None:
         if not (path := check_word(directory, "directory")).startswith("/"):

@@ -10,7 +10,7 @@ from sandline._checks import Command, StrPath, check_path
 from sandline._commands import Commands
 from sandline._errors import CommandFailed, InvalidRequest
 from sandline._files import Progress
-from sandline._habits import used_as
+from sandline._habits import Guiding, used_as
 from sandline._hookspecs import sandline_read_file, sandline_write_file
 from sandline._process import Process
 from sandline._requests import Capability, ReadRequest, SpawnRequest, WriteRequest
@@ -22,7 +22,7 @@ from sandline._values import CommandResult, Receipt, Transfer
 User = str | int | None
 
 
-class Sandbox:
+class Sandbox(Guiding):
     """A place to run commands and keep files, opened by `connect`.
 
     Calls may run concurrently. Relative paths start at the target's directory. Any call can
@@ -161,6 +161,7 @@ class Sandbox:
         from sandline._files.upload import upload  # tarfile is slow to import
 
         paths = check_path(source, "the source"), check_path(destination, "the destination")
+        _checks.check_progress(progress)
         return await upload(self._commands, *paths, atomic, self._user(user), progress)
 
     async def download(
@@ -175,6 +176,7 @@ class Sandbox:
         from sandline._files.download import download  # tarfile is slow to import
 
         paths = check_path(source, "the source"), check_path(destination, "the destination")
+        _checks.check_progress(progress)
         return await download(self._commands, *paths, self._user(user), progress)
 
     def _user(self, user: User) -> str | None:

@@ -57,8 +57,8 @@ def _parse(text: str) -> tuple[Target, dict[str, object]]:
     scheme, path = match["scheme"].lower(), _decode(match["path"] or "")
     if path and not path.startswith("/"):
         raise InvalidRequest(
-            f"a target's path is absolute: write {scheme}:/dir, {scheme}:/~/dir for a directory "
-            f"under the home, or {scheme}://name for a host"
+            f"a target's path is absolute: write {scheme}:/dir, or {scheme}:/~/dir for a directory "
+            f"under the home; a scheme that takes a host has it after ://"
         )
     login, _, location = (match["authority"] or "").rpartition("@")
     user, has_password, password = login.partition(":")

@@ -13,7 +13,7 @@ from sandline._errors import OutputLimitExceeded, file_error
 from sandline._files import Progress
 from sandline._files.extract import extract
 from sandline._files.local_errors import local_errors
-from sandline._files.script import not_regular, temporary_name
+from sandline._files.script import not_a_files_place, not_regular, temporary_name
 from sandline._files.single import receive
 from sandline._hookspecs import sandline_read_file
 from sandline._requests import ReadRequest
@@ -51,7 +51,7 @@ async def download(
                 await receive(commands, "pack.sh", request)
                 archive.seek(0)
                 return await in_thread(extract, archive, target)
-    raise file_error(errno.EISDIR, destination)
+    raise not_a_files_place(destination)
 
 
 @contextmanager

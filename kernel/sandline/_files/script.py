@@ -117,5 +117,9 @@ def too_large(path: str) -> OutputLimitExceeded:
     return OutputLimitExceeded(f"{path!r} is larger than limit=; raise it, or use download()")
 
 
+def not_a_files_place(path: str) -> FileError:
+    return file_error(errno.EISDIR, path, "Is a directory; end the path with the file's name")
+
+
 def not_regular(path: str) -> FileError:
     return file_error(errno.EINVAL, path, "Not a regular file")

@@ -13,7 +13,7 @@ from sandline._commands import Commands
 from sandline._errors import file_error
 from sandline._files import Progress
 from sandline._files.local_errors import local_errors
-from sandline._files.script import not_regular, run_script, temporary_name
+from sandline._files.script import not_a_files_place, not_regular, run_script, temporary_name
 from sandline._hookspecs import sandline_write_file
 from sandline._requests import CHUNK, WriteRequest
 from sandline._scripts import quote
@@ -52,7 +52,10 @@ async def upload(
             atomic=atomic,
             user=user,
         )
-        receipt = await commands.hooks.call(sandline_write_file, request)
+        try:
+            receipt = await commands.hooks.call(sandline_write_file, request)
+        except IsADirectoryError:
+            raise not_a_files_place(destination) from None
     return Transfer(files=1, size=receipt.size)
 
 

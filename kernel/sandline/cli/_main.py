@@ -12,6 +12,7 @@ from sandline._errors import PluginError, SandlineError
 from sandline.cli._output import plain
 
 _OWN_FAILURE = 125
+_COPYING = (" put", " get")
 
 
 class _Commands(click.Group):
@@ -59,7 +60,8 @@ def main() -> NoReturn:
         command = error.ctx.command_path if error.ctx else "sandline"
         message = error.format_message()
         if message.startswith("Got unexpected extra argument"):
-            message += "; put an argument of several words in quotes."
+            message += "; put an argument of several words in quotes"
+            message += ", and copy one source at a time." if command.endswith(_COPYING) else "."
         _fail(f"{message} See `{command} --help`.", _OWN_FAILURE)
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)

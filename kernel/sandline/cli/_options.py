@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 import sys
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
@@ -17,7 +16,6 @@ from sandline._sandbox import Sandbox
 OpenSandbox = Callable[[], AbstractAsyncContextManager[Sandbox]]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_LIKE_A_TARGET = re.compile(r"(local)(?::\S*)?|([a-z]+:)//\S*")
 
 
 def sandbox_options(
@@ -66,14 +64,6 @@ def _parse_env(context: object, parameter: object, settings: tuple[str, ...]) ->
             raise click.BadParameter(f"{name} is not set here; export it, or write {name}=VALUE")
         env[name] = value if has_value else os.environ[name]
     return env
-
-
-def as_command(words: tuple[str, ...]) -> str | tuple[str, ...]:
-    """Several words are an argv, and a single one is a script."""
-    if words and (target := _LIKE_A_TARGET.fullmatch(words[0])):
-        shown = target[1] or f"{target[2]}//..."  # the rest may hold a password
-        raise click.UsageError(f"the first word is a target, not a command; write --on {shown}.")
-    return words if len(words) > 1 else "".join(words)
 
 
 def read_prompt(argument: str) -> str:

@@ -5,23 +5,17 @@ import signal
 import click
 
 from sandline._errors import CommandTimeout
-from sandline.cli._options import (
-    OpenSandbox,
-    as_command,
-    cwd_option,
-    env_option,
-    sandbox_options,
-    user_option,
-)
+from sandline.cli._options import OpenSandbox, cwd_option, env_option, sandbox_options, user_option
 from sandline.cli._runner import run_async
 from sandline.cli._stdio import attach
+from sandline.cli._words import TakesCommand
 
 
 class _TimedOut(click.ClickException):
     exit_code = 124
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(cls=TakesCommand)
 @sandbox_options()
 @click.option(
     "--timeout",
@@ -39,7 +33,7 @@ def run(
     env: dict[str, str],
     cwd: str | None,
     user: str | None,
-    command: tuple[str, ...],
+    command: str | tuple[str, ...],
 ) -> int:
     """Run a command, streaming its input and output.
 
@@ -48,12 +42,11 @@ def run(
     """
     if timeout is not None and not timeout > 0:
         raise click.BadParameter("give a positive number of seconds.", param_hint="--timeout")
-    words = as_command(command)
 
     async def main() -> int:
         async with (
             open_sandbox() as box,
-            box.spawn(words, timeout=timeout, env=env, cwd=cwd, user=user) as process,
+            box.spawn(command, timeout=timeout, env=env, cwd=cwd, user=user) as process,
         ):
             return await attach(process)
 

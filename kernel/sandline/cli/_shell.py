@@ -10,21 +10,15 @@ import click
 
 from sandline._process import Process
 from sandline._tasks import cancel
-from sandline.cli._options import (
-    OpenSandbox,
-    as_command,
-    cwd_option,
-    env_option,
-    sandbox_options,
-    user_option,
-)
+from sandline.cli._options import OpenSandbox, cwd_option, env_option, sandbox_options, user_option
 from sandline.cli._runner import run_async
 from sandline.cli._stdio import attach
+from sandline.cli._words import TakesCommand
 
 _USERS_SHELL = 'exec "$(command -v "${SHELL:-bash}" || command -v bash || echo sh)" -i'
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(cls=TakesCommand)
 @sandbox_options()
 @env_option
 @cwd_option
@@ -35,12 +29,12 @@ def shell(
     env: dict[str, str],
     cwd: str | None,
     user: str | None,
-    command: tuple[str, ...],
+    command: str | tuple[str, ...],
 ) -> int:
     """Open an interactive shell, or COMMAND, on a terminal."""
-    words = as_command(command) or _USERS_SHELL
     if not os.isatty(0):
         raise click.UsageError("shell needs a terminal on stdin; for pipes, use `sandline run`.")
+    words = command or _USERS_SHELL
     if "TERM" in os.environ:
         env.setdefault("TERM", os.environ["TERM"])
 

@@ -30,6 +30,11 @@ class SandboxTools:
     command_timeout: float | None
     cwd: str = ""
 
+    async def check_settings(self) -> None:
+        """Raise for a bad `cwd` or `env`, which in a tool's call only the model would hear of."""
+        if self.cwd or self.env:
+            await self.box.run(":", cwd=self.cwd or None, env=self.env)
+
     async def execute(self, command: str) -> CommandResult:
         """Run a command without the providers' keys."""
         withheld = [

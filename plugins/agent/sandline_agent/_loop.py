@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 import sandline
-from sandline import AgentStep, InvalidRequest, Message, Sandbox, ToolSpec, UserMessage
+from sandline import AgentStep, Message, Sandbox, ToolSpec, UserMessage
 from sandline.plugin import Model
 from sandline_agent import _responder
 from sandline_agent._builtin import SandboxTools
+from sandline_agent._checks import check_arguments
 from sandline_agent._events import Event, RunResult, RunStatus
 from sandline_agent._limits import COMMAND_TIMEOUT, MAX_STEPS, MAX_TOOL_OUTPUT, Limits
 from sandline_agent._models import label, load_prices, secrets_of
@@ -57,14 +58,7 @@ async def run_agent(
     `responder` is asked whenever the model stops without a call. It is a model, or a function
     from the messages to what to say next, or to None to end the run.
     """
-    if not isinstance(prompt, str):
-        raise InvalidRequest(f"the prompt is a str, not {type(prompt).__name__}")
-    if not isinstance(sandbox, str | Sandbox):
-        raise InvalidRequest(
-            "sandbox is a target such as 'local', or the box of `async with sandline.connect(...)`"
-        )
-    if not prompt.strip():
-        raise InvalidRequest("the prompt is empty; say what the agent is to do")
+    check_arguments(prompt, model, sandbox, responder, prices)
     limits = Limits.checked(
         max_steps=max_steps,
         timeout=timeout,
@@ -99,7 +93,7 @@ async def run_agent(
             run = _Run(
                 prompt, messages, model, prices, responder, judge_prices, toolbox, limits, writer
             )
-            return await run.to_the_end()
+            return await run.to_the_end(builtin)
 
 
 @dataclass
@@ -114,9 +108,10 @@ class _Run:
     limits: Limits
     trace: TraceWriter
 
-    async def to_the_end(self) -> RunResult:
+    async def to_the_end(self, builtin: SandboxTools) -> RunResult:
         try:
             async with asyncio.timeout(self.limits.timeout) as clock:
+                await builtin.check_settings()
                 answer = await self._loop()
         except _Ended as end:
             return self.trace.end(end.status, error=end.why)

@@ -1,6 +1,7 @@
 """Writing and reading traces."""
 
 import asyncio
+import inspect
 import json
 import os
 import time
@@ -55,6 +56,8 @@ class TraceWriter:
         secrets: Secrets | None = None,
         on_event: Callable[[Event], object] | None = None,
     ) -> None:
+        if inspect.iscoroutinefunction(on_event):
+            raise InvalidRequest("on_event is a plain function of the event, and is not awaited")
         self._path = None if path is None else Path(path)
         self._start = Start(prompt=prompt, model=model, system=system)
         self._secrets = secrets or Secrets()

@@ -17,7 +17,10 @@ class _Certify(click.Command):
         try:
             return super().parse_args(ctx, args)
         except click.UsageError as error:
-            raise _CouldNotRun(f"{error.format_message()} See `sandline certify --help`.") from None
+            message = error.format_message()
+            if isinstance(error, click.NoSuchOption) and error.option_name == "--on":
+                message = "the target needs no --on; write `sandline certify TARGET`."
+            raise _CouldNotRun(f"{message} See `sandline certify --help`.") from None
 
 
 @click.command(cls=_Certify)
