@@ -19,6 +19,7 @@ class Commands:
         self.hooks = hooks
         self.capabilities = capabilities
         self._live: set[Process] = set()
+        self._spawning: set[asyncio.Future[None]] = set()
         self._closed = False
         self._ending = asyncio.Lock()
 
@@ -39,8 +40,7 @@ class Commands:
         """Yield a process that may still be starting, so that input need not wait a round trip."""
         async with self._ending:  # or it would be ended with the others
             self.require(user=request.user, terminal=request.terminal)
-        process = Process(await self.hooks.call(sandline_spawn, request), request, self.hooks)
-        self._live.add(process)
+        process = await self._spawn(request)
         try:
             self.require()
             yield process
@@ -55,9 +55,24 @@ class Commands:
         finally:
             self._live.discard(process)
 
+    async def _spawn(self, request: SpawnRequest) -> Process:
+        self._spawning.add(over := asyncio.get_running_loop().create_future())
+        try:
+            process = Process(await self.hooks.call(sandline_spawn, request), request, self.hooks)
+            self._live.add(process)
+            return process
+        finally:
+            self._spawning.discard(over)
+            over.set_result(None)
+
     async def end_all(self) -> None:
         async with self._ending:
             self.require()
+            # One that is still on its way would start after the others had been ended.
+            if self._spawning:
+                await asyncio.wait(self._spawning)
+            starts = [process._raw.started() for process in self._live]
+            await asyncio.gather(*starts, return_exceptions=True)
             await uninterrupted(self.hooks.call(sandline_end_processes, EndRequest()))
 
     async def close(self) -> None:

@@ -185,3 +185,13 @@ with sandline.sync.connect() as box:
 print(int(open("/proc/self/status").read().split("SigIgn:")[1].split()[0], 16) & 1)
 """
     assert subprocess.check_output([sys.executable, "-c", program]) == b"129\n1\n"
+
+
+async def test_output_ends_even_if_no_process_can_be_made_to_drain_it(box, monkeypatch, caplog):
+    def out_of_processes(*arguments, **settings):
+        raise BlockingIOError("Resource temporarily unavailable")
+
+    monkeypatch.setattr(subprocess, "run", out_of_processes)
+    result = await asyncio.wait_for(box.run("echo hi; sleep 300 &"), 20)
+    assert result.stdout == b"hi\n"
+    assert "SIGPIPE" in caplog.text

@@ -179,3 +179,29 @@ def test_a_signal_that_lands_as_a_script_exits_does_not_skip_its_tidying(tmp_pat
     text = script("_files/common.sh") + "\nlitter=$1; trap 'kill -TERM $$; tidy' EXIT"
     subprocess.run([*shell.split(), "-c", text, "sh", litter], check=False)
     assert not litter.exists()
+
+
+async def test_a_staging_directory_goes_even_if_that_outlasts_the_grace(tmp_path, monkeypatch):
+    for name in ("bin", "from"):
+        (tmp_path / name).mkdir()
+    tools = {
+        "tar": f": >{tmp_path}/started; exec sleep 300",
+        "rm": f'mkdir {tmp_path}/tried && exec sleep 300; exec {need("rm")} "$@"',
+    }
+    for name, text in tools.items():
+        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{text}")
+        (tmp_path / "bin" / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    async with sandline.connect("local") as box:
+        upload = asyncio.create_task(box.upload(tmp_path / "from", tmp_path / "to"))
+        await until((tmp_path / "started").exists)
+        upload.cancel()
+        await asyncio.wait([upload])
+    assert os.listdir(tmp_path / "to") == []
+
+
+def test_a_script_tidies_up_when_it_is_taken_for_a_dismissed_worker(tmp_path):
+    (litter := tmp_path / "litter").touch()
+    text = script("_files/common.sh") + "\nlitter=$1; kill -USR2 $$"
+    subprocess.run(["sh", "-c", text, "sh", litter], check=False)
+    assert not litter.exists()

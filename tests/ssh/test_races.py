@@ -12,6 +12,8 @@ import pytest
 
 import sandline
 from sandline._launcher.warden import Warden
+from sandline._launcher.worker import Worker
+from sandline_contract import FaultProxy
 from tests.support import sshd
 from tests.support.processes import is_alive, until
 
@@ -146,3 +148,31 @@ async def test_the_next_call_reconnects_though_the_warden_hears_of_a_cut_last(
             with pytest.raises(sandline.ConnectionLost):
                 await process.wait()
         assert (await box.run("echo again")).stdout == b"again\n"
+
+
+async def test_end_processes_ends_commands_that_still_wait_for_a_shell(server):
+    with FaultProxy(server.port, round_trip=0.1) as far:
+        async with sandline.connect(server.target("dash", port=far.port)) as box:
+            calls = [asyncio.create_task(box.run(["sleep", "300"])) for _ in range(20)]
+            await asyncio.sleep(0)  # lets each call begin
+            await box.end_processes()
+            results = await asyncio.wait_for(asyncio.gather(*calls), 30)
+    assert {result.returncode for result in results} == {143}
+
+
+async def test_an_old_warden_can_end_no_worker_of_the_new_link(server, proxy, monkeypatch):
+    """It knows workers only by their tag, and a call would be blamed for such a death."""
+    early, run = [], Worker.run
+
+    def note(self, terminal):
+        early.append(not self._warden.far_side.settled)
+        return run(self, terminal)
+
+    async with sandline.connect(server.target("dash", port=proxy.port)) as box:
+        async with box.spawn(["sleep", "300"]) as process:
+            proxy.cut()
+            with pytest.raises(sandline.ConnectionLost):
+                await process.wait()
+        monkeypatch.setattr(Worker, "run", note)
+        await box.run("true", check=True)
+    assert set(early) == {False}

@@ -30,7 +30,7 @@ finish_job() {
 
 # What a script leaves unfinished is named in $litter, and goes however the script ends.
 tidy() {
-	trap '' EXIT HUP INT PIPE TERM
+	trap '' EXIT HUP INT PIPE TERM USR2
 	# A job that had only just been forked has missed the signal, and would write on.
 	[ "$!" = "$reaped" ] || { kill -KILL "$!" && wait; } 2>/dev/null
 	for leftover in "$litter" "$more_litter"; do
@@ -40,4 +40,4 @@ tidy() {
 litter='' more_litter='' reaped=''
 trap tidy EXIT
 # A signal may land as the exit trap starts, and an exit from there would skip the rest of it.
-trap 'tidy; exit 1' HUP INT PIPE TERM
+trap 'tidy; exit 1' HUP INT PIPE TERM USR2

@@ -1,10 +1,12 @@
 """Running one of the file scripts, and turning its report into a result or an error."""
 
+import asyncio
 import errno
 import os
 import re
 import secrets
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 from sandline._checks import decode
 from sandline._commands import Commands
@@ -17,10 +19,14 @@ from sandline._errors import (
     file_error,
 )
 from sandline._hookspecs import sandline_forward_stream
+from sandline._process import Process
 from sandline._requests import ForwardRequest, Sink, Source, SpawnRequest
 from sandline._run import Capture
 from sandline._scripts import script
-from sandline._tasks import together
+from sandline._tasks import logger, together, uninterrupted
+
+_KILLED = 128 + 9
+_SWEEP_SECONDS = 60
 
 # How the tools word each errno in the C locale: as glibc does, or as musl does.
 _ERRNO_BY_WORDS = {os.strerror(code): code for code in errno.errorcode} | {
@@ -44,8 +50,12 @@ async def run_script(
     user: str | None,
     source: Source | None = None,
     sink: Sink | None = None,
+    staging: str | None = None,
 ) -> list[str]:
-    """Run scripts on `path`, between `source` and `sink`. Return the words after "ok"."""
+    """Run scripts on `path`, between `source` and `sink`. Return the words after "ok".
+
+    `staging` is a directory that they may be killed before they have had time to remove.
+    """
     text = script(*(f"_files/{name}" for name in ("common.sh", *names)))
     absolute = path.startswith("/")
     # The script goes in the environment, so that no `pkill -f` matches its words.
@@ -64,7 +74,7 @@ async def run_script(
         has_input=source is not None,
     )
     stderr = Capture(head=0, tail=16 << 10)
-    async with commands.start(request) as process:
+    async with _started(commands, request, staging) as process:
 
         async def feed() -> None:
             with suppress(StdinClosed):  # the script gave up early, and its report says why
@@ -83,6 +93,28 @@ async def run_script(
     if status == 0 and last_line[:1] == ["ok"]:
         return last_line[1:]
     raise _failure(report, status, path)
+
+
+@asynccontextmanager
+async def _started(
+    commands: Commands, request: SpawnRequest, staging: str | None
+) -> AsyncIterator[Process]:
+    process = None
+    try:
+        async with commands.start(request) as process:
+            yield process
+    finally:
+        if staging and process and process.returncode == _KILLED:
+            await uninterrupted(_sweep(commands, staging, request.user))
+
+
+async def _sweep(commands: Commands, directory: str, user: str | None) -> None:
+    request = SpawnRequest(argv=("rm", "-rf", "--", directory), user=user, has_input=False)
+    with suppress(SandlineError, TimeoutError):
+        async with asyncio.timeout(_SWEEP_SECONDS), commands.start(request) as process:
+            if await process.wait() == 0:
+                return
+    logger.warning("could not remove the temporary directory %r", directory)
 
 
 def _failure(report: str, status: int, path: str) -> SandlineError:

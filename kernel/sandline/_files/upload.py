@@ -36,7 +36,15 @@ async def upload(
         archive = _Archive(source, skip=name)
         with closing(archive.chunks()) as chunks:
             stream = _FromDisk(lambda: _gather(chunks), source, progress)
-            await run_script(commands, ("unpack.sh",), destination, name, user=user, source=stream)
+            await run_script(
+                commands,
+                ("unpack.sh",),
+                destination,
+                name,
+                user=user,
+                source=stream,
+                staging=f"{destination}/{name}",
+            )
         return Transfer(files=len(archive.files), size=archive.size)
 
     if not stat.S_ISREG(found.st_mode):

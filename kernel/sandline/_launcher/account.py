@@ -84,16 +84,16 @@ class Account:
         if self._link and not self._link.warden.error:
             return self._link
         if not self._attempt or self._attempt.settled:
-            self._attempt = Outcome()
-            self._connecting = asyncio.create_task(self._connect(self._attempt))
+            is_first, self._attempt = not self._attempt, Outcome()
+            self._connecting = asyncio.create_task(self._connect(self._attempt, is_first))
         return await self._attempt.get()
 
-    async def _connect(self, attempt: Outcome[Link]) -> None:
+    async def _connect(self, attempt: Outcome[Link], is_first: bool) -> None:
         link = None
         try:
             if self._link:
                 await self._link.abandon()  # so that the transport drops its dead connections
-            link = Link(self._site, self._numbers)
+            link = Link(self._site, self._numbers, is_first=is_first)
             await link.warden.far_side.get()
         except BaseException as error:
             try:

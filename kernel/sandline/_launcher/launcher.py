@@ -36,8 +36,9 @@ async def launch(
     """Make a connection that keeps the whole contract out of a way to open shells.
 
     `open_shell` is called many times, concurrently, and again after a link is lost. Its shells
-    must all be on one machine and see one another in /proc. It raises `ConnectFailed` when it
-    cannot open one. Commands start in `request.target.path`, or else where the shells do.
+    must all be on one machine and see one another in /proc, and must not start with TERM ignored.
+    It raises `ConnectFailed` when it cannot open one. Commands start in `request.target.path`, or
+    else where the shells do.
 
     `capabilities` says what the shells can do: `terminal` and `user` if `open_shell` honours
     those fields, and `link` if they can be cut off from a far side that lives on. Without

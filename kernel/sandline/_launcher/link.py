@@ -23,7 +23,7 @@ _EXIT_SECONDS = 2
 class Link:
     """Keeps one worker more than it needs, so that a command does not wait for a shell to open."""
 
-    def __init__(self, site: Site, numbers: Iterator[int]) -> None:
+    def __init__(self, site: Site, numbers: Iterator[int], *, is_first: bool) -> None:
         self._site = site
         self._numbers = numbers
         self._queue: deque[Command] = deque()
@@ -35,7 +35,8 @@ class Link:
         self.failed_a_call = False
         self.ended = asyncio.Event()
         self.warden = Warden(site, on_end=self._end)
-        self._dispatch(spare=1)
+        if is_first:  # or an earlier link's warden, handing over, would take the worker for its own
+            self._dispatch(spare=1)
 
     async def spawn(self, request: SpawnRequest, directory: str) -> Command:
         """Queue a command for the next free worker."""

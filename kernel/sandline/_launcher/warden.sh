@@ -86,8 +86,8 @@ ended() {
 	forget "$1"
 }
 
-# By TERM, which their helpers ignore. A command that is just starting bears its worker's tag, and
-# may be running by the time the signal lands: any other signal would deny it its clean-up.
+# Ends the workers' shells alone, since their helpers ignore TERM. A command that is just starting
+# bears its worker's tag and may be hit too, so any other signal would deny it its clean-up.
 end_workers() {
 	kill -TERM $(tagged 'worker-[0-9]+')
 }

@@ -27,7 +27,7 @@ sl_feed() {
 	exec sleep 2147483647
 }
 
-# Ignoring TERM also keeps a command's `pkill cat` from cutting its own output.
+# The relays outlive the warden's TERM, and a command's `pkill cat`.
 sl_relay() {
 	trap '' TERM
 	exec cat 2>/dev/null 3>&- 4<&- 5<&- 6>&- 7>&- 9>&-

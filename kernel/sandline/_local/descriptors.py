@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from sandline._errors import StdinClosed
 from sandline._pipe import Pipe
 from sandline._requests import CHUNK
+from sandline._tasks import logger
 
 _READ_SIZE = 64 << 10
 
@@ -40,17 +41,7 @@ class Output(Pipe):
         while room > 0 and (size := self._pull()):
             room -= size
         if self._descriptor is not None and orphan_env is not None:
-            os.set_blocking(self._descriptor, True)
-            subprocess.run(
-                ["/bin/sh", "-c", "trap '' TERM; exec 3<&0; cat <&3 &"],
-                stdin=self._descriptor,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd="/",
-                env=orphan_env,
-                start_new_session=True,
-                check=False,
-            )
+            _drain(self._descriptor, orphan_env)
         self.close()
         self.end()
 
@@ -87,6 +78,23 @@ class Output(Pipe):
             self.close()
         self.feed(data)
         return len(data)
+
+
+def _drain(descriptor: int, env: dict[str, str]) -> None:
+    os.set_blocking(descriptor, True)
+    try:
+        subprocess.run(
+            ["/bin/sh", "-c", "trap '' TERM; exec 3<&0; cat <&3 &"],
+            stdin=descriptor,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            env=env,
+            start_new_session=True,
+            check=False,
+        )
+    except OSError as error:
+        logger.warning("a background child that writes will get SIGPIPE: %s", error)
 
 
 class Input:
