@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sandline
+from sandline._launcher.bootstrap import first_line
 from sandline._launcher.markers import Marker, Scanner
-from sandline._launcher.shell import first_line
 from sandline._launcher.worker import TerminalWorker
 
 NONCE = "0123456789ABCDEF0123"

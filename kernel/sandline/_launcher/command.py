@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from sandline._errors import FileError, SandboxClosed, SandlineError, StdinClosed, StreamConsumed
-from sandline._launcher.shell import line
+from sandline._launcher.bootstrap import line
 from sandline._launcher.warden import Warden
 from sandline._pipe import Pipe
 from sandline._requests import RawProcess, SpawnRequest

@@ -1,27 +1,14 @@
-"""What a transport gives the launcher, and how a bare shell is handed its script."""
+"""What a transport gives the launcher."""
 
-import re
 import secrets
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
 from pydantic import Field, model_validator
 
-from sandline._checks import encode
-from sandline._errors import (
-    ConnectFailed,
-    ConnectionLost,
-    IntegrityError,
-    InvalidRequest,
-    PluginError,
-    SandboxClosed,
-    SandlineError,
-    StdinClosed,
-)
-from sandline._requests import CHUNK, ConnectRequest, Source
-from sandline._scripts import quote, script
+from sandline._requests import ConnectRequest, Source
 from sandline._target import Options
 
 
@@ -113,6 +100,7 @@ class Site:
         )
 
     def for_guest(self, open_shell: OpenShell) -> "Site":
+        """For another user, with a tag of its own."""
         return Site(
             open_shell=open_shell,
             options=self.options,
@@ -121,66 +109,3 @@ class Site:
             has_link=self.has_link,
             guest=True,
         )
-
-
-# Scripts travel on stdin, where `ps` does not show them and `pkill -f` cannot match them.
-# The third character of a fresh shell's IFS is a newline.
-_BOOTSTRAP = 'sl_nl=${IFS#??}; IFS= read -r sl_line && eval "$sl_line"'
-
-
-def shell_argv(tag: str, role: str) -> tuple[str, ...]:
-    return ("env", f"{tag}={role}", "sh", "-c", _BOOTSTRAP)
-
-
-def line(*words: str) -> bytes:
-    """A command of exactly these words, on one line."""
-    return encode(" ".join(map(quote, words)).replace("\n", "'\"$sl_nl\"'") + "\n")
-
-
-def first_line(*scripts: str, **variables: object) -> bytes:
-    settings = "".join(f"{name}={quote(str(value))}\n" for name, value in variables.items())
-    return line("eval", settings + script(*(f"_launcher/{name}" for name in scripts)))
-
-
-class Noise:
-    """The last of what a shell printed before it was ready, kept to explain a failed start."""
-
-    def __init__(self) -> None:
-        self._tail = b""
-
-    def add(self, data: bytes) -> None:
-        self._tail = (self._tail + data)[-400:]
-
-    async def collect(self, source: Source) -> None:
-        while chunk := await source.read(CHUNK):
-            self.add(chunk)
-
-    def explain(self, error: Exception) -> SandlineError:
-        """The error for a shell that never became ready."""
-        if isinstance(error, ConnectFailed | InvalidRequest | PluginError | SandboxClosed):
-            return error
-        said = self._tail.decode(errors="replace").strip()
-        if unknown := re.search(r"there is no user (.*)", said):  # from switch_user.sh
-            return InvalidRequest(f"there is no user {unknown[1]!r}; `getent passwd` lists them")
-        if isinstance(error, TimeoutError):
-            problem = "the far side did not answer in time; check it, or raise connect_timeout"
-        else:
-            problem = f"the far side's shell did not start ({error})"
-        failure = ConnectFailed(f"{problem}; it said {said!r}" if said else problem)
-        failure.__cause__ = error
-        return failure
-
-
-def as_loss(error: Exception) -> SandlineError:
-    """The error for the calls that a broken shell leaves without an outcome."""
-    if isinstance(error, IntegrityError):
-        return error
-    loss = ConnectionLost(f"the link to the sandbox was lost, so the outcome is unknown ({error})")
-    loss.__cause__ = error
-    return loss
-
-
-async def send_first(shell: Shell, data: bytes) -> None:
-    """Send a script. A shell that cannot take it has ended, and its output will say why."""
-    with suppress(StdinClosed, BrokenPipeError):
-        await shell.stdin.write(data)

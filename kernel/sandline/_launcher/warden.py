@@ -9,17 +9,9 @@ from typing import NamedTuple
 
 from sandline._checks import decode
 from sandline._errors import ConnectFailed, SandboxClosed, SandlineError
+from sandline._launcher.bootstrap import Noise, as_loss, first_line, send_first, shell_argv
 from sandline._launcher.markers import new_nonce
-from sandline._launcher.shell import (
-    Noise,
-    Shell,
-    ShellRequest,
-    Site,
-    as_loss,
-    first_line,
-    send_first,
-    shell_argv,
-)
+from sandline._launcher.shell import Shell, ShellRequest, Site
 from sandline._pipe import Pipe
 from sandline._requests import CHUNK, Source
 from sandline._tasks import Outcome, cancel, together

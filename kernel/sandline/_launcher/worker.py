@@ -5,18 +5,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 
 from sandline._errors import IntegrityError, SandlineError, file_error
+from sandline._launcher.bootstrap import Noise, as_loss, first_line, send_first, shell_argv
 from sandline._launcher.command import Command
 from sandline._launcher.markers import Marker, Scanner, new_nonce
-from sandline._launcher.shell import (
-    Noise,
-    Shell,
-    ShellRequest,
-    Site,
-    as_loss,
-    first_line,
-    send_first,
-    shell_argv,
-)
+from sandline._launcher.shell import Shell, ShellRequest, Site
 from sandline._launcher.warden import Warden
 from sandline._requests import CHUNK, Source
 from sandline._tasks import together
