@@ -154,18 +154,36 @@ def test_a_short_write_by_gnu_tar_is_a_full_disk():
     assert _failure(report, 2, "there").errno == errno.ENOSPC
 
 
-async def test_a_tar_that_misses_the_signal_leaves_no_staging_directory(tmp_path, monkeypatch):
-    """A child that is signalled just after its fork, before it drops our traps, does miss it."""
+@pytest.mark.parametrize(
+    "tools",
+    [
+        # A child that is signalled just after its fork, before it drops our traps, does miss it.
+        pytest.param(
+            {
+                "tar": """trap '' TERM; for staging; do :; done; : >started
+                    while [ -d "$staging" ]; do :; done; mkdir "$staging"
+                """
+            },
+            id="tar misses the signal",
+        ),
+        pytest.param(
+            {
+                "tar": ": >started; exec sleep 300",
+                "rm": 'mkdir tried && exec sleep 300; exec /bin/rm "$@"',
+            },
+            id="rm outlasts the grace",
+        ),
+    ],
+)
+async def test_a_cancelled_upload_leaves_no_staging_directory(tmp_path, monkeypatch, tools):
     for name in ("bin", "from"):
         (tmp_path / name).mkdir()
-    (tar := tmp_path / "bin/tar").write_text(f"""#!/bin/sh
-        trap '' TERM; for staging; do :; done; : >{tmp_path}/started
-        while [ -d "$staging" ]; do :; done; mkdir "$staging"
-    """)
-    tar.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tar.parent}:{os.environ['PATH']}")
-    async with sandline.connect("local") as box:
-        upload = asyncio.create_task(box.upload(tmp_path / "from", tmp_path / "to"))
+    for name, text in tools.items():
+        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{text}")
+        (tmp_path / "bin" / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    async with sandline.connect(f"local:{tmp_path}") as box:
+        upload = asyncio.create_task(box.upload(tmp_path / "from", "to"))
         await until((tmp_path / "started").exists)
         upload.cancel()
         await asyncio.wait([upload])
@@ -179,25 +197,6 @@ def test_a_signal_that_lands_as_a_script_exits_does_not_skip_its_tidying(tmp_pat
     text = script("_files/common.sh") + "\nlitter=$1; trap 'kill -TERM $$; tidy' EXIT"
     subprocess.run([*shell.split(), "-c", text, "sh", litter], check=False)
     assert not litter.exists()
-
-
-async def test_a_staging_directory_goes_even_if_that_outlasts_the_grace(tmp_path, monkeypatch):
-    for name in ("bin", "from"):
-        (tmp_path / name).mkdir()
-    tools = {
-        "tar": f": >{tmp_path}/started; exec sleep 300",
-        "rm": f'mkdir {tmp_path}/tried && exec sleep 300; exec {need("rm")} "$@"',
-    }
-    for name, text in tools.items():
-        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{text}")
-        (tmp_path / "bin" / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
-    async with sandline.connect("local") as box:
-        upload = asyncio.create_task(box.upload(tmp_path / "from", tmp_path / "to"))
-        await until((tmp_path / "started").exists)
-        upload.cancel()
-        await asyncio.wait([upload])
-    assert os.listdir(tmp_path / "to") == []
 
 
 def test_a_script_tidies_up_when_it_is_taken_for_a_dismissed_worker(tmp_path):
