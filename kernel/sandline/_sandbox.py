@@ -104,7 +104,8 @@ class Sandbox(Guiding):
     async def end_processes(self) -> None:
         """End background children, and commands and file calls that are still under way.
 
-        The sandbox stays open, and later calls wait until this is done.
+        One that is still on its way is first let start. The sandbox stays open, and later calls
+        wait until this is done.
         """
         await self._commands.end_all()
 

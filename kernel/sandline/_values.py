@@ -22,17 +22,19 @@ class Value(BaseModel):
     if not TYPE_CHECKING:
         # Only a call comes here with fields, so stored data may hold those of a later release.
         def __new__(cls, /, *unnamed, **fields):
+            known = cls.model_fields
             if unnamed:
-                example = f"{cls.__name__}({next(iter(cls.model_fields), 'name')}=...)"
+                example = f"{cls.__name__}({next(iter(known), 'name')}=...)"
                 raise TypeError(f"{cls.__name__} takes its fields by name, as in {example}")
-            if fields and "extra" not in cls.model_config:
-                known = [field.alias or name for name, field in cls.model_fields.items()]
-                if unknown := fields.keys() - {*known, *cls.model_fields}:
-                    raise TypeError(
-                        f"{cls.__name__} has no field {min(unknown)!r}; "
-                        f"its fields are {', '.join(known)}"
-                    )
+            if (unknown := fields.keys() - known.keys()) and not _takes_other_names(cls):
+                listed = f"its fields are {', '.join(known)}"
+                raise TypeError(f"{cls.__name__} has no field {min(unknown)!r}; {listed}")
             return object.__new__(cls)
+
+
+def _takes_other_names(model: type[BaseModel]) -> bool:
+    has_aliases = any(field.validation_alias for field in model.model_fields.values())
+    return has_aliases or "extra" in model.model_config
 
 
 class CommandResult(Guiding, Value):

@@ -9,9 +9,10 @@ import subprocess
 import sys
 
 import pytest
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 import sandline
+from sandline.plugin import Value
 from tests.support.processes import is_alive, until
 
 
@@ -37,6 +38,14 @@ def test_a_conversation_keeps_its_roles_through_json():
     ]
     adapter = TypeAdapter(list[sandline.Message])
     assert adapter.validate_json(adapter.dump_json(messages)) == messages
+    assert adapter.validate_python([{"text": "a"}]) == [sandline.UserMessage(text="a")]
+
+
+def test_a_plugins_value_may_have_aliases():
+    class Aliased(Value):
+        size: int = Field(validation_alias="length")
+
+    assert Aliased(length=1).size == 1
 
 
 async def test_a_sink_may_be_a_plain_function(box):

@@ -169,7 +169,7 @@ def test_a_short_write_by_gnu_tar_is_a_full_disk():
         pytest.param(
             {
                 "tar": ": >started; exec sleep 300",
-                "rm": 'mkdir tried && exec sleep 300; exec /bin/rm "$@"',
+                "rm": '[ "$sl_script" ] && exec sleep 300; exec /bin/rm "$@"',
             },
             id="rm outlasts the grace",
         ),

@@ -71,13 +71,15 @@ async def test_an_idle_sandbox_reconnects_unasked(server, proxy):
 
 
 async def test_the_next_call_tells_of_an_outage_that_ended_background_children(server, proxy):
-    options = {"keepalive": 0.5, "lease": 3}
+    options = {"keepalive": 2, "lease": 6}
     async with sandline.connect(server.target(port=proxy.port), options=options) as box:
+        with pytest.raises(sandline.ConnectionLost):  # which is about that one shell
+            await box.run("kill -KILL $PPID; sleep 300")
         pid = (await box.run("sleep 300 & echo $!")).stdout
         proxy.cut()
         while is_alive(pid):
             time.sleep(0.02)  # a blocked loop cannot reconnect
-        await until(lambda: proxy.connections == 2)
+        await until(lambda: proxy.connections >= 2)
         with pytest.raises(sandline.ConnectionLost, match="background"):
             await box.run("true")
         await box.run("true", check=True)

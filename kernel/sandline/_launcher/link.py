@@ -46,6 +46,7 @@ class Link:
             raise too_many_arguments()
         if self.warden.error:
             raise self.warden.error
+        self.failed_a_call = False  # an earlier failure was one shell's, and not this link's
 
         command = Command(next(self._numbers), request, directory, self.warden)
         if request.terminal:

@@ -105,4 +105,4 @@ class ToolSpec(Value):
     """A JSON Schema of the arguments."""
 
 
-Message = SystemMessage | UserMessage | AgentStep | ToolResult
+Message = UserMessage | SystemMessage | AgentStep | ToolResult
