@@ -74,6 +74,7 @@ ON_THE_COMMAND_LINE = {
     "shell ssh://me@host": "is a target, not a command; write --on ssh:",
     "run touch made --on namespace:": "put --on before the command",
     "put a b directory": "copy one source at a time",
+    "trace tasks.jsonl": "no start record; name a file that --trace wrote",
     "exec ls": "no command is named 'exec'; choose from",
     "put tasks.jsonl me@host:dir": "name the sandbox with --on",
     "get ssh://me@host/file .": "name the sandbox with --on",

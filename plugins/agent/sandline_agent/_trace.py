@@ -223,7 +223,10 @@ def read_trace(path: str | os.PathLike[str]) -> list[Event]:
 
 def _check_start(path: object, fields: object) -> None:
     if not isinstance(fields, dict) or fields.get("type") != "start":
-        raise InvalidRequest(f"{path} is not a trace: its first line is no start record")
+        raise InvalidRequest(
+            f"{path} is not a trace: its first line is no start record; name a file that --trace "
+            "wrote, or one in a batch's traces/"
+        )
     if fields.get("version") != VERSION:
         raise InvalidRequest(
             f"{path} has trace version {fields.get('version')!r}, and this reads version "
