@@ -3,6 +3,7 @@
 from sandline._hookspecs import hookimpl
 from sandline._launcher.launcher import launch
 from sandline._launcher.shell import LauncherOptions, Shell, ShellRequest
+from sandline._option_types import MemorySize, Mount, PathText, Repeated, Variables
 from sandline._pipe import Pipe
 from sandline._requests import (
     Capability,
@@ -44,16 +45,20 @@ __all__ = [
     "EndRequest",
     "ForwardRequest",
     "LauncherOptions",
+    "MemorySize",
     "Model",
     "ModelOptions",
     "ModelRequest",
+    "Mount",
     "NormalizeRequest",
     "Options",
     "Outcome",
+    "PathText",
     "Pipe",
     "RawProcess",
     "RawReply",
     "ReadRequest",
+    "Repeated",
     "RequestFailed",
     "Sample",
     "Samples",
@@ -67,6 +72,7 @@ __all__ = [
     "StepDraft",
     "Target",
     "Value",
+    "Variables",
     "WaitRequest",
     "WriteRequest",
     "as_count",

@@ -1,21 +1,17 @@
 """The options of `ssh://` targets."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import BeforeValidator, Field, SecretStr
+from pydantic import Field, SecretStr
 
-from sandline.plugin import LauncherOptions
+from sandline.plugin import LauncherOptions, Repeated
 
 HostKeyPolicy = Literal["strict", "accept-new", "ignore"]
 
 
-def _one_or_many(value: object) -> object:
-    return [value] if isinstance(value, str | Path) else value
-
-
 class SshOptions(LauncherOptions):
-    identity: Annotated[tuple[Path, ...], BeforeValidator(_one_or_many)] = ()
+    identity: Repeated[Path] = ()
     """Private key files, used instead of the config's and the agent's."""
     passphrase: SecretStr | None = None
     password: SecretStr | None = None
