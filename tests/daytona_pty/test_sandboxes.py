@@ -43,7 +43,8 @@ async def test_a_created_sandbox_is_labelled_expires_and_is_deleted(service, api
     async with sandline.connect(f"daytona:?{source}=debian:12&api={api}&expiry=120"):
         (sandbox,) = created(service)
         request = sandbox["request"]
-        assert (request["labels"]["created-by"], "debian:12" in str(request)) == ("sandline", True)
+        origin = request.get("snapshot") or str(service.created()[0]["image"])
+        assert (request["labels"]["created-by"], "debian:12" in origin) == ("sandline", True)
         if api == "v2":
             wanted = {"timeout_seconds": 120, "on_timeout": "delete"}
             await until(lambda: created(service)[0]["policy"] == wanted)

@@ -5,4 +5,8 @@ _framing    streams, credit and sequence numbers, without I/O; framer.sh is its 
 _shell      those two over any terminal, as the launcher's `Shell`
 _local      terminals from ptyprocess
 _daytona    terminals from Daytona, through _v2 or _v0
+_v2_client  finding, creating and deleting sandboxes; _v0_client is its twin
+_v2_images  the registered image for a reference or a context
+_building   one pull or build for all who want it, with its deadline and progress
+_context    a build's directory, and the hash of its content
 """

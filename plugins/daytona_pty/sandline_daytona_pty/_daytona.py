@@ -5,7 +5,7 @@ import importlib
 import inspect
 import os
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from types import ModuleType
 from typing import cast
 
@@ -30,6 +30,7 @@ from sandline_daytona_pty._service import (
     REQUEST_SECONDS,
     NotDeleted,
     Remote,
+    checking_limits,
     connecting,
     describe,
     logger,
@@ -65,7 +66,7 @@ async def sandline_connect(request: ConnectRequest[DaytonaOptions]) -> AsyncIter
         stack.push_async_callback(remove_strays, remote)
         stack.push_async_callback(cancel, asyncio.create_task(_keep_awake(remote)))
         capabilities: set[Capability] = {"link", "private_root"}
-        if options.image or options.snapshot:
+        if options.source:
             capabilities.add("disposable")
         async with launch(request, open_shell, capabilities=capabilities) as connection:
             yield connection
@@ -81,7 +82,7 @@ async def sandline_connect(request: ConnectRequest[DaytonaOptions]) -> AsyncIter
 def _check_target(target: Target, options: DaytonaOptions) -> None:
     if target.user or target.password or target.port:
         raise InvalidRequest("a daytona target has no user, password or port; write daytona://ID")
-    has_source = options.image or options.snapshot or options.sandbox is not None
+    has_source = options.source or options.sandbox is not None
     if bool(target.host) == bool(has_source):
         raise InvalidRequest(
             "a daytona target names one sandbox: write daytona://ID for one that exists, or "
@@ -97,21 +98,24 @@ async def _reach(stack: AsyncExitStack, name: str | None, options: DaytonaOption
     api = options.api or ("v2" if HAS_V2 else "v0")
     adapter = await _adapter(api)
     _check_endpoint(api)
-    wanted = f"create a sandbox from {options.image or options.snapshot!r}"
+    wanted = f"create a sandbox from {options.source!r}"
     with connecting(f"reach the sandbox {name!r}" if name else wanted):
         key = options.api_key.get_secret_value().strip() if options.api_key else None
         config = daytona.DaytonaConfig(api_key=key, connection_pool_maxsize=_CONNECTIONS)
         root = daytona.AsyncDaytona(config)
         stack.push_async_callback(root.close)
         client = adapter.Client(stack, root)
-        async with asyncio.timeout(options.connect_timeout if name else options.create_timeout):
-            return cast(Remote, await (client.get(name) if name else client.create(options)))
+        if name:
+            async with asyncio.timeout(options.connect_timeout):
+                return cast(Remote, await client.get(name))
+        with checking_limits() if options.cpus or options.memory else nullcontext():
+            return cast(Remote, await client.create(options))
 
 
 async def _adapter(api: str) -> ModuleType:
     if api == "v2" and not HAS_V2:
         raise PluginError("api=v2 needs SDK 2: pip install --upgrade daytona, or use api=v0")
-    return await asyncio.to_thread(importlib.import_module, f"sandline_daytona_pty._{api}")
+    return await asyncio.to_thread(importlib.import_module, f"sandline_daytona_pty._{api}_client")
 
 
 def _generation(sandbox: object) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import secrets
 from collections.abc import Awaitable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
@@ -9,7 +10,7 @@ from typing import Protocol
 
 import daytona
 
-from sandline import ConnectFailed, ConnectionLost
+from sandline import ConnectFailed, ConnectionLost, InvalidRequest
 from sandline_daytona_pty._terminal import Terminal
 
 logger = logging.getLogger("sandline")
@@ -18,6 +19,7 @@ HAS_V2 = hasattr(daytona.AsyncDaytona, "v2")
 REQUEST_SECONDS = 30
 RELEASE_SECONDS = 5
 _MESSAGE_SIZE = 32 << 10  # the daemon ends a connection that sends more than 64 KiB at once
+_V0_QUOTA = re.compile(r"Total \w+ limit exceeded")  # a plain 400, known only by its words
 
 
 class NotDeleted(ConnectionLost):
@@ -54,7 +56,9 @@ def not_running(name: str, state: object) -> ConnectFailed:
 
 def describe(error: Exception) -> str:
     """On one line, and inert in a terminal, since the words may be the server's."""
-    text = " ".join(str(error).split())[:300] or "no answer in time"
+    text = " ".join(str(error).split()) or "no answer in time"
+    if len(text) > 400:  # a build's log ends with what went wrong
+        text = f"{text[:100]} ... {text[-295:]}"
     return "".join(character for character in text if character.isprintable())
 
 
@@ -65,6 +69,19 @@ def connecting(action: str) -> Iterator[None]:
         yield
     except (daytona.DaytonaError, TimeoutError) as error:
         raise ConnectFailed(f"could not {action}: {_advice(error)} ({describe(error)})") from error
+
+
+@contextmanager
+def checking_limits() -> Iterator[None]:
+    """Only the service knows the least and the most that a sandbox may be given."""
+    try:
+        yield
+    except daytona.DaytonaBadRequestError as error:
+        if not re.search(r"(?i)\b(cpu|cores|memory)(\b|_m)", str(error)) or _is_quota(error):
+            raise
+        raise InvalidRequest(
+            f"Daytona cannot give a sandbox these limits; change cpus or memory ({describe(error)})"
+        ) from error
 
 
 @contextmanager
@@ -92,10 +109,10 @@ async def remove_strays(remote: Remote) -> None:
     await asyncio.gather(*(release(remote.remove_terminal(name)) for name in remote.strays))
 
 
-async def delete_created(name: str, request: Awaitable[object]) -> None:
+async def delete_created(name: str, request: Awaitable[object], seconds: float = 0) -> None:
     """Delete a sandbox that we made. It costs money, so a failure is never passed over."""
     try:
-        await asyncio.wait_for(request, 2 * REQUEST_SECONDS)
+        await asyncio.wait_for(request, max(seconds, 2 * REQUEST_SECONDS))
     except daytona.DaytonaNotFoundError:
         pass
     except (daytona.DaytonaError, TimeoutError) as error:
@@ -105,11 +122,15 @@ async def delete_created(name: str, request: Awaitable[object]) -> None:
         ) from error
 
 
+def _is_quota(error: Exception) -> bool:
+    return getattr(error, "code", None) == "LIMIT_EXCEEDED" or bool(_V0_QUOTA.search(str(error)))
+
+
 def _advice(error: Exception) -> str:
     code = getattr(error, "code", None)
     if code in ("SANDBOX_NOT_RUNNING", "SANDBOX_WAKING"):
         return "it is not running; start it first"
-    if code == "LIMIT_EXCEEDED":
+    if _is_quota(error):
         return "the organization's quota is used up; delete sandboxes or raise the quota"
     if isinstance(error, daytona.DaytonaAuthenticationError):
         return "the API key is missing or was refused; set DAYTONA_API_KEY to a valid one"
@@ -119,4 +140,6 @@ def _advice(error: Exception) -> str:
         seconds = getattr(error, "retry_after_seconds", None)
         when = f"in {seconds} s" if seconds else "later"
         return f"Daytona's rate limit was reached; try again {when}"
+    if code == "OVERLOADED":
+        return "Daytona has no capacity at the moment; try again later"
     return "the request to Daytona failed"

@@ -1,21 +1,18 @@
-"""Daytona's API v0, through SDK 0.x or the copy of it in SDK 2."""
+"""A sandbox's terminals in API v0, through SDK 0.x or the copy of it in SDK 2."""
 
 import asyncio
 import importlib
-import math
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import TYPE_CHECKING, cast
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING
 
 import daytona
 
 from sandline.plugin import Pipe, cancel, uninterrupted
-from sandline_daytona_pty._options import LABELS, DaytonaOptions
 from sandline_daytona_pty._service import (
     HAS_V2,
     RELEASE_SECONDS,
     REQUEST_SECONDS,
-    delete_created,
     messages,
     new_name,
     not_running,
@@ -30,53 +27,12 @@ if TYPE_CHECKING:
 else:
     sdk = importlib.import_module("daytona.v0") if HAS_V2 else daytona
 
+__all__ = ["Sandbox", "sdk"]
+
 # The SDK loads its classes on first use, which is slow. Here that is off the event loop.
 AsyncSandbox = sdk.AsyncSandbox
 
 _AWAKE_SECONDS = 20  # a third of the shortest interval after which a sandbox can stop
-_POLL_SECONDS = 0.5
-_REFUSALS = (daytona.DaytonaAuthenticationError, daytona.DaytonaRateLimitError)
-
-
-class Client:
-    def __init__(self, stack: AsyncExitStack, root: daytona.AsyncDaytona) -> None:
-        self._stack = stack
-        self._api = root.v0 if HAS_V2 else cast("daytona.AsyncDaytonaV0Client", root)
-
-    async def get(self, name: str) -> "Sandbox":
-        return Sandbox(await self._api.get(name, request_timeout=REQUEST_SECONDS))
-
-    async def create(self, options: DaytonaOptions) -> "Sandbox":
-        name = new_name()
-        params = (
-            sdk.CreateSandboxFromImageParams(image=options.image)
-            if options.image
-            else sdk.CreateSandboxFromSnapshotParams(snapshot=options.snapshot)
-        )
-        params.name, params.labels = name, dict(LABELS)
-        params.auto_stop_interval, params.auto_delete_interval = math.ceil(options.expiry / 60), 0
-        # The caller keeps the deadline. The SDK's would abandon the request, so it must come after
-        # the deletion has had all its time.
-        timeout = options.create_timeout + 3 * REQUEST_SECONDS
-        creation = asyncio.create_task(self._api.create(params, timeout=timeout))
-        self._stack.push_async_callback(
-            lambda: uninterrupted(delete_created(name, self._delete(name, creation)))
-        )
-        return Sandbox(await asyncio.shield(creation))
-
-    async def _delete(self, name: str, creation: "asyncio.Task[sdk.AsyncSandbox]") -> None:
-        """The SDK gives no id until the sandbox has started, so look for it by name."""
-        try:
-            while not creation.done():
-                with suppress(daytona.DaytonaNotFoundError):
-                    await (await self._api.get(name)).delete()
-                    return
-                await asyncio.wait([creation], timeout=_POLL_SECONDS)
-            error = creation.exception()
-            if not isinstance(error, _REFUSALS):
-                await (await self._api.get(name) if error else creation.result()).delete()
-        finally:
-            await cancel(creation)
 
 
 class Sandbox:

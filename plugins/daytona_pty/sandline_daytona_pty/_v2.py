@@ -1,19 +1,14 @@
-"""Daytona's API v2."""
+"""A sandbox's terminals in API v2."""
 
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-import daytona
-from daytona.v2.errors import SandboxTerminalStateError
 from daytona.v2.process import AsyncPtyConnection
 from daytona.v2.sandbox import AsyncSandbox
-from daytona.v2.types import LifecyclePolicyOptions
 
-from sandline_daytona_pty._options import LABELS, DaytonaOptions
 from sandline_daytona_pty._service import (
     RELEASE_SECONDS,
-    delete_created,
     messages,
     new_name,
     not_running,
@@ -21,36 +16,6 @@ from sandline_daytona_pty._service import (
     release,
 )
 from sandline_daytona_pty._terminal import Terminal, acquire
-
-
-class Client:
-    def __init__(self, stack: AsyncExitStack, root: daytona.AsyncDaytona) -> None:
-        self._stack = stack
-        self._api = root.v2
-
-    async def get(self, name: str) -> "Sandbox":
-        return Sandbox(await self._api.get(name))
-
-    async def create(self, options: DaytonaOptions) -> "Sandbox":
-        sandbox = await acquire(self._stack, self._request(options), lambda s: self._delete(s.id))
-        if sandbox.state != "started":
-            await sandbox.wait(timeout=options.create_timeout)
-        return Sandbox(sandbox, expiry=options.expiry)
-
-    async def _request(self, options: DaytonaOptions) -> AsyncSandbox:
-        """Returns as soon as the sandbox has an id. Its first deadline allows for starting."""
-        seconds = options.expiry + int(options.create_timeout)
-        policy = LifecyclePolicyOptions(timeout_seconds=seconds, on_timeout="delete")
-        create = self._api.create_from_snapshot if options.snapshot else self._api.create
-        source = options.snapshot or options.image or ""
-        try:
-            return await create(source, labels=LABELS, lifecycle_policy=policy, wait_seconds=0)
-        except SandboxTerminalStateError as error:
-            await self._delete(error.sandbox_id)
-            raise
-
-    async def _delete(self, name: str) -> None:
-        await delete_created(name, self._api.delete(name))
 
 
 class Sandbox:

@@ -46,6 +46,12 @@ class StandIn:
         with _DIRECT.open(url, json.dumps(arguments).encode()) as response:
             return json.load(response)
 
+    def created(self):
+        """The sandboxes that clients made, each with its `request` and the `image` it runs."""
+        state = self.control("state")
+        made = [each for name, each in state["sandboxes"].items() if name.startswith("made-")]
+        return [each | {"image": state["images"].get(each["image"])} for each in made]
+
     @contextmanager
     def link(self, round_trip=0):
         """Send the SDK through a proxy, and give the `LinkControl` for it."""
@@ -71,6 +77,18 @@ def endpoint(port):
     settings["DAYTONA_API_URL"] = url if version("daytona").startswith("0.") else ""
     settings |= {"DAYTONA_API_KEY": KEY, "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
     return mock.patch.dict(os.environ, settings)
+
+
+def plain_http_storage():
+    """Let v0 upload what a Dockerfile copies to the stand-in, which has no TLS."""
+    from obstore.store import S3Store
+
+    def store(*, client_options, **settings):
+        return S3Store(client_options=client_options | {"allow_http": True}, **settings)
+
+    is_old = version("daytona").startswith("0.")
+    module = "daytona._async.object_storage" if is_old else "daytona.v0._utils.environment"
+    return mock.patch(f"{module}.S3Store", store)
 
 
 def write_profiles(home):

@@ -7,7 +7,7 @@ import sys
 
 from aiohttp import web
 
-from . import v0, v2
+from . import images, v0, v2
 from .world import WORLD, Controls, Refusal, World, refusal
 
 
@@ -17,7 +17,7 @@ async def main():
     @web.middleware
     async def gate(request, handler):
         request[WORLD] = world
-        if request.path.startswith("/control/"):
+        if request.path.startswith(("/control/", "/storage/")):
             return await handler(request)
         if world.recording is not None:
             world.recording += f"{request.url} {request.raw_headers}".encode()
@@ -37,8 +37,9 @@ async def main():
         action = getattr(Controls(world), request.match_info["action"])
         return web.json_response(action(**await request.json()))
 
-    app = web.Application(middlewares=[gate])
-    app.add_routes([*v0.routes, *v2.routes, web.post("/control/{action}", control)])
+    app = web.Application(middlewares=[gate], client_max_size=5 << 20)
+    app.add_routes([*v0.routes, *v2.routes, *images.routes])
+    app.add_routes([web.post("/control/{action}", control)])
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()

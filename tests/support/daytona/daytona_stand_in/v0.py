@@ -6,15 +6,26 @@ from contextlib import suppress
 
 from aiohttp import web
 
+from .images import files_in
 from .world import WORLD, Terminal, accept_socket, refusal
 
 QUEUE_SLOTS = 256
 routes = web.RouteTableDef()
 
 
-def _record(request, sandbox, state=None):
-    usual = "starting" if sandbox.starting else "started" if sandbox.running else "stopped"
-    record = {"id": sandbox.id, "name": sandbox.name or sandbox.id, "state": state or usual}
+def _state(world, sandbox):
+    image = world.images.get(sandbox.image)
+    if image and image.status != "ready":
+        state = "build_failed" if image.error else "building_snapshot"
+        return {"state": state, "errorReason": image.error}
+    if sandbox.starting:
+        return {"state": "starting" if sandbox.refused_deletions < 2 else "error"}
+    return {"state": "started" if sandbox.running else "stopped"}
+
+
+def _record(request, sandbox, **changes):
+    record = {"id": sandbox.id, "name": sandbox.name or sandbox.id}
+    record |= _state(request[WORLD], sandbox) | changes
     record |= {"organizationId": "org", "user": "daytona", "env": {}, "labels": {}, "target": "us"}
     record |= {"public": False, "networkBlockAll": False, "kvm": False}
     record |= {"cpu": 1, "gpu": 0, "memory": 1, "disk": 1}
@@ -28,14 +39,36 @@ async def get(request):
 
 @routes.post("/sandbox")
 async def create(request):
-    return _record(request, await request[WORLD].create(await request.json()))
+    world, body = request[WORLD], await request.json()
+    if body.get("snapshot") and (body.get("cpu") or body.get("memory")):
+        raise refusal(400, None, "Cannot specify Sandbox resources when using a snapshot")
+    if (cpu := body.get("cpu") or 1) > 4:
+        raise refusal(400, None, f"CPU request {cpu} exceeds maximum allowed per sandbox (4).")
+    if world.quota_spent:
+        raise refusal(400, None, "Total CPU limit exceeded. Maximum allowed: 10.\nUpgrade.")
+    image = _image(world, body["buildInfo"]).id if body.get("buildInfo") else None
+    return _record(request, await world.create(body, image=image))
+
+
+def _image(world, build):
+    """Only a finished build is reused, as when each sandbox lands on a runner of its own."""
+    dockerfile, files = build["dockerfileContent"], {}
+    for digest in build.get("contextHashes") or []:
+        files |= files_in(world.storage[f"org/{digest}/context.tar"])
+    for image in world.images.values():
+        if (image.dockerfile, image.files, image.status) == (dockerfile, files, "ready"):
+            return image
+    return world.build(dockerfile=dockerfile, files=files)
 
 
 @routes.delete("/sandbox/{sandbox}")
 async def delete(request):
     sandbox = request[WORLD].find(request)
+    if _state(request[WORLD], sandbox)["state"] in ("building_snapshot", "starting"):
+        sandbox.refused_deletions += 1
+        raise refusal(409, None, "Sandbox state change in progress")
     request[WORLD].delete(sandbox)
-    return _record(request, sandbox, "destroyed")
+    return _record(request, sandbox, state="destroyed")
 
 
 @routes.post("/sandbox/{sandbox}/last-activity")

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import re
 import secrets
 import time
 from collections import deque
@@ -9,10 +10,9 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from .world import WORLD, Terminal, accept_socket
+from .world import A_TIME, WORLD, Refusal, Terminal, accept_socket, refusal
 
 LOG_BYTES = 1 << 20
-_A_TIME = "2026-01-01T00:00:00Z"
 routes = web.RouteTableDef()
 
 
@@ -63,8 +63,34 @@ async def get(request):
 @routes.post("/sandboxes")
 @routes.post("/sandboxes/from-snapshot")
 async def create(request):
-    sandbox = await request[WORLD].create(await request.json())
+    world, body, key = request[WORLD], await request.json(), request.headers["Idempotency-Key"]
+    image = world.find_image(body["image"]) if "image" in body else None
+    _check_creation(world, body, image)
+    answer = world.busy.pop(0) if world.busy else None
+    if isinstance(answer, list):
+        status, seconds = answer
+        words = {"code": "OVERLOADED" if status == 503 else "RATE_LIMITED", "message": "Busy"}
+        raise Refusal(web.json_response(words, status=status, headers={"Retry-After": seconds}))
+    sandbox = next((each for each in world.sandboxes.values() if each.key == key), None)
+    if sandbox and sandbox.request != body:
+        raise refusal(409, "CONFLICT", "That key was used for another request")
+    sandbox = sandbox or await world.create(body, image=image and image.id, key=key)
+    if answer == "lost":
+        request.transport.abort()
     return web.json_response(_record(request, sandbox) | {"wait_cap_seconds": 0}, status=201)
+
+
+def _check_creation(world, body, image):
+    if image and image.status != "ready":
+        code = "IMAGE_BUILD_FAILED" if image.error else "IMAGE_NOT_READY"
+        raise refusal(409, code, f"The image is {image.status}")
+    if body.get("cores_max", 1) % 0.5 or body.get("cores_max", 1) > 64:
+        raise refusal(400, "BAD_REQUEST", "cores_max must be a multiple of 0.5, up to 64")
+    for name in body.get("env", {}):
+        if not re.fullmatch(r"(?!DAYTONA_)[A-Za-z_]\w*", name):
+            raise refusal(400, "BAD_REQUEST", f"The variable {name} is not allowed")
+    if world.quota_spent:
+        raise refusal(429, "LIMIT_EXCEEDED", "Limit exceeded")
 
 
 @routes.delete("/sandboxes/{sandbox}")
@@ -99,7 +125,7 @@ async def update_policy(request):
 async def start(request):
     world, name, body = request[WORLD], secrets.token_hex(8), await request.json()
     terminal = world.terminals[name] = LoggedTerminal(world, world.find_running(request))
-    process = {"id": name, "kind": "pty", "state": "running", "createdAt": _A_TIME}
+    process = {"id": name, "kind": "pty", "state": "running", "createdAt": A_TIME}
     process |= {"cwd": world.home, "keepLogs": body["keepLogs"], "stdin": body["stdin"]}
     terminal.record = process | {"name": body.get("name"), "truncatedHead": False}
     return web.json_response(terminal.record, status=201)

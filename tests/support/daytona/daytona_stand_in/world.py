@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import secrets
 import signal
 import subprocess
 import time
@@ -11,8 +12,21 @@ from pathlib import Path
 
 from aiohttp import WSMsgType, web
 
+A_TIME = "2026-01-01T00:00:00Z"
 MESSAGE_CAP = 64 << 10
 WORLD = web.RequestKey("world")
+
+
+@dataclass
+class Image:
+    id: str
+    name: str | None = None
+    ref: str | None = None
+    dockerfile: str | None = None
+    files: dict = field(default_factory=dict)
+    region: str = "us"
+    status: str = "building"
+    error: str | None = None
 
 
 @dataclass
@@ -25,6 +39,9 @@ class Sandbox:
     policy: dict = field(default_factory=dict)
     renewed: float = field(default_factory=time.monotonic)
     activity: int = 0
+    image: str | None = None
+    key: str | None = None
+    refused_deletions: int = 0
 
 
 class Terminal:
@@ -39,6 +56,7 @@ class Terminal:
             "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
             "HOME": world.home,
             "TERM": "xterm-256color",
+            **sandbox.request.get("env", {}),
             "STAND_IN": f"{world.run}/{sandbox.id}",
         }
 
@@ -118,6 +136,7 @@ class World:
         self.shell, self.home, self.key, self.run = shell, home, key, run
         self.terminals, self.opened = {}, set()
         self.flowing, self.answering = asyncio.Event(), asyncio.Event()
+        self.building = asyncio.Event()
         Controls(self).reset()
 
     def find(self, request):
@@ -144,10 +163,31 @@ class World:
             raise refusal(404, "PROCESS_NOT_FOUND", "No such terminal")
         return self.terminals[request.match_info["terminal"]]
 
-    async def create(self, body):
+    def find_image(self, name):
+        for image in self.images.values():
+            if name in (image.id, image.name):
+                return image
+        raise refusal(404, "IMAGE_NOT_FOUND", f"Image {name} not found")
+
+    def build(self, **content):
+        """Start a pull or a build."""
+        self.builds += 1
+        image = Image(f"img_{secrets.token_hex(8)}", **content)
+        self.images[image.id] = image
+        self.finish_builds()
+        return image
+
+    def finish_builds(self):
+        for image in self.images.values():
+            if image.status == "building" and self.building.is_set():
+                image.status = "failed" if self.build_error else "ready"
+                image.error = self.build_error
+
+    async def create(self, body, **fields):
         self.creations += 1
+        name = f"made-{self.creations}"
         await self.answering.wait()
-        sandbox = Sandbox(f"made-{self.creations}", body.get("name") or "", request=body)
+        sandbox = Sandbox(name, body.get("name") or "", request=body, **fields)
         sandbox.policy, sandbox.starting = dict(body.get("lifecycle_policy", {})), self.never_start
         self.sandboxes[sandbox.id] = sandbox
         return sandbox
@@ -174,7 +214,11 @@ class Controls:
         world.sandboxes = {"box": Sandbox("box"), "stopped": Sandbox("stopped", running=False)}
         world.drop = world.recording = world.refusal = None
         world.creations = world.overflows = world.longest_queue = 0
-        world.never_start = False
+        world.never_start = world.quota_spent = False
+        world.images = {"img_base": Image("img_base", "base", status="ready")}
+        world.uploads, world.storage, world.busy = {}, {}, []
+        world.builds, world.build_error = 0, None
+        world.building.set()
         world.flowing.set()
         world.answering.set()
 
@@ -183,6 +227,8 @@ class Controls:
         return {
             "sandboxes": {name: vars(sandbox) for name, sandbox in world.sandboxes.items()},
             "terminals": {name: each.process.pid for name, each in world.terminals.items()},
+            "images": {name: vars(image) for name, image in world.images.items()},
+            "builds": world.builds,
             "creations": world.creations,
             "overflows": world.overflows,
             "longest_queue": world.longest_queue,
@@ -205,7 +251,23 @@ class Controls:
         (self._world.answering.clear if on else self._world.answering.set)()
 
     def never_start(self):
+        """In v0 such a sandbox fails at last, once it has refused two deletions."""
         self._world.never_start = True
+
+    def hold_builds(self, on=True):
+        (self._world.building.clear if on else self._world.building.set)()
+        self._world.finish_builds()
+
+    def fail_builds(self, words):
+        """Until this is called with None, every pull and build ends in this error."""
+        self._world.build_error = words
+
+    def spend_quota(self):
+        self._world.quota_spent = True
+
+    def be_busy(self, answers):
+        """Answer v2's next creations with these: a status and `Retry-After`, or "lost"."""
+        self._world.busy = answers
 
     def refuse(self, status, code, method=None):
         self._world.refusal = (status, code, method)
@@ -224,6 +286,8 @@ class Refusal(Exception):
 
 def refusal(status, code, message):
     body = {"statusCode": status, "code": code, "message": message}
+    if code and code.startswith("IMAGE_"):
+        body["source"] = "DAYTONA_API"  # by which the SDK picks the error's class
     return Refusal(web.json_response(body | {"retry_after_seconds": 7}, status=status))
 
 
