@@ -44,7 +44,12 @@ def lint(session: nox.Session) -> None:
     session.install(*nox.project.dependency_groups(PROJECT, "lint"))
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
-    scripts = [*Path("kernel").rglob("*.sh"), *Path("plugins").rglob("*.sh"), Path(".ci/run")]
+    scripts = [
+        *Path("kernel").rglob("*.sh"),
+        *Path("plugins").rglob("*.sh"),
+        ".ci/install",
+        ".ci/run",
+    ]
     session.run("shellcheck", *map(str, scripts))
     rules = Path(session.create_tmp(), "import-rules.ini")
     rules.write_text(import_rules())

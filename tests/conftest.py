@@ -17,6 +17,17 @@ def podman():
         yield engine
 
 
+@pytest.fixture(scope="session")
+def docker():
+    with containers.docker() as engine:
+        yield engine
+
+
+@pytest.fixture(params=["docker", "podman"])
+def engine(request):
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture
 def proxy(server):
     with FaultProxy(server.port) as running:

@@ -16,6 +16,7 @@ from sandline._requests import (
     ConnectRequest,
     EndRequest,
     ForwardRequest,
+    PruneRequest,
     RawProcess,
     ReadRequest,
     SpawnRequest,
@@ -69,6 +70,11 @@ async def sandline_write_file(request: WriteRequest) -> Receipt:
 @_hookspec
 async def sandline_read_file(request: ReadRequest) -> int:
     """Send a file to a sink, verify it, and return its mode. The default builds on spawn."""
+
+
+@_hookspec
+async def sandline_prune(request: PruneRequest[Any]) -> None:
+    """Remove what this transport made for clients that are gone. Optional, and on the module."""
 
 
 @_hookspec

@@ -42,14 +42,21 @@ class Source(Protocol):
 
 
 class Connection(Protocol):
-    """An open sandbox: a pluggy plugin with `sandline_spawn` and `sandline_wait_status`."""
+    """An open sandbox: a pluggy plugin with `sandline_spawn` and `sandline_wait_status`.
+
+    It may also have an attribute `services`, which callers see as `Sandbox.services`.
+    """
 
     @property
     def capabilities(self) -> frozenset[Capability]: ...
 
 
 class RawProcess(Protocol):
-    """A command as its transport sees it. Subclass this to inherit the defaults."""
+    """A command as its transport sees it. Subclass this to inherit the defaults.
+
+    A transport that can tell sets an attribute `oom_killed`, for `CommandResult.oom_killed`,
+    before it ends stdout.
+    """
 
     @property
     def stdout(self) -> Source:
@@ -100,6 +107,16 @@ class ConnectRequest(Generic[OptionsT]):
     via: Sandbox | None = None
     """Set only for a plugin that declares `accepts_via = True`."""
     keep_background: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class PruneRequest(ConnectRequest[OptionsT]):
+    report: Callable[[str], None]
+    """Call this for each thing that is removed, with words such as "container NAME"."""
+    dry_run: bool = False
+    """Report, but remove nothing."""
+    images: bool = False
+    """Also remove cached images."""
 
 
 @dataclass(frozen=True, kw_only=True)

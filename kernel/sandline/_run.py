@@ -80,6 +80,7 @@ async def run_to_end(
         stderr=bytes(stderr),
         stdout_dropped=stdout.dropped,
         stderr_dropped=stderr.dropped,
+        oom_killed=getattr(process._raw, "oom_killed", None),  # older transports lack it
     )
     if timer and timed_out:
         raise timer.error(result)

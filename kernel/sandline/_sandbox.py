@@ -29,8 +29,9 @@ class Sandbox(Guiding):
     raise `ConnectionLost`, after which its outcome is unknown and the next call reconnects.
     """
 
-    def __init__(self, commands: Commands) -> None:
+    def __init__(self, commands: Commands, services: Mapping[str, str]) -> None:
         self._commands = commands
+        self._services = services
 
     def __repr__(self) -> str:
         return f"<Sandbox {self._commands.hooks.name}>"
@@ -39,6 +40,14 @@ class Sandbox(Guiding):
     def capabilities(self) -> frozenset[Capability]:
         """Which optional features this sandbox has, such as `terminal` and `user`."""
         return self._commands.capabilities
+
+    @property
+    def services(self) -> Mapping[str, str]:
+        """The other services of a Compose project, each with a target that attaches to it.
+
+        Connect to one with the same `via` as to this sandbox. Other sandboxes have none.
+        """
+        return self._services
 
     async def run(
         self,

@@ -47,6 +47,8 @@ class CommandResult(Guiding, Value):
     stdout_dropped: int = 0
     """Bytes that the command wrote and `stdout` does not hold."""
     stderr_dropped: int = 0
+    oom_killed: bool | None = None
+    """Whether the memory limit killed a process of this command. None if that cannot be known."""
 
     @field_serializer("stdout", "stderr", when_used="json")
     def _as_base64(self, data: bytes) -> str:

@@ -144,6 +144,11 @@ class Sandbox(_Twin[sandline.Sandbox]):
         """Which optional features this sandbox has."""
         return self._original.capabilities
 
+    @property
+    def services(self) -> Mapping[str, str]:
+        """The other services of a Compose project, each with a target that attaches to it."""
+        return self._original.services
+
     run = _blocking(sandline.Sandbox.run)
     spawn = _scoped(sandline.Sandbox.spawn)
     end_processes = _blocking(sandline.Sandbox.end_processes)

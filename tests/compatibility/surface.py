@@ -26,6 +26,7 @@ _SPECIAL = {"__aiter__", "__enter__", "__or__", "__call__"}
 _PLUGIN_SETTINGS = (
     "accepts_host",
     "accepts_via",
+    "keep_background_on_via",
     "key_variables",
     "url_variables",
     "vendor_domain",

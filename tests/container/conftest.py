@@ -1,5 +1,9 @@
+import os
+import tempfile
+
 import pytest
 
+from tests.container.support import Spy
 from tests.support import containers
 
 
@@ -17,12 +21,27 @@ def api(podman):
 
 
 @pytest.fixture
-def docker(api, monkeypatch, tmp_path):
+def docker_client(api, monkeypatch, tmp_path):
     """Point Docker's clients at Podman, and away from the user's own settings."""
     (tmp_path / "config.json").write_text("{}")
     monkeypatch.setenv("DOCKER_HOST", api)
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     monkeypatch.delenv("DOCKER_CONTEXT", raising=False)
+
+
+@pytest.fixture
+def engine(engine, monkeypatch):
+    """Whatever a test does, it must leave nothing in the engine or in the host's TMPDIR."""
+    with tempfile.TemporaryDirectory(prefix="sl-", dir="/tmp") as directory:
+        monkeypatch.setenv("TMPDIR", directory)
+        yield engine
+        assert engine.leftovers() == []
+        assert [name for name in os.listdir(directory) if name.startswith("sandline")] == []
+
+
+@pytest.fixture
+def spy(engine, tmp_path):
+    return Spy(engine, tmp_path / "spy")
 
 
 @pytest.fixture

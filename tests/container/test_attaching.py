@@ -22,7 +22,7 @@ def target(request, podman):
     if request.param == "podman":
         return podman.target
     need("docker")
-    request.getfixturevalue("docker")
+    request.getfixturevalue("docker_client")
     return lambda name, user="", path="": f"docker://{user}@{name}{path}"
 
 

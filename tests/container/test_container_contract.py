@@ -1,12 +1,34 @@
 import pytest
 
 from sandline_contract import Subject, TransportContract
+from tests.container.support import write_project
 from tests.support import daytona
 from tests.support.containers import part_of_the_contract
 from tests.support.programs import need
 
 pytestmark = pytest.mark.slow
 BRISK = {"keepalive": 2, "lease": 10}
+
+
+class TestNewContainer(TransportContract):
+    @pytest.fixture
+    def target(self, engine):
+        return Subject(engine.new(), BRISK | {"memory": "512M"})
+
+
+class TestNewProject(part_of_the_contract("S1", "S2", "W5_a_timeout", "W9", "D1")):
+    @pytest.fixture
+    def target(self, engine, tmp_path):
+        file = write_project(tmp_path, main={})
+        return Subject(engine.project(f"file={file}"), BRISK | {"memory": "256M"})
+
+
+class TestNewContainerOverSSH(part_of_the_contract("C1", "C2", "C3", "D1")):
+    @pytest.fixture
+    def target(self, docker, server, proxy):
+        via = server.target("root-dash", port=proxy.port) + "&keepalive=2&lease=20"
+        yield Subject(docker.new(), {"keepalive": 2, "lease": 20}, via=via, link=proxy)
+        assert docker.leftovers() == []
 
 
 class TestPodman(TransportContract):
@@ -17,7 +39,7 @@ class TestPodman(TransportContract):
 
 class TestDockerClient(part_of_the_contract("S1", "S2", "S8", "L3", "W5_a_timeout", "C2_the_far")):
     @pytest.fixture
-    def target(self, docker, name):
+    def target(self, docker_client, name):
         need("docker")
         return Subject(f"docker://{name}", BRISK)
 

@@ -1,5 +1,10 @@
-"""For tests of isolated targets: BusyBox roots, and a real Podman with a store of its own."""
+"""For tests of isolated targets: BusyBox roots, and real engines that are private to the tests.
 
+Each engine has its own store, socket, and network and mount namespaces. Its containers can reach
+one another, and a registry on the engine's own loopback, but nothing else.
+"""
+
+import json
 import os
 import secrets
 import shlex
@@ -8,8 +13,8 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
@@ -17,13 +22,13 @@ import pytest
 
 import sandline
 from sandline_contract import TransportContract
-from tests.support.programs import need, need_root, unavailable
+from tests.support.programs import TOOLS, need, need_root, unavailable
 
 IMAGE = "localhost/busybox"
-_CONFIG = """
+REGISTRY = "127.0.0.1:5000"
+_PODMAN_CONFIG = """
 [containers]
 default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
-netns = "none"
 [engine]
 runtime = "runc"
 cgroup_manager = "cgroupfs"
@@ -31,7 +36,14 @@ events_logger = "file"
 lock_type = "file"
 tmp_dir = "{0}/tmp"
 [network]
+network_backend = "netavark"
 network_config_dir = "{0}/networks"
+"""
+_REGISTRIES = f'[[registry]]\nlocation = "{REGISTRY}"\ninsecure = true\n'
+_ISOLATE = """
+ip link set lo up && mount -t tmpfs none /run || exit
+for path in /etc/docker /opt; do [ ! -d $path ] || mount -t tmpfs none $path; done
+echo ready; read -r _
 """
 
 
@@ -66,71 +78,209 @@ def busybox_root(root):
     return root
 
 
-@dataclass
-class Podman:
-    directory: Path
+def add_bash(root):
+    """Give a BusyBox root this machine's bash."""
+    libraries = subprocess.check_output(["ldd", need("bash")], text=True).split()
+    for path in (word for word in libraries if word.startswith("/")):
+        (copy := root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, copy)
+    shutil.copy(need("bash"), root / "bin")
+    return root
 
-    @property
-    def command(self):
-        """For the option `engine`."""
-        store = [f"--root={self.directory}/store", f"--runroot={self.directory}/run"]
-        config = f"CONTAINERS_CONF={self.directory}/containers.conf"
-        state = f"--runtime-flag=root={self.directory}/runc"
-        return ["env", config, need("podman"), *store, state, "--storage-driver=vfs"]
+
+def compose_plugin():
+    """Compose 2, from among Docker's plugins."""
+    places = [TOOLS, Path.home() / ".docker", "/usr/libexec/docker", "/usr/lib/docker"]
+    found = [path for place in places for path in Path(place).glob("cli-plugins/docker-compose")]
+    return found[0] if found else unavailable("needs Compose 2: run .ci/install")
+
+
+@dataclass
+class Engine:
+    brand: str
+    directory: Path
+    namespaces: int
+    """The id of a process that is in them."""
+    stack: ExitStack
+    command: list[str] = field(default_factory=list)
+    """For the option `engine`."""
+    has_registry: bool = False
 
     def __call__(self, *arguments):
         result = subprocess.run([*self.command, *arguments], capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
         return result.stdout.strip()
 
+    def inside(self, *argv):
+        return [need("nsenter"), f"--target={self.namespaces}", "--net", "--mount", *map(str, argv)]
+
     def target(self, name, *, user=None, path=""):
+        """Attaches to a container."""
         login = f"{user}@" if user else ""
-        return f"podman://{login}{name}{path}?engine={quote(shlex.join(self.command))}"
+        return f"{self.brand}://{login}{name}{path}?{self.query}"
+
+    @property
+    def query(self):
+        return f"engine={quote(shlex.join(self.command))}"
+
+    def new(self, query=f"image={IMAGE}"):
+        """A target that makes a container."""
+        return f"{self.brand}:?{self.query}&{query}"
+
+    def project(self, query):
+        """A target that starts a Compose project."""
+        return f"compose:?{self.compose_query}&{query}"
+
+    @property
+    def compose_query(self):
+        plugin = compose_plugin()
+        return self.query + (f"&compose={quote(str(plugin))}" if self.brand == "podman" else "")
+
+    def leftovers(self):
+        """The containers, networks and volumes that Sandline has made and not removed."""
+        listings = [["ps", "--all", "--format={{.Names}}"]]
+        listings += [[kind, "ls", "--format={{.Name}}"] for kind in ("network", "volume")]
+        names = [name for listing in listings for name in self(*listing).split()]
+        # An anonymous volume's name is 64 digits.
+        return sorted(name for name in names if name.startswith("sandline") or len(name) == 64)
+
+    def import_root(self, root, name, *changes):
+        archive = shutil.make_archive(str(self.directory / "root"), "tar", root)
+        path = "ENV PATH=/usr/local/bin:/usr/bin:/bin"
+        self("import", *(f"--change={change}" for change in (path, *changes)), archive, name)
+        os.unlink(archive)
+
+    def publish(self):
+        """Return the name of a new image, which is in the registry and not in the engine."""
+        if not self.has_registry:
+            storage = {"filesystem": {"rootdirectory": f"{self.directory}/registry"}}
+            settings = {"version": "0.1", "storage": storage, "http": {"addr": REGISTRY}}
+            (path := self.directory / "registry.yml").write_text(json.dumps(settings))
+            server = self.serve(need("docker-registry"), "serve", path)
+            probe = self.inside(need("busybox"), "wget", "-qO-", f"http://{REGISTRY}/v2/")
+            self.wait_for(server, lambda: not subprocess.run(probe, capture_output=True).returncode)
+            self.has_registry = True
+        self("tag", IMAGE, name := f"{REGISTRY}/image-{secrets.token_hex(4)}")
+        self("push", name)
+        self("rmi", name)
+        return name
+
+    def serve(self, *argv):
+        """Run a server beside the engine, for as long as that lives."""
+        with (self.directory / "log").open("ab") as log:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            server = self.stack.enter_context(subprocess.Popen(self.inside(*argv), **streams))
+        self.stack.callback(server.terminate)
+        return server
+
+    def wait_for(self, server, is_ready):
+        while not is_ready():
+            if server.poll() is not None:
+                log = self.directory / "log"
+                unavailable(f"a server did not start: {log.exists() and log.read_text()[-500:]}")
+            time.sleep(0.02)
 
     @contextmanager
     def container(self, *flags, name=None):
-        """Yield the name of a running container. `flags` are for `podman run`."""
+        """Yield the name of a running container. `flags` are for `run`."""
         name = name or f"box-{secrets.token_hex(4)}"
         # A shell reaps orphans, whose zombies would otherwise use up Podman's 2,048 processes.
         init = ["sh", "-c", "sleep 7200 & wait"]
-        self("run", "--detach", f"--name={name}", *flags, IMAGE, *init)
+        flags = [f"--name={name}", "--network=none", "--stop-timeout=0", *flags]
+        self("run", "--detach", *flags, IMAGE, *init)
         try:
             yield name
         finally:
-            self("rm", "--force", "--ignore", "--time=0", name)
+            self("rm", "--force", name)
 
     @contextmanager
     def api(self):
-        """Serve Docker's API, and yield the value for DOCKER_HOST."""
+        """Have Podman serve Docker's API, and yield the value for DOCKER_HOST."""
         path = self.directory / f"api-{secrets.token_hex(2)}"
         serve = [*self.command, "system", "service", "--time=0", f"unix://{path}"]
         with subprocess.Popen(serve, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
             try:
-                while not _accepts(path):
-                    assert server.poll() is None, "Podman's API service did not start"
-                    time.sleep(0.02)
+                self.wait_for(server, lambda: _accepts(path))
                 yield f"unix://{path}"
             finally:
                 server.kill()
 
+    @property
+    def variables(self):
+        """Those that point Docker's own client at this daemon."""
+        socket = f"unix://{self.directory}/socket"
+        return {"DOCKER_HOST": socket, "DOCKER_CONFIG": f"{self.directory}/client"}
+
+    def remove_containers(self):
+        if ids := self("ps", "--all", "--quiet").split():
+            self("rm", "--force", *["--time=0"] * (self.brand == "podman"), *ids)
+
 
 @contextmanager
 def podman():
+    with _private("podman") as engine:
+        directory = engine.directory
+        (directory / "containers.conf").write_text(_PODMAN_CONFIG.format(directory))
+        (directory / "registries.conf").write_text(_REGISTRIES)
+        engine.command = engine.inside(
+            *("env", f"CONTAINERS_CONF={directory}/containers.conf"),
+            f"CONTAINERS_REGISTRIES_CONF={directory}/registries.conf",
+            *(need("podman"), f"--root={directory}/store", f"--runroot={directory}/run"),
+            "--storage-driver=overlay",
+        )
+        yield _with_image(engine)
+
+
+@contextmanager
+def docker():
+    with _private("docker") as engine:
+        directory = engine.directory
+        settings = {
+            "hosts": [engine.variables["DOCKER_HOST"]],
+            "data-root": f"{directory}/store",
+            "exec-root": f"{directory}/run",
+            "pidfile": f"{directory}/pid",
+            "init-path": need("tini-static"),
+            "default-ulimits": {"nofile": {"Name": "nofile", "Soft": 1024, "Hard": 1024}},
+            "default-address-pools": [{"base": "172.20.0.0/16", "size": 24}],
+        }
+        (directory / "daemon.json").write_text(json.dumps(settings))
+        (directory / "client/cli-plugins").mkdir(parents=True)
+        (directory / "client/cli-plugins/docker-compose").symlink_to(compose_plugin())
+        need("containerd")
+        daemon = engine.serve(
+            *("env", f"PATH={TOOLS}/bin:{os.environ['PATH']}:/usr/sbin"),
+            *(need("dockerd"), f"--config-file={directory}/daemon.json"),
+        )
+        engine.wait_for(daemon, lambda: _accepts(directory / "socket"))
+        engine.command = ["env", *map("=".join, engine.variables.items()), need("docker")]
+        yield _with_image(engine)
+
+
+@contextmanager
+def _private(brand):
     need_root()
-    need("runc")
-    # Short, since Podman limits the length of its socket paths.
-    with tempfile.TemporaryDirectory(prefix="sl-", dir="/tmp", ignore_cleanup_errors=True) as name:
-        engine = Podman(directory := Path(name))
-        (directory / "containers.conf").write_text(_CONFIG.format(directory))
-        root = busybox_root(directory / "root")
-        try:
-            engine("import", shutil.make_archive(str(root), "tar", root), IMAGE)
-        except AssertionError as error:
-            unavailable(f"Podman does not work here: {error}")
-        try:
-            yield engine
-        finally:
-            engine("rm", "--all", "--force", "--time=0")
+    need("runc"), need("ip"), need("iptables")
+    with ExitStack() as stack:
+        # Short, since the length of a socket's path is limited.
+        name = tempfile.TemporaryDirectory(prefix="sl-", dir="/tmp", ignore_cleanup_errors=True)
+        directory = Path(stack.enter_context(name))
+        isolate = [need("unshare"), "--net", "--mount", "sh", "-c", _ISOLATE]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        holder = stack.enter_context(subprocess.Popen(isolate, **pipes))
+        if not holder.stdout.readline():
+            unavailable(f"{brand} needs network and mount namespaces, which cannot be made here")
+        yield Engine(brand, directory, holder.pid, stack)
+
+
+def _with_image(engine):
+    try:
+        engine.import_root(busybox_root(engine.directory / "root"), IMAGE)
+        engine("run", "--rm", "--network=none", IMAGE, "true")
+    except AssertionError as error:
+        unavailable(f"{engine.brand} does not work here: {error}")
+    engine.stack.callback(engine.remove_containers)
+    return engine
 
 
 def _accepts(path):

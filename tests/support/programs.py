@@ -7,13 +7,17 @@ from pathlib import Path
 
 import pytest
 
+TOOLS = Path(__file__).parents[2] / ".tools"
+"""Where .ci/install puts the programs that Debian 12 lacks."""
 _PACKAGES = {
     "bwrap": "bubblewrap",
     "busybox": "busybox-static",
     "docker": "docker.io",
     "docker-compose": "docker-compose",
+    "dockerd": "docker.io",
     "dropbear": "dropbear-bin",
     "dropbearkey": "dropbear-bin",
+    "ip": "iproute2",
     "node": "nodejs",
     "nsenter": "util-linux",
     "ps": "procps",
@@ -24,6 +28,7 @@ _PACKAGES = {
     "ssh-add": "openssh-client",
     "ssh-agent": "openssh-client",
     "sshd": "openssh-server",
+    "tini-static": "tini",
 }
 
 
@@ -36,7 +41,7 @@ def unavailable(reason):
 
 def need(program):
     """The program's full path."""
-    path = shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
+    path = shutil.which(program, path=f"{TOOLS}/bin:{os.environ['PATH']}:/usr/sbin:/sbin")
     return path or unavailable(f"needs {program}: install {_PACKAGES.get(program, program)}")
 
 

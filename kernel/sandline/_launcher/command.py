@@ -28,6 +28,9 @@ class Command(RawProcess):
         self.outputs = (Pipe(), Pipe())
         self.start = Outcome[None]()
         self.status = Outcome[int]()
+        self.oom_killed: bool | None = None
+        self.ran_alone = True
+        """False once another command has run at the same time."""
         self.resize_terminal: Callable[[int, int], Awaitable[None]] | None = None
         self.stopping = asyncio.Lock()
         """Held while the tree is being ended, during which its stdin must stay open."""

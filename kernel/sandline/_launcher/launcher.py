@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 import posixpath
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, cast
 
@@ -32,6 +32,7 @@ async def launch(
     open_shell: OpenShell,
     *,
     capabilities: Collection[Capability] = (),
+    services: Mapping[str, str] | None = None,
 ) -> AsyncIterator[Connection]:
     """Make a connection that keeps the whole contract out of a way to open shells.
 
@@ -42,13 +43,15 @@ async def launch(
 
     `capabilities` says what the shells can do: `terminal` and `user` if `open_shell` honours
     those fields, and `link` if they can be cut off from a far side that lives on. Without
-    `user`, the launcher switches users itself where the far side lets it. The others are passed on.
+    `user`, the launcher switches users itself where the far side lets it. The others are passed on,
+    as is `services`.
     """
-    site = Site.of(request, open_shell, has_link="link" in capabilities)
+    site = Site.of(request, open_shell, capabilities)
     accounts: dict[str | None, Account] = {None: Account(site)}
     try:
         far_side = await (await accounts[None].link()).warden.far_side.get()
-        yield _Launcher(site, far_side, accounts, frozenset(capabilities))
+        others = {} if services is None else services
+        yield _Launcher(site, far_side, accounts, frozenset(capabilities), others)
     except BaseException:
         try:
             await uninterrupted(_close(accounts.values()))
@@ -72,7 +75,10 @@ class _Launcher:
         far_side: FarSide,
         accounts: dict[str | None, Account],
         native: frozenset[Capability],
+        services: Mapping[str, str],
     ) -> None:
+        self.services = services
+        self._running: set[Command] = set()
         self._site = site
         self._directory = far_side.directory
         self._accounts = accounts
@@ -91,11 +97,20 @@ class _Launcher:
                 raise
             raise ConnectFailed(f"cannot run as the user {request.user!r}: {error}") from error
         directory = posixpath.join(self._directory, request.cwd) if request.cwd else self._directory
-        return await link.spawn(request, directory)
+        command = await link.spawn(request, directory)
+        self._running.add(command)
+        if len(self._running) > 1:
+            for each in self._running:
+                each.ran_alone = False
+        return command
 
     @hookimpl
     async def sandline_wait_status(self, request: StatusRequest) -> int:
-        return await cast(Command, request.process).status.get()
+        command = cast(Command, request.process)
+        try:
+            return await command.status.get()
+        finally:
+            self._running.discard(command)
 
     @hookimpl
     async def sandline_end_processes(self, request: EndRequest) -> None:

@@ -1,14 +1,14 @@
 """What a transport gives the launcher."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
 from pydantic import Field, model_validator
 
-from sandline._requests import ConnectRequest, Source
+from sandline._requests import Capability, ConnectRequest, Source
 from sandline._target import Options
 
 
@@ -79,6 +79,7 @@ class Site:
     directory: str | None
     keep_background: bool
     has_link: bool
+    has_private_root: bool
     guest: bool = False
     tag: str = field(default_factory=lambda: f"SANDLINE_{secrets.token_hex(8)}")
     """The variable that marks these processes. The name is unique, so nested tags add up."""
@@ -89,14 +90,17 @@ class Site:
         return 10**11 + int(self.tag.partition("_")[2], 16) % (8 * 10**11)
 
     @classmethod
-    def of(cls, request: ConnectRequest[Any], open_shell: OpenShell, *, has_link: bool) -> Self:
+    def of(
+        cls, request: ConnectRequest[Any], open_shell: OpenShell, abilities: Collection[Capability]
+    ) -> Self:
         options = request.options
         return cls(
             open_shell=open_shell,
             options=options if isinstance(options, LauncherOptions) else LauncherOptions(),
             directory=request.target.path,
             keep_background=request.keep_background,
-            has_link=has_link,
+            has_link="link" in abilities,
+            has_private_root="private_root" in abilities,
         )
 
     def for_guest(self, open_shell: OpenShell) -> "Site":
@@ -107,5 +111,6 @@ class Site:
             directory="/",
             keep_background=self.keep_background,
             has_link=self.has_link,
+            has_private_root=self.has_private_root,
             guest=True,
         )

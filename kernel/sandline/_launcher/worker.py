@@ -24,7 +24,7 @@ _NUDGE_SECONDS = 0.005
 class Worker:
     """One far shell. It runs the commands that `next_command` gives it, until that gives None."""
 
-    _scripts: tuple[str, ...] = ("pipe.sh", "launch.sh", "worker.sh")
+    _scripts: tuple[str, ...] = ("pipe.sh", "launch.sh", "memory.sh", "worker.sh")
     _output_descriptors: tuple[int, ...] = (4, 5)
     _farewell = b"sl_leave\n"
 
@@ -58,6 +58,7 @@ class Worker:
                     sl_tag=self._site.tag,
                     sl_stamp=self._site.stamp,
                     sl_warden=(await self._warden.far_side.get()).warden_pid,
+                    sl_private="yes" if self._site.has_private_root else "",
                     sl_guest="yes" if self._site.guest else "",
                 )
                 await send_first(shell, script)
@@ -145,6 +146,8 @@ class Worker:
                 command.start.set(None)
             case "F", Command() as command:
                 command.fail(file_error(marker.number, command.directory))
+            case "O", Command() as command if command.ran_alone or not marker.number:
+                command.oom_killed = bool(marker.number)
             case "X", Command() as command:
                 if stream == 0 and not command.start.settled:
                     raise EOFError("the far side could not start the command")

@@ -5,7 +5,7 @@
 #   R<pid>     ready for a request; whatever came before is not a command's output
 #   S          the command is starting        F<errno>  its directory cannot be entered
 #   X<status>  it has exited                  B         its input was damaged
-#   G          the worker has gone
+#   G          the worker has gone            O<0|1>    whether the memory limit killed it
 #
 # Descriptors: 3 the link's stderr; 4, 5 and 6, 7 the read and write ends of the command's
 # stdout and stderr; 8 its stdin; 9 the warden's inbox. The warden ends this shell alone with
@@ -86,11 +86,13 @@ sl_run() {
 		exec 8</dev/null
 	fi
 	shift 2
+	sl_before_command
 	# In the foreground, because & would make the command ignore INT and QUIT.
 	(sl_launch "$@" >&6)
 	sl_status=$?
 	echo "ended $sl_id" >&9
 	# Opened afresh, since the command may have left 6 and 7 non-blocking.
+	sl_after_command >/proc/self/fd/4
 	# In BusyBox the feeder's exit can interrupt a write that waits; a subshell has no children.
 	{ sl_mark "X$sl_status" || (sl_mark "X$sl_status"); } >/proc/self/fd/5
 	{ sl_mark "X$sl_status" || (sl_mark "X$sl_status"); } >/proc/self/fd/4

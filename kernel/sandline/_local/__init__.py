@@ -38,7 +38,7 @@ accepts_host = False
 async def sandline_connect(request: ConnectRequest[Options]) -> AsyncIterator[Connection]:
     if sys.platform != "linux":
         raise Unsupported("local needs Linux; from here, use a remote target such as ssh://")
-    connection = _Local(Site.of(request, _open_shell, has_link=False))
+    connection = _Local(Site.of(request, _open_shell, ()))
     try:
         connection.directory = (await (await connection.warden()).far_side.get()).directory
         yield connection

@@ -51,6 +51,7 @@ def main() -> NoReturn:
     warnings = logging.StreamHandler()
     warnings.setFormatter(_OneLine())
     logging.getLogger("sandline").addHandler(warnings)
+    logging.getLogger("sandline.progress").setLevel(logging.INFO)
     try:
         sys.exit(sandline.main(prog_name="sandline", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

@@ -64,6 +64,8 @@ class SandboxTools:
             result, ending = timeout.result, f"[{timeout}, and was ended]"
         if result.returncode and not ending:
             ending = f"[exit status {result.returncode}]"
+        if result.oom_killed:
+            ending = _lines(ending or "", "[out of memory: the sandbox's limit killed a process]")
 
         limit = self.output.limit
         for_stderr = min(len(result.stderr), max(limit // 2, limit - len(result.stdout)))

@@ -1,1 +1,5 @@
-"""The `docker://`, `podman://` and `compose://` transports; just call `sandline.connect`."""
+"""The `docker:`, `podman:` and `compose:` transports. To use them, call `sandline.connect`."""
+
+from sandline_container._project import Services
+
+__all__ = ["Services"]

@@ -2,16 +2,28 @@
 
 import re
 import shlex
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
+from urllib.parse import quote, urlencode
 
-from pydantic import AliasPath, BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 import sandline
 from sandline import CommandResult, ConnectFailed, InvalidRequest, Process, Sandbox
-from sandline.plugin import Connection, ConnectRequest, ShellRequest, launch
+from sandline.plugin import (
+    Capability,
+    Connection,
+    ConnectRequest,
+    LauncherOptions,
+    ShellRequest,
+    launch,
+)
+from sandline_container._inspection import Container
+from sandline_container._options import EngineOptions, refuse_making_options
+
+_Model = TypeVar("_Model", bound=BaseModel)
 
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _NOT_FOUND = 127
@@ -22,22 +34,22 @@ _UNTYPED_KEYS = "ctrl-^,ctrl-_,ctrl-],ctrl-@,ctrl-^,ctrl-],ctrl-_,ctrl-@"
 _SIZED = ("sh", "-c", 'stty cols "$0" rows "$1"; shift; exec "$@"')
 
 
-class Container(BaseModel):
-    """What `inspect` says."""
-
-    id: str = Field(validation_alias="Id")
-    status: str = Field(validation_alias=AliasPath("State", "Status"))
-    labels: dict[str, str] | None = Field(None, validation_alias=AliasPath("Config", "Labels"))
-
-
-def name_in(request: ConnectRequest[Any], kind: str) -> str:
+def name_to_attach(request: ConnectRequest[Any], kind: str) -> str | None:
+    """The container or service that the target names, or None if it asks for a new sandbox."""
     target = request.target
-    if not _NAME.fullmatch(target.host or "") or target.port or target.password:
+    if not _NAME.fullmatch(target.host or "new") or target.port or target.password:
         raise InvalidRequest(
             f"a {target.scheme} target names a {kind} in letters, digits and _.-, as in "
             f"{target.scheme}://web or {target.scheme}://user@web/dir"
         )
-    return str(target.host)
+    if target.host:
+        refuse_making_options(request)
+    return target.host
+
+
+def failure(problem: str, output: bytes, kept: int = 400) -> ConnectFailed:
+    said = output[-kept:].decode(errors="replace").strip()
+    return ConnectFailed(f"{problem}; it said {said!r}" if said else problem)
 
 
 @dataclass(frozen=True)
@@ -45,79 +57,114 @@ class Engine:
     request: ConnectRequest[Any]
     host: Sandbox
     command: tuple[str, ...]
+    brand: str
+    """`docker` or `podman`."""
 
     @classmethod
     @asynccontextmanager
-    async def reach(cls, request: ConnectRequest[Any], program: str) -> AsyncIterator[Self]:
+    async def reach(cls, request: ConnectRequest[Any]) -> AsyncIterator[Self]:
+        brand = "podman" if request.target.scheme == "podman" else "docker"
         # What an engine leaves running, such as Podman's pause process, is not ours to end.
         local = sandline.connect("local", keep_background=True)
         async with nullcontext(request.via) if request.via else local as host:
-            yield cls(request, host, request.options.engine or (program,))
+            yield cls(request, host, request.options.engine or (brand,), brand)
 
-    async def run(self, argv: Sequence[str]) -> CommandResult:
+    @property
+    def options(self) -> EngineOptions:
+        options: EngineOptions = self.request.options
+        return options
+
+    async def identified(self) -> Self:
+        """With its true brand, since `docker` or the option `engine` may run Podman."""
+        if self.brand == "podman":
+            return self
+        version = await self.call("--version", problem="the engine does not run")
+        return replace(self, brand="podman") if version.lower().startswith("podman") else self
+
+    async def run(self, argv: Sequence[str], *, slow: bool = False, **more: Any) -> CommandResult:
+        """Run a program on the host. `slow` is for one that makes, starts or removes something."""
+        option = "start_timeout" if slow else "connect_timeout"
         try:
-            return await self.host.run(argv, timeout=self.request.options.connect_timeout)
+            return await self.host.run(argv, timeout=getattr(self.options, option), **more)
         except sandline.CommandTimeout:
             raise ConnectFailed(
-                f"{argv[0]!r} did not answer in time; check its daemon, or raise connect_timeout"
+                f"{self.command[0]!r} did not answer in time; check its daemon, or raise {option}"
             ) from None
         except sandline.ConnectionLost as error:
             raise ConnectFailed(f"the container's host cannot be reached: {error}") from error
 
+    async def call(self, *words: str, problem: str, **more: Any) -> str:
+        """Run one of the engine's commands, which must succeed, and return its output."""
+        result = await self.run([*self.command, *words], **more)
+        self.require(result, self.command[0], "engine", problem)
+        return result.stdout.decode(errors="replace")
+
     def require(self, result: CommandResult, program: str, option: str, problem: str) -> None:
         """Raise unless `program`, which `option` could replace, has succeeded."""
-        if result.returncode == _NOT_FOUND:
+        # An engine also exits with that status if the container's own program is missing.
+        if result.returncode == _NOT_FOUND and b"OCI" not in result.stderr:
             place = "on the sandbox given as via" if self.request.via else "here"
             problem = f"{program!r} is not installed {place}; install it or set the option {option}"
         if result.returncode:
-            said = result.stderr[-400:].decode(errors="replace").strip()
-            raise ConnectFailed(f"{problem}; it said {said!r}" if said else problem)
+            raise failure(problem, result.stderr)
 
     def advice(self, *words: str) -> str:
         """A command for the user to run. Global flags are left out, since they may be secret."""
-        return f"`{shlex.join([self._brand, *words])}`"
+        return f"`{shlex.join([self.brand, *words])}`"
 
-    async def inspect(self, *names: str) -> list[Container]:
-        result = await self.run([*self.command, "container", "inspect", *names])
-        if re.search(rb"(?i)no such (container|object)", result.stderr):
-            raise ConnectFailed(
-                f"there is no container {names[0]!r}; {self.advice('ps', '-a')} lists them"
-            )
-        problem = f"the engine cannot be used; see that {self.advice('ps')} works"
-        self.require(result, self.command[0], "engine", problem)
+    @property
+    def unusable(self) -> str:
+        return f"the engine cannot be used; see that {self.advice('ps')} works"
+
+    async def describe(
+        self, kind: str, model: type[_Model], *names: str, slow: bool = True
+    ) -> list[_Model]:
+        """Inspect containers, images, networks or volumes. Missing ones are left out."""
+        if not names:
+            return []
+        result = await self.run([*self.command, kind, "inspect", *names], slow=slow)
+        if not re.search(rb"(?i)no such (?!file|host)|image not known", result.stderr):
+            self.require(result, self.command[0], "engine", self.unusable)
         try:
-            if containers := TypeAdapter(list[Container]).validate_json(result.stdout):
-                return containers
+            return TypeAdapter(list[model]).validate_json(result.stdout or "[]")  # type: ignore[valid-type]
         except ValidationError:  # not chained: it would quote the container's environment
-            pass
-        raise ConnectFailed(
-            f"{self.command[0]!r} did not describe a container; set the option engine to a "
-            "command that behaves as docker or podman does"
-        )
+            raise ConnectFailed(
+                f"{self.command[0]!r} did not describe a {kind}; set the option engine to a "
+                "command that behaves as docker or podman does"
+            ) from None
 
-    def attach(self, container: Container) -> AbstractAsyncContextManager[Connection]:
+    def target_of(self, container: Container) -> str:
+        """A target that attaches to `container`, with this one's engine and link options."""
+        given = self.options.model_fields_set & LauncherOptions.model_fields.keys()
+        query = self.options.model_dump(include=given)
+        if self.command != (self.brand,):
+            query["engine"] = shlex.join(self.command)
+        return f"{self.brand}://{container.id}?{urlencode(query, quote_via=quote)}".rstrip("?")
+
+    def attach(
+        self,
+        container: Container,
+        *,
+        capabilities: Collection[Capability] = (),
+        services: Mapping[str, str] | None = None,
+    ) -> AbstractAsyncContextManager[Connection]:
         """By id, so that every shell is in one container even if its name moves to another."""
 
         def open_shell(shell: ShellRequest) -> AbstractAsyncContextManager[Process]:
-            argv = [*self.command, "exec", *self._flags(shell), container.id]
+            argv = [*self.command, "exec", *self.exec_flags(shell), container.id]
             if shell.terminal:
                 argv += [*_SIZED, *map(str, shell.terminal)]
             return self.host.spawn([*argv, *shell.argv], terminal=shell.terminal)
 
+        own: set[Capability] = {"user", "link", "private_root", *capabilities}
         terminal = self.host.capabilities & {"terminal"}
-        return launch(
-            self.request, open_shell, capabilities=terminal | {"user", "link", "private_root"}
-        )
+        return launch(self.request, open_shell, capabilities=terminal | own, services=services)
 
-    def _flags(self, shell: ShellRequest) -> list[str]:
-        keys = _UNTYPED_KEYS if shell.terminal and self._brand == "docker" else ""
+    def exec_flags(self, shell: ShellRequest) -> list[str]:
+        keys = _UNTYPED_KEYS if shell.terminal and self.brand == "docker" else ""
         flags = ["--interactive", f"--detach-keys={keys}"]
         if shell.terminal:
             flags.append("--tty")
         if user := shell.user or self.request.target.user:
             flags.append(f"--user={user}")
         return flags
-
-    @property
-    def _brand(self) -> str:
-        return "podman" if self.request.target.scheme == "podman" else "docker"

@@ -1,35 +1,89 @@
-"""The options of container targets. Their commands and paths are the host's."""
+"""The options of container targets."""
 
-import os
 import shlex
-from typing import Annotated
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
-from sandline.plugin import LauncherOptions
+from sandline import InvalidRequest
+from sandline.plugin import (
+    ConnectRequest,
+    LauncherOptions,
+    MemorySize,
+    Mount,
+    PathText,
+    Repeated,
+    Variables,
+)
 
 
 def _words(value: object) -> object:
     return shlex.split(value) if isinstance(value, str) else value
 
 
-def _paths(value: object) -> object:
-    values = value if isinstance(value, list | tuple) else [value]
-    return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in values]
-
-
 _Command = Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_words)]
+_Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+_FOR_ATTACHING = {*LauncherOptions.model_fields, "engine", "compose", "file", "project", "index"}
 
 
-class ContainerOptions(LauncherOptions):
+class EngineOptions(LauncherOptions):
     engine: _Command | None = None
     """The engine's command with its global flags, such as `sudo -n docker`."""
+    cpus: float | None = Field(default=None, ge=0.01, allow_inf_nan=False)
+    memory: MemorySize | None = None
+    pids: int | None = Field(default=None, ge=1)
+    mount: Repeated[Mount] = ()
+    env: Variables = Field(default={}, repr=False)
+    """For a container, its variables. For a Compose file, the variables that it may use."""
+    rebuild: bool = False
+    """Run the build even if its image is cached. The engine still reuses unchanged layers."""
+    build_scope: str | None = None
+    """Sandboxes of one process and one scope read a build context once, and share its image."""
+    build_timeout: _Seconds = 1800
+    start_timeout: _Seconds = 300
 
 
-class ComposeOptions(ContainerOptions):
+class ContainerOptions(EngineOptions):
+    image: str | None = Field(default=None, pattern=r"^\w[\w.:/@+-]*$")
+    build: PathText | None = None
+    """A build context on the client's machine."""
+    dockerfile: PathText | None = None
+    build_arg: Variables = Field(default={}, repr=False)
+    network: bool = False
+    entrypoint: bool = False
+    """Run the image's ENTRYPOINT and CMD, as a service beside the sandbox's commands."""
+    command: _Command | None = None
+    """Run this in place of the image's CMD."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.image and self.build:
+            raise ValueError("give only one of image and build")
+        if not self.build and (self.dockerfile or self.build_arg or self.rebuild):
+            raise ValueError("dockerfile, build_arg and rebuild need build=DIR")
+        return self
+
+
+class ComposeOptions(EngineOptions):
     compose: _Command | None = None
     """By default the engine's `compose` subcommand, and failing that, `docker-compose`."""
-    file: Annotated[tuple[str, ...], BeforeValidator(_paths)] = ()
+    file: Repeated[PathText] = ()
     project: str | None = None
     index: int | None = Field(default=None, ge=1)
     """Which replica of the service; by default the first that runs."""
+    service: str | None = None
+    """Where commands run; by default the only service, or else `main`."""
+    project_directory: PathText | None = None
+    """Where the files' relative paths start; by default the first file's directory."""
+
+
+def refuse_making_options(request: ConnectRequest[Any]) -> None:
+    """A container that exists cannot be given limits and the like, and none is ever ignored."""
+    if unfit := request.options.model_fields_set - _FOR_ATTACHING:
+        scheme = request.target.scheme
+        example = "file=compose.yaml" if scheme == "compose" else "image=NAME"
+        raise InvalidRequest(
+            f"the option {min(unfit)!r} is for a new sandbox, and {scheme}://NAME attaches to one "
+            f"that exists; leave it out, or write {scheme}:?{example}"
+        )

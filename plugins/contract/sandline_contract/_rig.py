@@ -2,10 +2,12 @@
 
 import asyncio
 import hashlib
+import json
 import random
 import reprlib
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ from typing import Any
 import pytest
 
 import sandline
-from sandline.plugin import Capability
+from sandline.plugin import Capability, Target
 from sandline_contract._excuses import excusable, not_checked, not_supported
 from sandline_contract._subject import LinkControl, Subject
 
@@ -23,6 +25,13 @@ ALL_BYTES = bytes(range(256))
 SCRATCH_NAME = "sandline-contract."
 
 _POLL_SECONDS = 0.03
+_CLIENT = """
+import asyncio, json, sys, sandline
+async def start(target, via, options, *arguments):
+    async with sandline.connect(target, via=via, options=options) as box:
+        await main(box, *arguments)
+asyncio.run(start(*json.load(sys.stdin)))
+"""
 
 
 @dataclass
@@ -91,6 +100,33 @@ class Rig:
                 yield
             finally:
                 await self.box.run(["sh", "-c", 'chmod -R u+rwx "$0"; rm -rf "$0"', self.dir])
+
+    def option(self, name: str) -> object:
+        """The value that the target is given for an option, or None."""
+        return (Target.parse(self.subject.target)[1] | dict(self.subject.options)).get(name)
+
+    @asynccontextmanager
+    async def client(
+        self, program: str, *arguments: str
+    ) -> AsyncIterator[asyncio.subprocess.Process]:
+        """Run a client in a process of its own, which is killed when the block ends.
+
+        `program` defines `async def main(box, *arguments)`.
+        """
+        pipe, subject = asyncio.subprocess.PIPE, self.subject
+        process = await asyncio.create_subprocess_exec(
+            sys.executable, "-c", program + _CLIENT, stdin=pipe, stdout=pipe
+        )
+        try:
+            assert process.stdin
+            settings = [subject.target, subject.via, dict(subject.options), *arguments]
+            process.stdin.write(json.dumps(settings).encode())
+            process.stdin.close()
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.communicate()
 
     def path(self, name: str) -> str:
         return f"{self.dir}/{name}"

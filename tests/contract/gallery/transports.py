@@ -317,6 +317,18 @@ class TakesALostLinkForEof(Transport):
         return super().spawn(request, argv=["sh", "-c", 'cat | "$@"', "sh", *request.argv])
 
 
+@breaks("W9")
+class BlamesMemoryForEveryKill(Process):
+    oom_killed = property(lambda self: self.inner.returncode == 137)
+
+
+@breaks("D1")
+class ClaimsToBeDisposable(Transport):
+    def __init__(self, box):
+        super().__init__(box)
+        self.capabilities |= {"disposable"}
+
+
 @breaks("C3")
 class SendsNoKeepalive(Transport):
     inner_settings = {"options": {"keepalive": 3600, "lease": 7200}}  # noqa: RUF012

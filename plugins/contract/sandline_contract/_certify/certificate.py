@@ -5,7 +5,7 @@ from typing import Literal
 
 from sandline.plugin import Value
 
-CONTRACT_VERSION = 1
+CONTRACT_VERSION = 2
 
 Kind = Literal["transport", "provider"]
 Status = Literal["held", "failed", "not supported", "not checked", "not run"]

@@ -1,12 +1,14 @@
 """The transport half of the contract."""
 
+from sandline_contract._transport.disposal import Disposal
 from sandline_contract._transport.files import Files
 from sandline_contract._transport.launching import Launching
 from sandline_contract._transport.links import Links
+from sandline_contract._transport.memory import Memory
 from sandline_contract._transport.streams import Streams
 from sandline_contract._transport.trees import Trees
 from sandline_contract._transport.waiting import Waiting
 
 
-class TransportContract(Streams, Waiting, Launching, Files, Trees, Links):
+class TransportContract(Streams, Waiting, Memory, Launching, Files, Trees, Disposal, Links):
     """Inherit this and supply a `target` fixture: a target string, or a `Subject`."""

@@ -1,32 +1,25 @@
 """C1 to C4: links that break."""
 
 import asyncio
-import json
-import sys
 from collections.abc import Awaitable
 
 import pytest
 
 import sandline
-from sandline.plugin import Target
 from sandline_contract._excuses import not_checked
 from sandline_contract._rig import MIB, Rig, assert_same, contract_test, noise
 
 _CLIENT = """
-import asyncio, json, sys, sandline
-async def main(target, via, options, scratch):
-    async with sandline.connect(target, via=via, options=options) as box:
-        script = "sleep 300 & echo $$ $! >pids; cat >f && echo >done"
-        async with box.spawn(script, cwd=scratch) as p:
-            await p.stdin.write(b"half")
-            await p.wait()
-asyncio.run(main(*json.load(sys.stdin)))
+async def main(box, scratch):
+    script = "sleep 300 & echo $$ $! >pids; cat >f && echo >done"
+    async with box.spawn(script, cwd=scratch) as p:
+        await p.stdin.write(b"half")
+        await p.wait()
 """
 
 
 def _seconds(rig: Rig, option: str, default: float) -> float:
-    options = Target.parse(rig.subject.target)[1] | dict(rig.subject.options)
-    return float(str(options.get(option, default)))
+    return float(str(rig.option(option) or default))
 
 
 async def _assert_all_lost(calls: list[Awaitable[object]], within: float) -> None:
@@ -71,19 +64,8 @@ class Links:
         async with rig.connect() as probe:
             if not await rig.sees_the_same_machine(probe):
                 not_checked("each connection is a new sandbox, so none can watch another")
-        subject = rig.subject
-        settings = json.dumps([subject.target, subject.via, dict(subject.options), rig.dir])
-        client = await asyncio.create_subprocess_exec(
-            sys.executable, "-c", _CLIENT, stdin=asyncio.subprocess.PIPE
-        )
-        try:
-            assert client.stdin
-            client.stdin.write(settings.encode())
-            client.stdin.close()
+        async with rig.client(_CLIENT, rig.dir):
             await rig.wait_for_file("f")
-        finally:
-            client.kill()
-            await client.wait()
         pids = (await rig.sh("cat pids")).split()
         await rig.wait_until_dead(pids, _seconds(rig, "lease", 120) + 10)
         assert await rig.names() == ["f", "pids"]

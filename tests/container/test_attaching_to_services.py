@@ -12,7 +12,7 @@ from sandline import ConnectFailed
 from tests.support.containers import IMAGE
 from tests.support.programs import need
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("docker")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("docker_client")]
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,62 @@
+# shellcheck shell=sh disable=SC2154,SC2086
+# Telling whether the memory limit killed a command. Given: sl_private (set if / is our own).
+#
+# The kernel counts such kills for a whole cgroup. If the count rose while a command ran, the
+# victim was the command's only if no other process can have been it.
+
+# Sets sl_kills. The file has lines such as "oom_kill 3".
+sl_count_kills() {
+	sl_kills=''
+	while read -r sl_word sl_line; do
+		[ "$sl_word" != oom_kill ] || sl_kills=$sl_line
+	done <"$sl_events"
+}
+
+# Notes the count, and in sl_earlier the processes that are already there.
+sl_before_command() {
+	[ "$sl_events" ] || return 0
+	sl_count_kills
+	sl_kills_before=$sl_kills sl_earlier='' sl_listed=0
+	[ "$sl_limited" ] || return 0
+	while read -r sl_pid; do
+		# Listing a crowd would slow every command.
+		[ $((sl_listed += 1)) -le 200 ] || { sl_earlier='' && break; }
+		# Our own helpers of these names come and go, and are too small to be victims.
+		read -r sl_word <"/proc/$sl_pid/comm" || continue
+		case $sl_word in cat | sleep) ;; *) sl_earlier="$sl_earlier $sl_pid" ;; esac
+	done <"${sl_events%/*}/cgroup.procs"
+}
+
+# Prints O0 if the limit killed nothing, O1 if it killed a process of this command, or nothing.
+sl_after_command() {
+	[ "$sl_events" ] || return 0
+	sl_count_kills
+	[ "$sl_kills" ] || return 0
+	if [ "$sl_kills" = "$sl_kills_before" ]; then
+		sl_mark O0
+	elif [ "$sl_earlier" ] && sl_others_are_cleared; then
+		sl_mark O1
+	fi
+}
+
+sl_others_are_cleared() {
+	for sl_pid in $sl_earlier; do
+		read -r sl_line <"/proc/$sl_pid/stat" || return
+		case ${sl_line##*) } in Z*) return 1 ;; esac
+		# If the command itself survived, the victim may have been any other program's child.
+		[ "$sl_status" = 137 ] ||
+			grep -aqE 'SANDLINE_[0-9a-f]+=(init|timer|warden|worker)' "/proc/$sl_pid/environ" ||
+			return
+	done
+}
+
+# The count is ours only if the root of the mounted cgroups is the cgroup that we are in.
+sl_events='' sl_limited=''
+for sl_path in ${sl_private:+/sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control}; do
+	[ -r "$sl_path" ] || continue
+	grep -qsx $$ "${sl_path%/*}/cgroup.procs" || continue
+	sl_events=$sl_path
+	# Without a limit, the file says "max" or a number of 19 digits.
+	grep -qsxE '[0-9]{1,18}' "${sl_path%/*}/memory.max" "${sl_path%/*}/memory.limit_in_bytes" &&
+		sl_limited=yes
+done

@@ -1,0 +1,53 @@
+"""Finding Compose on the engine's host, and pointing it at that engine."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from sandline import ConnectFailed
+from sandline.plugin import uninterrupted
+from sandline_container._engine import Engine
+from sandline_container._lease import Lease
+from sandline_container._options import ComposeOptions
+from sandline_container._scripts import script
+
+_SEPARATE = ("docker-compose",)
+
+
+async def find_compose(engine: Engine, options: ComposeOptions) -> tuple[str, ...]:
+    if options.compose:
+        return options.compose
+    built_in = (*engine.command, "compose")
+    if engine.brand == "podman":  # whose own subcommand only wraps one of these
+        candidates = [("docker", "compose"), _SEPARATE]
+    elif options.engine:  # the separate program would not get its flags, and might go elsewhere
+        return built_in
+    else:
+        candidates = [built_in, _SEPARATE]
+    for command in candidates:
+        if (await engine.run([*command, "version"], slow=True)).returncode == 0:
+            return command
+    raise ConnectFailed(
+        "neither `docker compose` nor `docker-compose` runs on the container's host; "
+        "install one, or set the option compose"
+    )
+
+
+@asynccontextmanager
+async def reaching_engine(lease: Lease) -> AsyncIterator[dict[str, str]]:
+    """The variables that Compose needs. It speaks Docker's API, which Podman serves on request."""
+    engine = lease.engine
+    if engine.brand != "podman":
+        yield {}
+        return
+    argv = ["sh", "-c", script("serve_api"), "sh", lease.directory, *engine.command]
+    stop = ["sh", "-c", script("remove") + '\nstop_api "$0"', lease.directory]
+    try:
+        result = await uninterrupted(engine.run(argv, slow=True, env=lease.build_mark))
+        engine.require(
+            result, engine.command[0], "engine", "Podman cannot serve its API to Compose"
+        )
+        # BuildKit would need a builder image, and Podman builds without one.
+        socket = f"unix://{lease.directory}/api"
+        yield {"DOCKER_HOST": socket, "DOCKER_CONTEXT": "", "DOCKER_BUILDKIT": "0"}
+    finally:
+        await uninterrupted(engine.run(stop, slow=True))

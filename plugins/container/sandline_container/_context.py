@@ -1,0 +1,151 @@
+"""A build context on the client's machine: its digest, and its copy on the engine's host."""
+
+import asyncio
+import functools
+import hashlib
+import os
+import posixpath
+import re
+import secrets
+import shutil
+import stat
+import tempfile
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandline import InvalidRequest
+from sandline.plugin import uninterrupted
+from sandline_container._lease import Lease
+
+_DOCKERIGNORE = ".dockerignore"
+_WILDCARDS = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+_READING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Context:
+    directory: Path
+    dockerfile: Path | None = None
+
+    @classmethod
+    def of(cls, directory: str, dockerfile: str | None = None) -> "Context":
+        if not (path := Path(directory).expanduser().resolve()).is_dir():
+            fix = "give its directory as the context" if path.is_file() else "correct the path"
+            raise InvalidRequest(f"the build context {directory!r} is not a directory here; {fix}")
+        if dockerfile and not (path / dockerfile).is_file():
+            raise InvalidRequest(
+                f"there is no file {str(path / dockerfile)!r}; give the Dockerfile's path from "
+                "the build context"
+            )
+        return cls(path, path / dockerfile if dockerfile else None)
+
+    async def digest(self, scope: str | None) -> str:
+        def read() -> str:
+            if scope is None:
+                return _digest(self)
+            with _READING:  # or sandboxes that start together would each read it
+                return _first_digest(self, scope)
+
+        try:
+            return await asyncio.to_thread(read)
+        except OSError as error:
+            raise InvalidRequest(
+                f"cannot read {error.filename!r} in the build context ({error.strerror}); make it "
+                f"readable, or list it in {_DOCKERIGNORE}"
+            ) from error
+
+    async def on_host(self, lease: Lease) -> tuple[str, str | None]:
+        """The paths of the context and the Dockerfile on the host, to which they may be copied."""
+        if not lease.engine.request.via:
+            return str(self.directory), str(self.dockerfile) if self.dockerfile else None
+        there = f"{lease.directory}/build-{secrets.token_hex(4)}"
+        with tempfile.TemporaryDirectory(prefix="sandline-") as copy:
+            dockerfile = await uninterrupted(asyncio.to_thread(self._copy_to, Path(copy)))
+            await lease.engine.host.upload(copy, there)
+        return f"{there}/context", dockerfile and f"{there}/{dockerfile}"
+
+    def _copy_to(self, copy: Path) -> str | None:
+        (context := copy / "context").mkdir()
+        names = list(self.names())
+        for name in names:
+            source, destination = self.directory / name, context / name
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            if source.is_dir() and not source.is_symlink():
+                destination.mkdir()
+            else:
+                shutil.copy(source, destination, follow_symlinks=False)
+        for name in names:  # last, since a directory may be read-only
+            if not (context / name).is_symlink():
+                shutil.copymode(self.directory / name, context / name)
+        if not self.dockerfile:
+            return None
+        for path in filter(Path.exists, [self.dockerfile, Path(f"{self.dockerfile}.dockerignore")]):
+            shutil.copy(path, copy / path.name.replace(self.dockerfile.name, "Dockerfile"))
+        return "Dockerfile"
+
+    def names(self) -> Iterator[str]:
+        """The files, links and directories that the engine may use, in a fixed order."""
+        rules = self._ignore_rules()
+        has_exceptions = any(includes for _, includes in rules)
+        pending = [""]
+        while pending:
+            parent = pending.pop()
+            for child in sorted(os.listdir(self.directory / parent)):
+                name = posixpath.join(parent, child)
+                mode = (self.directory / name).lstat().st_mode
+                verdicts = (includes for pattern, includes in rules if pattern.fullmatch(name))
+                wanted = name == _DOCKERIGNORE or next(verdicts, True)
+                if wanted and (stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode)):
+                    yield name
+                if stat.S_ISDIR(mode) and (wanted or has_exceptions):
+                    pending.append(name)
+
+    def _ignore_rules(self) -> list[tuple[re.Pattern[str], bool]]:
+        """The patterns in .dockerignore, last first, and whether each includes what it matches."""
+        path = self.directory / _DOCKERIGNORE
+        # Some builders prefer one of these, so then every file may count.
+        rivals = [self.directory / ".containerignore", Path(f"{self.dockerfile}.dockerignore")]
+        if not path.is_file() or any(map(Path.exists, rivals)):
+            return []
+        lines = path.read_text("utf-8-sig", "surrogateescape").split("\n")
+        rules = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
+        try:
+            return [(_compile(rule.removeprefix("!")), rule[0] == "!") for rule in reversed(rules)]
+        except re.error:
+            return []  # the engine will say what is wrong with it
+
+
+def _compile(pattern: str) -> re.Pattern[str]:
+    """Unlike in .gitignore, a pattern starts at the top. It matches what is below a match too."""
+
+    def translate(token: re.Match[str]) -> str:
+        if token[0].startswith("[") and len(token[0]) > 1:
+            return token[0]
+        return _WILDCARDS.get(token[0]) or re.escape(token[0][-1])
+
+    path = posixpath.normpath(pattern.strip()).lstrip("/")
+    body = re.sub(r"\*\*/?|\[[^]]+]|\\.|.", translate, path)
+    return re.compile(f"{body}(/.*)?", re.DOTALL)
+
+
+def _digest(context: Context) -> str:
+    digest = hashlib.sha256()
+    for name in context.names():
+        path = context.directory / name
+        mode = path.lstat().st_mode
+        digest.update(b"%s\0%d\0" % (os.fsencode(name), mode))
+        if stat.S_ISLNK(mode):
+            digest.update(os.fsencode(os.readlink(path)) + b"\0")
+        elif stat.S_ISREG(mode):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    if context.dockerfile:
+        digest.update(context.dockerfile.read_bytes())
+    return digest.hexdigest()
+
+
+@functools.lru_cache(maxsize=4096)
+def _first_digest(context: Context, scope: str) -> str:
+    return _digest(context)

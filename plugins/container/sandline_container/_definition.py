@@ -1,0 +1,165 @@
+"""A Compose project's definition: reading it through Compose, and making it private.
+
+The files are on the client's machine. With `via=`, those that the engine's host needs are copied
+to a mirror there, which has the same layout, so that relative paths keep working.
+"""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from sandline import ConnectFailed, InvalidRequest
+from sandline_container._lease import Lease
+from sandline_container._options import ComposeOptions
+
+Service = dict[str, Any]
+
+# With one of these keys, Compose reads further files, and only it knows which.
+_READS_MORE = re.compile(r"\b(env_file|extends|include|label_file)\b")
+# Compose finds its own programs and settings through these.
+_HOSTS_OWN = re.compile(r"HOME|PATH|DOCKER_\w+")
+_LIMITS = {"cpus": "cpus", "memory": "mem_limit", "pids": "pids_limit"}
+
+
+@dataclass
+class Definition:
+    lease: Lease
+    command: list[str]
+    """Compose, with the variables that the files may use."""
+    directory: Path
+    document: dict[str, Any]
+
+    @classmethod
+    async def read(cls, lease: Lease, compose: Sequence[str], options: ComposeOptions) -> Self:
+        engine = lease.engine
+        files = [_local_file(name) for name in options.file]
+        directory = Path(options.project_directory or files[0].parent).expanduser().absolute()
+        self = cls(lease, [], directory, {})
+        dotenv = [path for path in [directory / ".env"] if path.is_file()]
+        variables = dict(options.env)
+        if engine.request.via:
+            text = "\n".join(path.read_text("utf-8", "replace") for path in [*files, *dotenv])
+            mentioned = set(re.findall(r"\w+", text)) & os.environ.keys()
+            variables = {name: os.environ[name] for name in mentioned} | variables
+            for path in [*files, *dotenv, *([directory] if _READS_MORE.search(text) else [])]:
+                await self._send(path)
+        env_files = [self._mirrored(path) for path in dotenv]
+        if variables:  # in a file, since `sudo` would drop them from the environment
+            env_files.append(f"{lease.directory}/variables")
+            await engine.host.write_file(env_files[-1], _as_env_file(variables))
+        hidden = [word for n in variables if not _HOSTS_OWN.fullmatch(n) for word in ("-u", n)]
+        self.command = [
+            *("env", *hidden, *compose, f"--project-name={lease.name}"),
+            *(f"--env-file={path}" for path in env_files),
+        ]
+        flags = [f"--file={self._mirrored(path)}" for path in files]
+        flags.append(f"--project-directory={self._mirrored(directory)}")
+        result = await engine.run([*self.command, *flags, "config", "--format=json"], slow=True)
+        engine.require(result, compose[0], "compose", f"Compose cannot read {options.file[-1]!r}")
+        if not result.stdout.startswith(b"{"):  # the older ones print YAML
+            raise ConnectFailed(
+                "a new project needs Compose 2 or later; install it, or set the option compose"
+            )
+        self.document = json.loads(result.stdout.decode().replace("$$", "$"))
+        return self
+
+    @property
+    def services(self) -> dict[str, Service]:
+        services: dict[str, Service] = self.document.get("services") or {}
+        return services
+
+    def choose(self, name: str | None) -> str:
+        """The service that commands run in."""
+        chosen = name or (next(iter(self.services)) if len(self.services) == 1 else "main")
+        if chosen not in self.services:
+            known = ", ".join(self.services) or "none"
+            problem = f"there is no service {name!r}" if name else "no service is named main"
+            raise InvalidRequest(f"{problem}; set the option service to one of these: {known}")
+        return chosen
+
+    def local_path(self, path: str) -> str:
+        """Where a path in the document is on the client's machine."""
+        return path.removeprefix(self._mirror)
+
+    def make_private(self) -> None:
+        """Give everything that the project makes our labels, and a name that no other has."""
+        for service in self.services.values():
+            service["labels"] = service.get("labels", {}) | self.lease.labels
+            if alias := service.pop("container_name", None):  # other services may call it that
+                for name, link in service.get("networks", {}).items():
+                    aliases = [*(link or {}).get("aliases", []), alias]
+                    service["networks"][name] = (link or {}) | {"aliases": aliases}
+        for kind in ("networks", "volumes"):
+            for name, part in self.document.get(kind, {}).items():
+                if not part.get("external"):
+                    part["name"] = f"{self.lease.name}_{name}"
+                    part["labels"] = part.get("labels", {}) | self.lease.labels
+
+    def apply(self, service: Service, options: ComposeOptions) -> None:
+        """Give a service the limits and mounts in `options`, which win over the file's."""
+        for name, key in _LIMITS.items():
+            if value := getattr(options, name):
+                service[key] = value
+                if limits := _deploy_limits(service):  # Compose wants the two to agree
+                    limits[name] = str(value) if name == "memory" else value
+        for mount in options.mount:
+            source = self.lease.host_path(mount.source)
+            bind = {"type": "bind", "source": source, "target": mount.destination or source}
+            others = [v for v in service.get("volumes", []) if v["target"] != bind["target"]]
+            service["volumes"] = [*others, bind | {"read_only": not mount.writable}]
+
+    async def send_mounted_files(self) -> None:
+        """Copy the project's own files that its services mount. Other paths are the host's."""
+        if not self.lease.engine.request.via:
+            return
+        volumes = [volume for each in self.services.values() for volume in each.get("volumes", [])]
+        uses = [(volume, "source") for volume in volumes if volume["type"] == "bind"]
+        for kind in ("configs", "secrets"):
+            uses += [(p, "file") for p in self.document.get(kind, {}).values() if "file" in p]
+        for part, key in uses:
+            path = Path(self.local_path(part[key]))
+            if part[key].startswith(self._mirror) or path.is_relative_to(self.directory):
+                part[key] = self._mirrored(path)
+                await self._send(path)
+
+    @property
+    def _mirror(self) -> str:
+        return f"{self.lease.directory}/files" if self.lease.engine.request.via else ""
+
+    def _mirrored(self, path: Path) -> str:
+        return f"{self._mirror}{path}"
+
+    async def _send(self, path: Path) -> None:
+        if path.exists():
+            await self.lease.engine.host.upload(path, self._mirrored(path))
+
+
+def as_file(document: dict[str, Any]) -> str:
+    """For Compose to read, which would take each $ for the start of a variable."""
+    return json.dumps(document, ensure_ascii=False).replace("$", "$$")
+
+
+def limits_of(service: Service) -> list[str]:
+    values = {n: service.get(key) or _deploy_limits(service).get(n) for n, key in _LIMITS.items()}
+    return [name for name, value in values.items() if float(value or 0) > 0]
+
+
+def _deploy_limits(service: Service) -> dict[str, Any]:
+    limits: dict[str, Any] = service.get("deploy", {}).get("resources", {}).get("limits", {})
+    return limits
+
+
+def _local_file(name: str) -> Path:
+    if not (path := Path(os.path.abspath(os.path.expanduser(name)))).is_file():
+        raise InvalidRequest(f"there is no Compose file {name!r} on this machine; correct the path")
+    return path
+
+
+def _as_env_file(variables: dict[str, str]) -> str:
+    escapes = {ord(character): f"\\{character}" for character in '\\"$'}
+    escapes |= {ord("\n"): "\\n", ord("\r"): "\\r"}
+    return "".join(f'{name}="{value.translate(escapes)}"\n' for name, value in variables.items())

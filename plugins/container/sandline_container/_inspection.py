@@ -1,0 +1,50 @@
+"""What an engine's `inspect` commands say, in the parts that Docker and Podman share."""
+
+from typing import Annotated, Any
+
+from pydantic import AliasChoices, AliasPath, BaseModel, BeforeValidator, Field
+
+_Words = Annotated[list[str], BeforeValidator(lambda value: value or [])]
+_Object = Annotated[dict[str, Any], BeforeValidator(lambda value: value or {})]
+
+
+class Resource(BaseModel):
+    """A container, a network or a volume."""
+
+    name: Annotated[str, BeforeValidator(lambda name: name.lstrip("/"))] = Field(
+        "", validation_alias=AliasChoices("Name", "name")
+    )
+    labels: _Object = Field(
+        {}, validation_alias=AliasChoices(AliasPath("Config", "Labels"), "Labels", "labels")
+    )
+
+
+class Container(Resource):
+    id: str = Field(validation_alias="Id")
+    status: str = Field(validation_alias=AliasPath("State", "Status"))
+    exit_code: int = Field(0, validation_alias=AliasPath("State", "ExitCode"))
+    health: _Object = Field(
+        {},
+        validation_alias=AliasChoices(
+            AliasPath("State", "Health"), AliasPath("State", "Healthcheck")
+        ),
+    )
+    health_check: _Object = Field({}, validation_alias=AliasPath("Config", "Healthcheck"))
+    host_config: _Object = Field({}, validation_alias="HostConfig")
+    execs: _Words = Field([], validation_alias="ExecIDs")
+
+    def compose_label(self, name: str) -> str | None:
+        return self.labels.get(f"com.docker.compose.{name}")
+
+    def has_limit(self, name: str) -> bool:
+        """Engines drop a limit that the machine cannot enforce, with at most a warning."""
+        keys = {"cpus": ["NanoCpus", "CpuQuota"], "memory": ["Memory"], "pids": ["PidsLimit"]}
+        has_cgroup = self.host_config.get("Cgroups") != "disabled"
+        return has_cgroup and any((self.host_config.get(key) or 0) > 0 for key in keys[name])
+
+
+class Image(BaseModel):
+    id: str = Field(validation_alias="Id")
+    entrypoint: _Words = Field([], validation_alias=AliasPath("Config", "Entrypoint"))
+    command: _Words = Field([], validation_alias=AliasPath("Config", "Cmd"))
+    env: _Words = Field([], validation_alias=AliasPath("Config", "Env"))

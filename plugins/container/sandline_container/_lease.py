@@ -1,0 +1,153 @@
+"""Owning what the engine makes for one sandbox, so that none of it outlives the client.
+
+Everything carries the sandbox's name and labels, and closing removes it by those. In case the
+client never closes, a reaper waits on the engine's host. The client sends it heartbeats, and when
+they stop for good the reaper removes the same things.
+"""
+
+import asyncio
+import hashlib
+import logging
+import posixpath
+import secrets
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+from sandline import ConnectFailed, ConnectionLost, Process, SandboxClosed, SandlineError
+from sandline.plugin import Outcome, cancel, uninterrupted
+from sandline_container._engine import Engine, failure
+from sandline_container._scripts import script
+
+logger = logging.getLogger("sandline")
+
+Kinds = Literal["nothing", "container", "not-volumes", "all"]
+
+SANDBOX_LABEL, HOST_LABEL, CREATED_LABEL = "sandline.sandbox", "sandline.host", "sandline.created"
+IN_USE = "keeps-"
+"""Precedes a sandbox's name on the command lines of its reaper and its heartbeat."""
+
+_RETRY_SECONDS = 0.5
+_EXPIRED = "%s was removed, since this client was silent for its whole lease (%g s)"
+# Two hosts with the same answer see the same processes.
+_IDENTIFY = "cat /proc/sys/kernel/random/boot_id && readlink /proc/self/ns/pid && id -u"
+_CLOSE = 'echo closed 1<>"$directory/alive"; rm -rf -- "$directory"'
+
+
+@dataclass
+class Lease:
+    engine: Engine
+    name: str
+    host_id: str
+    directory: str
+    """A private directory on the host, which is removed with the sandbox."""
+    working_directory: str
+    home: str
+    daemon: str
+    """The host's variables that choose a daemon."""
+    kinds: Kinds = "nothing"
+    """What closing has to remove. Set it before asking the engine to make anything."""
+
+    @property
+    def labels(self) -> dict[str, str]:
+        now = str(int(time.time()))
+        return {SANDBOX_LABEL: self.name, HOST_LABEL: self.host_id, CREATED_LABEL: now}
+
+    @property
+    def build_mark(self) -> dict[str, str]:
+        """The variable by which fail_build.sh knows the processes that build for this sandbox."""
+        return {"SANDLINE_BUILD": self.name}
+
+    def host_path(self, path: str) -> str:
+        """Make a path on the host absolute."""
+        expanded = self.home + path[1:] if f"{path}/".startswith("~/") else path
+        return posixpath.normpath(posixpath.join(self.working_directory, expanded))
+
+
+async def identify_host(engine: Engine) -> str:
+    result = await engine.run(["sh", "-c", _IDENTIFY], slow=True)
+    # A host that cannot say gets an identity which matches no other.
+    identity = secrets.token_bytes() if result.returncode else result.stdout
+    return hashlib.sha256(identity).hexdigest()[:16]
+
+
+async def remove(engine: Engine, name: str, kinds: Kinds, directory: str | None = None) -> None:
+    """Remove a sandbox. With its `directory`, also dismiss its reaper."""
+    text = script("remove") + '\ndirectory=$1; shift; remove "$@" || exit\n'
+    text += _CLOSE if directory else ""
+    words = [directory or "", kinds, name, *engine.command]
+    result = await engine.run(["sh", "-c", text, "sh", *words], slow=True)
+    if result.returncode:
+        raise failure(f"the engine did not remove {name}", result.stderr)
+
+
+@asynccontextmanager
+async def leased(engine: Engine) -> AsyncIterator[Lease]:
+    name = f"sandline-{secrets.token_hex(8)}"
+    described = Outcome[list[str]]()
+    heartbeat = asyncio.create_task(_keep_alive(engine, name, described))
+    lease = None
+
+    async def begin() -> None:
+        nonlocal lease
+        host_id = await identify_host(engine)
+        lease = Lease(engine, name, host_id, *await described.get())
+        grace = engine.options.keepalive if "link" in engine.host.capabilities else 0
+        words = [IN_USE + name, lease.directory, f"{grace:g}", name, *engine.command]
+        await engine.run(["sh", "-c", script("remove", "reaper"), *words], slow=True, check=True)
+
+    async def end(raising: bool) -> None:
+        try:
+            if lease:
+                await remove(engine, name, lease.kinds, lease.directory)
+        except SandlineError as error:
+            message = f"could not confirm that {name} is gone; run `sandline prune` later: {error}"
+            if not raising:
+                raise ConnectionLost(message) from error
+            logger.warning("%s", message)
+        finally:
+            await cancel(heartbeat)
+
+    try:
+        await uninterrupted(begin())
+        assert lease
+        yield lease
+    except BaseException:
+        await uninterrupted(end(raising=True))
+        raise
+    await uninterrupted(end(raising=False))
+
+
+async def _keep_alive(engine: Engine, name: str, described: Outcome[list[str]]) -> None:
+    """Run heartbeat.sh on the host, and start it again whenever the link to the host breaks."""
+    options = engine.options
+
+    async def beat(process: Process) -> None:
+        while True:
+            await asyncio.sleep(options.keepalive)
+            await process.stdin.write(b"\n")
+
+    while True:
+        words = [IN_USE + name, name, f"{options.lease:g}", "" if described.settled else "new"]
+        try:
+            async with engine.host.spawn(["sh", "-c", script("heartbeat"), *words]) as process:
+                *fields, last = (await process.stdout.readline()).split(b"\0")
+                if last != b"\n":
+                    problem = "cannot make a temporary directory on the engine's host"
+                    described.fail(failure(problem, await process.stderr.read()))
+                    return
+                described.set([field.decode(errors="surrogateescape") for field in fields])
+                beating = asyncio.create_task(beat(process))
+                try:
+                    if await process.wait() == 0:
+                        logger.warning(_EXPIRED, name, options.lease)
+                        return
+                finally:
+                    await cancel(beating)
+        except SandlineError as error:
+            described.fail(ConnectFailed(f"the container's host cannot be reached: {error}"))
+            if described.error or isinstance(error, SandboxClosed):
+                return
+            await asyncio.sleep(_RETRY_SECONDS)

@@ -1,0 +1,74 @@
+"""Finding and removing the sandboxes whose clients are gone."""
+
+import logging
+import re
+import time
+from collections import defaultdict
+from typing import Any
+
+from sandline.plugin import PruneRequest
+from sandline_container import _lease
+from sandline_container._engine import Engine
+from sandline_container._images import REPOSITORY
+from sandline_container._inspection import Container, Resource
+
+logger = logging.getLogger("sandline")
+
+_NAME = "sandline-[0-9a-f]{16}"
+_LIST_IN_USE = f"grep -ahosE '{_lease.IN_USE}{_NAME}' /proc/[0-9]*/cmdline"
+_REMOVE_DIRECTORY = 'rm -rf -- "${TMPDIR:-/tmp}/$0"'
+_STARTING_SECONDS = 3600
+
+_Sandbox = list[tuple[str, Resource]]
+
+
+async def prune(engine: Engine, request: PruneRequest[Any]) -> None:
+    sandboxes = await _find(engine)
+    # Asked second, since a sandbox's reaper starts before anything is made for it.
+    in_use = (await engine.run(["sh", "-c", _LIST_IN_USE])).stdout.decode()
+    here = await _lease.identify_host(engine)
+    for name, parts in sandboxes.items():
+        is_from_here = parts[0][1].labels.get(_lease.HOST_LABEL) == here
+        if name in in_use:
+            continue
+        if not is_from_here and _may_be_in_use(parts):
+            logger.warning("kept %s, whose client is on another machine or account", name)
+            continue
+        if not request.dry_run:
+            await _lease.remove(engine, name, "all")
+            await engine.run(["sh", "-c", _REMOVE_DIRECTORY, name])
+        for kind, part in parts:
+            request.report(f"{kind} {part.name}")
+    if request.images:
+        listing = ["image", "ls", "--format={{.Repository}}:{{.Tag}}", REPOSITORY]
+        tags = (await engine.call(*listing, problem=engine.unusable)).split()
+        for tag in dict.fromkeys(tag for tag in tags if tag.startswith(f"{REPOSITORY}:")):
+            users = ["ps", "--all", "--quiet", f"--filter=ancestor={tag}"]
+            if not await engine.call(*users, problem=engine.unusable):
+                if not request.dry_run:
+                    await engine.call("rmi", tag, problem=f"cannot remove {tag}", slow=True)
+                request.report(f"image {tag}")
+
+
+async def _find(engine: Engine) -> dict[str, _Sandbox]:
+    sandboxes: dict[str, _Sandbox] = defaultdict(list)
+    for kind in ("container", "network", "volume"):
+        listing = [kind, "ls", "--quiet", f"--filter=label={_lease.SANDBOX_LABEL}"]
+        listing += ["--all"] if kind == "container" else []
+        ids = (await engine.call(*listing, problem=engine.unusable)).split()
+        model = Container if kind == "container" else Resource
+        for part in await engine.describe(kind, model, *ids):
+            name = part.labels.get(_lease.SANDBOX_LABEL, "")
+            if re.fullmatch(_NAME, name) and part.name.startswith(name):
+                sandboxes[name].append((kind, part))
+    return sandboxes
+
+
+def _may_be_in_use(parts: _Sandbox) -> bool:
+    """For a client whose processes we cannot see. While it lives, it has a shell inside."""
+    containers = [part for _, part in parts if isinstance(part, Container)]
+    if containers and all(container.status == "exited" for container in containers):
+        return False
+    created = str(parts[0][1].labels.get(_lease.CREATED_LABEL))
+    is_young = not created.isdecimal() or time.time() - int(created) < _STARTING_SECONDS
+    return is_young or any(c.execs and c.status != "exited" for c in containers)

@@ -1,0 +1,23 @@
+# shellcheck shell=sh
+# DIRECTORY GRACE NAME ENGINE...: remove a sandbox once its client is gone. Follows remove.sh.
+# The reaper is a background process, so it outlives the client's commands, heartbeat.sh included.
+
+directory=$1 grace=$2
+shift 2
+# Opening a named pipe for reading alone would wait for a writer.
+# shellcheck disable=SC2094
+exec 4<>"$directory/alive" 3<"$directory/alive" 4>&- 5<>"$directory/stdin"
+{
+	trap '' HUP TERM
+	# The pipe ends when heartbeat.sh does. A client that has only lost its link starts another.
+	while read -r word || { sleep "$grace" && read -r word; }; do
+		[ "$word" = closed ] && exit
+		[ "$word" = expired ] && break
+	done
+	stop_api "$directory"
+	remove all "$@"
+	rm -rf -- "$directory"
+	# The daemon may still have been making something for the client.
+	sleep 2
+	remove all "$@"
+} <&3 >/dev/null 2>&1 &

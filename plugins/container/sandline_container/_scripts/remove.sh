@@ -1,0 +1,36 @@
+# shellcheck shell=sh disable=SC2086
+# remove KINDS NAME ENGINE...: remove what the engine holds for one sandbox, and fail if any stays.
+# KINDS is `container` for a lone container, `all` for a project, `not-volumes` or `nothing`.
+
+remove() {
+	kinds=$1 name=$2
+	[ "$kinds" != nothing ] || return 0
+	shift 2
+	# Containers inherit the labels of an image that was committed from ours, but not the name.
+	filter="--filter=label=sandline.sandbox=$name --filter=name=$name"
+	force="--force --volumes"
+	[ "$kinds" = not-volumes ] && force=--force
+	# Podman would wait ten seconds for each container to stop.
+	case $("$@" --version) in [Pp]odman*) force="$force --time=0" ;; esac
+	remove_each "ps --all" "rm $force" "$@" || return
+	[ "$kinds" = container ] || remove_each "network ls" "network rm" "$@" || return
+	[ "$kinds" != all ] || remove_each "volume ls" "volume rm" "$@"
+}
+
+# remove_each LIST REMOVE ENGINE...
+remove_each() {
+	list=$1 delete=$2
+	shift 2
+	for pause in 0 0.2 1 3; do
+		sleep "$pause"
+		found=$("$@" $list --quiet $filter) || return
+		[ -z "$found" ] || "$@" $delete $found >/dev/null && return
+	done
+}
+
+# stop_api DIRECTORY: end what serve_api.sh started, if it still runs.
+stop_api() {
+	[ -s "$1/api.pid" ] || return 0
+	kill "$(cat "$1/api.pid")"
+	rm "$1/api.pid"
+}

@@ -1,0 +1,151 @@
+"""From created containers to an open sandbox: their first process, limits and health."""
+
+import asyncio
+import dataclasses
+import posixpath
+import re
+import shlex
+from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from sandline import ConnectFailed, SandlineError
+from sandline.plugin import Connection, ShellRequest, cancel
+from sandline_container._engine import Engine, failure
+from sandline_container._inspection import Container, Image
+from sandline_container._scripts import script
+
+_POLL_SECONDS = 0.1
+_NANOSECONDS = 1e9
+
+
+def first_process(command: Sequence[str], image: Image, env: Mapping[str, str]) -> list[str]:
+    """The argv of a sandbox's container, which starts `command` if there is one."""
+    if command and posixpath.basename(command[0]) in ("init", "systemd"):
+        return list(command)  # these reap orphans, and refuse to be anything but the first
+    variables = dict(pair.partition("=")[::2] for pair in image.env) | dict(env)
+    # sh drops variables with names such as `discovery.type`.
+    odd = [f"{name}={text}" for name, text in variables.items() if not name.isidentifier()]
+    wrapper = ["env", *odd] if command and odd else []
+    # In a variable, so that `pgrep -f` does not find the command in a shell that outlives it. Its
+    # first word tells the launcher that this shell is a helper, and nobody's service.
+    text = f"init=; set -- {shlex.join([*wrapper, *command])}\n{script('init')}"
+    return ["env", f"SANDLINE_0={text}", "sh", "-c", 'eval "$SANDLINE_0"', "init"]
+
+
+def require_limits(container: Container, wanted: Iterable[str], warnings: bytes) -> None:
+    was_dropped = re.search(rb"(?i)limit.*(discarded|ignored)", warnings)
+    for name in wanted:
+        if was_dropped or not container.has_limit(name):
+            problem = (
+                f"the engine cannot enforce a limit on {name}; give it the cgroup controller for "
+                "that, or leave the limit out"
+            )
+            raise failure(problem, warnings)
+
+
+async def start(
+    engine: Engine, containers: list[Container], starting: Awaitable[object]
+) -> list[Container]:
+    """Await `starting`, and then the containers' health checks."""
+    ids = [container.id for container in containers]
+    checked = [c for c in containers if c.health_check and engine.brand == "podman"]
+    checks = [asyncio.create_task(_run_health_checks(engine, each)) for each in checked]
+    seconds = engine.options.start_timeout
+    try:
+        async with asyncio.timeout(seconds) as deadline:
+            async with explained(engine, ids):
+                await starting
+            while True:
+                containers = await _inspect_sound(engine, ids)
+                if not any(map(_is_starting, containers)):
+                    return containers
+                await asyncio.sleep(_POLL_SECONDS)
+    except TimeoutError:
+        if not deadline.expired():
+            raise
+        containers = await engine.describe("container", Container, *ids)
+        late = next(filter(_is_starting, containers), None)
+        problem = f"was not ready within {seconds:g} s; raise start_timeout"
+        raise (
+            await _failure(engine, late, problem) if late else ConnectFailed(f"it {problem}")
+        ) from None
+    finally:
+        await cancel(*checks)
+
+
+@asynccontextmanager
+async def explained(engine: Engine, ids: list[str]) -> AsyncIterator[None]:
+    """If the block fails because a container did, raise that container's last words instead."""
+    try:
+        yield
+    except ConnectFailed:
+        await _inspect_sound(engine, ids)
+        raise
+
+
+@asynccontextmanager
+async def enter(
+    engine: Engine, container: Container, services: Mapping[str, str] | None = None
+) -> AsyncIterator[Connection]:
+    if container.status != "running":
+        problem = "has ended, so no command can run in it; give it a command that keeps running"
+        raise await _failure(engine, container, problem)
+    if (path := engine.request.target.path) and not path.startswith("/~"):
+        flags = engine.exec_flags(ShellRequest(argv=()))
+        await engine.run([*engine.command, "exec", *flags, container.id, "mkdir", "-p", path])
+    # Removing the container ends every process, so the launcher need not, and may fail to.
+    request = dataclasses.replace(engine.request, keep_background=True)
+    attaching = dataclasses.replace(engine, request=request).attach(
+        container, capabilities={"disposable"}, services=services
+    )
+    async with AsyncExitStack() as stack:
+        async with explained(engine, [container.id]):
+            connection = await stack.enter_async_context(attaching)
+        yield connection
+        with suppress(SandlineError):
+            await stack.aclose()
+
+
+def _is_starting(container: Container) -> bool:
+    is_unchecked = container.status == "running" and container.health.get("Status") == "starting"
+    return is_unchecked or container.status == "restarting"
+
+
+async def _inspect_sound(engine: Engine, ids: list[str]) -> list[Container]:
+    """Inspect containers, and raise if any has failed."""
+    containers = await engine.describe("container", Container, *ids)
+    if len(containers) < len(ids):
+        raise ConnectFailed("something removed a container while it was starting; connect again")
+    for container in containers:
+        if container.status in ("exited", "stopped", "dead") and container.exit_code:
+            raise await _failure(engine, container, f"exited with {container.exit_code}")
+        if container.status == "running" and container.health.get("Status") == "unhealthy":
+            raise await _failure(engine, container, "is unhealthy")
+    return containers
+
+
+async def _failure(engine: Engine, container: Container, problem: str) -> ConnectFailed:
+    service = container.compose_label("service")
+    subject = f"the service {service!r}" if service else "the container"
+    if checks := container.health.get("Log"):
+        problem += f"; its health check said {checks[-1].get('Output', '').strip()[-300:]!r}"
+    logs = await engine.run([*engine.command, "logs", "--tail=20", container.id], slow=True)
+    return failure(f"{subject} {problem}", logs.stdout + logs.stderr)
+
+
+async def _run_health_checks(engine: Engine, container: Container) -> None:
+    """Podman leaves health checks to systemd's timers. Run each that no timer has run."""
+    check, log = container.health_check, None
+    interval = (check.get("Interval") or 30 * _NANOSECONDS) / _NANOSECONDS
+    loop = asyncio.get_running_loop()
+    lenient_until = loop.time() + (check.get("StartPeriod") or 0) / _NANOSECONDS
+    while True:
+        # Failures do not count during the start period, so checks can be more frequent.
+        await asyncio.sleep(min(interval, 1) if loop.time() + 2 < lenient_until else interval)
+        for now in await engine.describe("container", Container, container.id):
+            if now.health.get("Status") in ("healthy", "unhealthy"):
+                return
+            if now.status == "running" and (now.health.get("Log") or None) == log:
+                await engine.run([*engine.command, "healthcheck", "run", now.id], slow=True)
+        for now in await engine.describe("container", Container, container.id):
+            log = now.health.get("Log") or None

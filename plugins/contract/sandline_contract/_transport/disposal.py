@@ -1,0 +1,90 @@
+"""D1: sandboxes that are private, and that connecting makes."""
+
+import asyncio
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+import sandline
+from sandline_contract._excuses import not_checked
+from sandline_contract._rig import Rig, contract_test, eventually
+
+_DAEMON = 'setsid sh -c "sleep 600; :" "$0" </dev/null >/dev/null 2>&1 &'
+_CLIENT = f"""
+async def main(box, mark):
+    await box.run(["sh", "-c", {_DAEMON!r}, mark], check=True)
+    print("started", flush=True)
+    await asyncio.Future()
+"""
+
+
+def _is_running_here(mark: str) -> bool:
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            if mark.encode() in path.read_bytes():
+                return True
+    return False
+
+
+def _need_sight_of(mark: str) -> None:
+    if not _is_running_here(mark):
+        not_checked("the sandbox's processes cannot be seen from this machine")
+
+
+async def _leave_daemon(box: sandline.Sandbox) -> str:
+    await box.run(["sh", "-c", _DAEMON, mark := secrets.token_hex(16)], check=True)
+    _need_sight_of(mark)
+    return mark
+
+
+async def _wait_until_gone(mark: str, limit: float) -> None:
+    async def gone() -> bool:
+        return not _is_running_here(mark)
+
+    await eventually(gone, "the sandbox to be removed", limit)
+
+
+class Disposal:
+    @contract_test
+    async def test_D1_sandboxes_start_clean_and_share_no_writes(self, rig: Rig) -> None:
+        rig.need("disposable")
+        async with rig.connect() as other:
+            assert not await rig.sees_the_same_machine(other), "it sees the other's scratch files"
+            name = f"sandline-{secrets.token_hex(8)}"
+            if (await other.run(["touch", name])).returncode == 0:  # its user may not be let
+                was_shared = (await rig.box.run(["rm", name])).returncode == 0
+                assert not was_shared, "the two start in the same directory"
+
+    @contract_test
+    async def test_D1_a_private_root_is_not_this_machines(self, rig: Rig) -> None:
+        rig.need("private_root")
+        rig.need("disposable")  # one that is attached to may hold the client too
+        (here := rig.local_dir / secrets.token_hex(8)).touch()
+        assert not await rig.holds('[ -e "$1" ]', str(here))
+        assert not Path(rig.dir).exists()
+
+    @contract_test
+    async def test_D1_closing_removes_the_sandbox_whatever_is_kept(self, rig: Rig) -> None:
+        rig.need("disposable")
+        async with rig.connect(keep_background=True) as box:
+            mark = await _leave_daemon(box)
+        await _wait_until_gone(mark, limit=5)
+
+    @contract_test
+    async def test_D1_cancellation_removes_the_sandbox(self, rig: Rig) -> None:
+        rig.need("disposable")
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as deadline, rig.connect(keep_background=True) as box:
+                mark = await _leave_daemon(box)
+                deadline.reschedule(0)
+                await asyncio.Future()
+        await _wait_until_gone(mark, limit=5)
+
+    @contract_test
+    async def test_D1_a_killed_clients_sandbox_is_removed(self, rig: Rig) -> None:
+        rig.need("disposable")
+        async with rig.client(_CLIENT, mark := secrets.token_hex(16)) as client:
+            assert client.stdout
+            assert await client.stdout.readline() == b"started\n"
+            _need_sight_of(mark)
+        await _wait_until_gone(mark, limit=float(str(rig.option("lease") or 120)) + 20)
