@@ -1,6 +1,7 @@
 """Pulls and builds: their cache, their sharing, their progress and their failures."""
 
 import asyncio
+import os
 import subprocess
 
 import pytest
@@ -101,7 +102,7 @@ async def test_a_failed_build_is_quoted_to_all_who_waited(engine, spy, tmp_path)
 async def test_a_missing_image_is_quoted(engine):
     engine.publish()
     message = await refusal(ConnectFailed, engine.new(f"image={REGISTRY}/absent"))
-    assert "could not be pulled" in message
+    assert "pulling '127.0.0.1:5000/absent' failed" in message
     assert "manifest unknown" in message
 
 
@@ -110,7 +111,8 @@ async def test_a_missing_image_is_quoted(engine):
 async def test_a_build_has_a_timeout_of_its_own(engine, tmp_path, through_compose):
     listing = ["ps", "--all", "--quiet", *["--external"] * (engine.brand == "podman")]
     before = engine(*listing)
-    context = write_context(tmp_path / "context", "RUN sleep 4321")
+    sleep = f"sleep 4321{os.getpid()}"
+    context = write_context(tmp_path / "context", f"RUN {sleep}")
     file = write_project(tmp_path, main={"build": str(context)})
     target = engine.project(f"file={file}") if through_compose else engine.new(f"build={context}")
     message = await refusal(ConnectFailed, f"{target}&build_timeout=4")
@@ -118,7 +120,7 @@ async def test_a_build_has_a_timeout_of_its_own(engine, tmp_path, through_compos
     async with asyncio.timeout(30):
         while engine(*listing) != before:  # Docker's daemon tidies up by itself
             await asyncio.sleep(0.1)
-    assert "sleep 4321" not in subprocess.check_output(["ps", "-eo", "args"], text=True)
+    assert sleep not in subprocess.check_output(["ps", "-eo", "args"], text=True)
 
 
 @slow

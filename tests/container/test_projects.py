@@ -74,7 +74,16 @@ async def test_builds_and_the_projects_own_files(engine, server, tmp_path, monke
     write_context(home / "../context", "ARG WORD", "RUN echo $WORD >/word")
     (home / "given").write_text("mounted ")
     (home / "more.env").write_text("MORE=more\n")
-    main = {"build": {"context": "../context", "args": {"WORD": "$CALLER"}}, "image": "own-name"}
+    main = {
+        "build": {
+            "context": "../context",
+            "args": {"WORD": "$CALLER"},
+            "network": "none",
+            "extra_hosts": ["a=127.0.0.2"],
+            "labels": {"a": "b"},
+        },
+        "image": "own-name",
+    }
     main |= {"volumes": ["./given:/given:ro"], "env_file": "more.env"}
     file = write_project(
         home, main=main, twin={"image": "own-name"}, far={"image": engine.publish()}
@@ -115,7 +124,7 @@ SICK = {"test": "echo no pulse; false", "interval": "1s", "retries": 2}
         ({"healthcheck": SICK}, True, ["'db' is unhealthy", "no pulse"]),
         ({"command": "sh -c 'echo bad config; exit 7'"}, False, ["exited with 7", "bad config"]),
         ({"command": "absent-program"}, False, ["absent-program"]),
-        ({"image": "127.0.0.1:5000/absent"}, False, ["could not be pulled"]),
+        ({"image": "127.0.0.1:5000/absent"}, False, ["pulling", "absent"]),
         (
             {"build": {"dockerfile_inline": f"FROM {IMAGE}\nRUN exit 9"}},
             False,

@@ -25,6 +25,7 @@ from sandline_contract import TransportContract
 from tests.support.programs import TOOLS, need, need_root, unavailable
 
 IMAGE = "localhost/busybox"
+BASH_IMAGE = "localhost/bash"
 REGISTRY = "127.0.0.1:5000"
 _PODMAN_CONFIG = """
 [containers]
@@ -149,6 +150,11 @@ class Engine:
         path = "ENV PATH=/usr/local/bin:/usr/bin:/bin"
         self("import", *(f"--change={change}" for change in (path, *changes)), archive, name)
         os.unlink(archive)
+
+    def image_with_bash(self):
+        if not self("images", "--quiet", BASH_IMAGE):
+            self.import_root(add_bash(busybox_root(self.directory / "bash-root")), BASH_IMAGE)
+        return BASH_IMAGE
 
     def publish(self):
         """Return the name of a new image, which is in the registry and not in the engine."""

@@ -1,5 +1,5 @@
 """The `docker:`, `podman:` and `compose:` transports. To use them, call `sandline.connect`."""
 
-from sandline_container._project import Services
+from sandline_container._services import Services
 
 __all__ = ["Services"]

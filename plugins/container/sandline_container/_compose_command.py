@@ -42,12 +42,10 @@ async def reaching_engine(lease: Lease) -> AsyncIterator[dict[str, str]]:
     argv = ["sh", "-c", script("serve_api"), "sh", lease.directory, *engine.command]
     stop = ["sh", "-c", script("remove") + '\nstop_api "$0"', lease.directory]
     try:
-        result = await uninterrupted(engine.run(argv, slow=True, env=lease.build_mark))
+        result = await uninterrupted(engine.run(argv, slow=True))
         engine.require(
             result, engine.command[0], "engine", "Podman cannot serve its API to Compose"
         )
-        # BuildKit would need a builder image, and Podman builds without one.
-        socket = f"unix://{lease.directory}/api"
-        yield {"DOCKER_HOST": socket, "DOCKER_CONTEXT": "", "DOCKER_BUILDKIT": "0"}
+        yield {"DOCKER_HOST": f"unix://{lease.directory}/api", "DOCKER_CONTEXT": ""}
     finally:
         await uninterrupted(engine.run(stop, slow=True))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sandline.plugin import Connection, Mount, uninterrupted
 from sandline_container import _images, _startup
+from sandline_container._build import Build, as_flags, get_built
 from sandline_container._context import Context
 from sandline_container._engine import Engine
 from sandline_container._inspection import Container, Image
@@ -26,7 +27,8 @@ async def open_container(engine: Engine, options: ContainerOptions) -> AsyncIter
         context = Context.of(options.build, options.dockerfile or _default_name(options.build))
     async with leased(engine) as lease:
         if context:
-            name, image = await _build(lease, context, options)
+            flags = as_flags("build-arg", options.build_arg)
+            name, image = await get_built(lease, Build(repr(options.build), context, flags))
         else:
             name = str(options.image)
             image = await _images.pull(lease, name)
@@ -41,24 +43,6 @@ async def open_container(engine: Engine, options: ContainerOptions) -> AsyncIter
 def _default_name(directory: str) -> str:
     present = [name for name in ("Dockerfile", "Containerfile") if Path(directory, name).exists()]
     return present[0] if present else "Dockerfile"
-
-
-async def _build(lease: Lease, context: Context, options: ContainerOptions) -> tuple[str, Image]:
-    engine, title = lease.engine, str(options.build)
-
-    async def run(tag: str) -> None:
-        directory, dockerfile = await context.on_host(lease)
-        flags = [f"--build-arg={name}={value}" for name, value in options.build_arg.items()]
-        if engine.brand == "podman":
-            flags.append("--format=docker")  # or it ignores SHELL and HEALTHCHECK
-        argv = [*engine.command, "build", "--force-rm", f"--tag={tag}", f"--file={dockerfile}"]
-        problem = f"the build of {title!r} failed"
-        await _images.run_shown(lease, [*argv, *flags, directory], title, problem)
-
-    assert context.dockerfile
-    text = context.dockerfile.read_text("utf-8-sig", "replace")
-    recipe = _images.Build(repr(title), [context], text, options.build_arg, run)
-    return await _images.build(lease, recipe)
 
 
 async def _create(lease: Lease, name: str, image: Image, options: ContainerOptions) -> Container:

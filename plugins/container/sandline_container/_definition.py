@@ -85,6 +85,22 @@ class Definition:
         """Where a path in the document is on the client's machine."""
         return path.removeprefix(self._mirror)
 
+    def refuse_writable_mounts(self) -> None:
+        volumes = self.document.get("volumes", {})
+        for name, service in self.services.items():
+            added = {each.upper().removeprefix("CAP_") for each in service.get("cap_add", [])}
+            can_remount = service.get("privileged") or added & {"ALL", "SYS_ADMIN"}
+            for mount in service.get("volumes", []):
+                volume = volumes.get(mount.get("source"), {}) if mount["type"] == "volume" else {}
+                # Such a volume may be any directory of the host's.
+                is_hosts = mount["type"] == "bind" or volume.keys() & {"external", "driver_opts"}
+                if is_hosts and (can_remount or not mount.get("read_only")):
+                    raise InvalidRequest(
+                        f"the service {name!r} could write to the host at {mount['target']!r}; "
+                        "add :ro to that mount and drop the service's privileges, or set the "
+                        "option writable_mounts"
+                    )
+
     def make_private(self) -> None:
         """Give everything that the project makes our labels, and a name that no other has."""
         for service in self.services.values():

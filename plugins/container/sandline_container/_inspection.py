@@ -36,6 +36,10 @@ class Container(Resource):
     def compose_label(self, name: str) -> str | None:
         return self.labels.get(f"com.docker.compose.{name}")
 
+    @property
+    def service(self) -> str:
+        return self.compose_label("service") or ""
+
     def has_limit(self, name: str) -> bool:
         """Engines drop a limit that the machine cannot enforce, with at most a warning."""
         keys = {"cpus": ["NanoCpus", "CpuQuota"], "memory": ["Memory"], "pids": ["PidsLimit"]}

@@ -13,7 +13,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 from sandline import ConnectFailed, ConnectionLost, Process, SandboxClosed, SandlineError
@@ -47,6 +47,7 @@ class Lease:
     home: str
     daemon: str
     """The host's variables that choose a daemon."""
+    _: KW_ONLY
     kinds: Kinds = "nothing"
     """What closing has to remove. Set it before asking the engine to make anything."""
 
@@ -54,11 +55,6 @@ class Lease:
     def labels(self) -> dict[str, str]:
         now = str(int(time.time()))
         return {SANDBOX_LABEL: self.name, HOST_LABEL: self.host_id, CREATED_LABEL: now}
-
-    @property
-    def build_mark(self) -> dict[str, str]:
-        """The variable by which fail_build.sh knows the processes that build for this sandbox."""
-        return {"SANDLINE_BUILD": self.name}
 
     def host_path(self, path: str) -> str:
         """Make a path on the host absolute."""

@@ -76,6 +76,8 @@ class ComposeOptions(EngineOptions):
     """Where commands run; by default the only service, or else `main`."""
     project_directory: PathText | None = None
     """Where the files' relative paths start; by default the first file's directory."""
+    writable_mounts: bool = True
+    """Whether the files may give a service write access to the host's files."""
 
 
 def refuse_making_options(request: ConnectRequest[Any]) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 
 from sandline.plugin import PruneRequest
 from sandline_container import _lease
+from sandline_container._build import REPOSITORY
 from sandline_container._engine import Engine
-from sandline_container._images import REPOSITORY
 from sandline_container._inspection import Container, Resource
 
 logger = logging.getLogger("sandline")

@@ -125,8 +125,7 @@ async def _inspect_sound(engine: Engine, ids: list[str]) -> list[Container]:
 
 
 async def _failure(engine: Engine, container: Container, problem: str) -> ConnectFailed:
-    service = container.compose_label("service")
-    subject = f"the service {service!r}" if service else "the container"
+    subject = f"the service {container.service!r}" if container.service else "the container"
     if checks := container.health.get("Log"):
         problem += f"; its health check said {checks[-1].get('Output', '').strip()[-300:]!r}"
     logs = await engine.run([*engine.command, "logs", "--tail=20", container.id], slow=True)

@@ -1,0 +1,148 @@
+"""Building an image, unless the engine has one that was built from the same content."""
+
+import os
+import re
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from sandline import ConnectFailed, InvalidRequest
+from sandline_container._context import Context
+from sandline_container._images import digest_of, find, once, run_shown
+from sandline_container._inspection import Image
+from sandline_container._lease import Lease
+
+REPOSITORY = "localhost/sandline-build"
+_FROM = re.compile(r"^\s*(?i:FROM)\s+(?:--\S+\s+)*([a-z0-9][\w.:/@-]*)(?!\S)", re.M | re.ASCII)
+# The keys of a Compose service's `build`, and the flag that each is.
+_FLAGS = {
+    "args": "build-arg",
+    "cache_from": "cache-from",
+    "extra_hosts": "add-host",
+    "labels": "label",
+    "network": "network",
+    "no_cache": "no-cache",
+    "platforms": "platform",
+    "pull": "pull",
+    "shm_size": "shm-size",
+    "ssh": "ssh",
+    "tags": "tag",
+    "target": "target",
+}
+
+
+@dataclass(frozen=True)
+class Build:
+    title: str
+    """What to call it in messages."""
+    context: Context | str
+    """A directory, or a URL."""
+    flags: Sequence[str] = ()
+    named_contexts: Mapping[str, Context | str] = field(default_factory=dict)
+    inline: str | None = None
+    """The Dockerfile's text, if it is in no file."""
+    secret_flags: Sequence[str] = ()
+    """These name files on the host, and do not count as content."""
+
+    @classmethod
+    def of_service(
+        cls, name: str, document: dict[str, Any], local_path: Callable[[str], str]
+    ) -> Self:
+        """What a service of a Compose project says of its build."""
+        service = document["services"][name]
+        keys = {key: value for key, value in service["build"].items() if not key.startswith("x-")}
+
+        def context_at(path: str, dockerfile: str | None = None) -> Context | str:
+            return Context.of(local_path(path), dockerfile) if os.path.isabs(path) else path
+
+        inline, dockerfile = keys.pop("dockerfile_inline", None), keys.pop("dockerfile", None)
+        context = context_at(keys.pop("context"), None if inline else dockerfile)
+        named = {key: context_at(path) for key, path in keys.pop("additional_contexts", {}).items()}
+        secret_flags = []
+        for use in keys.pop("secrets", []):
+            secret = document["secrets"][use["source"]]
+            source = f"src={secret['file']}" if "file" in secret else f"env={secret['environment']}"
+            secret_flags.append(f"--secret=id={use.get('target', use['source'])},{source}")
+        if unknown := keys.keys() - _FLAGS.keys():
+            raise InvalidRequest(
+                f"the service {name!r} has build.{min(unknown)}, which is not supported; build "
+                "its image yourself, and name that in the file"
+            )
+        if "platform" in service:
+            keys["platforms"] = [service["platform"]]
+        flags = [flag for key, value in keys.items() for flag in as_flags(_FLAGS[key], value)]
+        flags += [f"--file={dockerfile}"] if isinstance(context, str) and dockerfile else []
+        return cls(f"the service {name!r}", context, flags, named, inline, secret_flags)
+
+    async def digest(self, scope: str | None) -> str:
+        parts = {"": self.context, **self.named_contexts}
+        digests = {n: c if isinstance(c, str) else await c.digest(scope) for n, c in parts.items()}
+        return digest_of([digests, self.flags, self.inline])
+
+    def base_names(self) -> list[str]:
+        file = self.context.dockerfile if isinstance(self.context, Context) else None
+        text = file.read_text("utf-8-sig", "replace") if file else self.inline or ""
+        return list(dict.fromkeys(_FROM.findall(text)))
+
+    async def run(self, lease: Lease, tag: str) -> None:
+        async def on_host(context: Context | str) -> tuple[str, str | None]:
+            return (context, None) if isinstance(context, str) else await context.on_host(lease)
+
+        engine = lease.engine
+        directory, dockerfile = await on_host(self.context)
+        if self.inline:
+            dockerfile = f"{lease.directory}/{secrets.token_hex(4)}.Dockerfile"
+            await engine.host.write_file(dockerfile, self.inline)
+        named = {name: (await on_host(each))[0] for name, each in self.named_contexts.items()}
+        argv = [
+            *(*engine.command, "build", "--force-rm", f"--tag={tag}"),
+            *(*as_flags("file", dockerfile), *as_flags("build-context", named)),
+            # Podman's own format has no place for SHELL and HEALTHCHECK.
+            *(["--format=docker"] if engine.brand == "podman" else []),
+            *(*self.flags, *self.secret_flags, directory),
+        ]
+        await run_shown(lease, argv, f"building {self.title}")
+
+
+def as_flags(flag: str, value: object) -> list[str]:
+    """A flag for a value, or one for each of its items."""
+    if isinstance(value, dict):
+        value = [f"{name}={text}" for name, text in value.items() if text is not None]
+    items = value if isinstance(value, list) else [value] if value else []
+    if flag == "add-host":  # Compose writes NAME=ADDRESS, which older engines do not read
+        items = [str(item).replace("=", ":", 1) for item in items]
+    return [f"--{flag}" if item is True else f"--{flag}={item}" for item in items]
+
+
+async def get_built(lease: Lease, build: Build) -> tuple[str, Image]:
+    """The tag and the image for `build`, which is run if the engine lacks them."""
+    engine, options = lease.engine, lease.engine.options
+    content = await build.digest(options.build_scope)
+
+    async def current_tag() -> str:
+        """The images in FROM count as content too, since their names can move."""
+        bases = [await find(engine, name, strict=False) for name in build.base_names()]
+        return f"{REPOSITORY}:{digest_of([content, [base and base.id for base in bases]])}"
+
+    async def make() -> None:
+        nonlocal content
+        tag = await current_tag()
+        if not options.rebuild and await find(engine, tag):
+            return
+        await build.run(lease, tag)
+        if changed := await build.digest(options.build_scope) != content:
+            content = secrets.token_hex()  # the image may match neither state, so hide it
+        if (final := await current_tag()) != tag:  # the build may also have pulled a base
+            await engine.call("tag", tag, final, problem="the image cannot be tagged", slow=True)
+        if changed:
+            await engine.run([*engine.command, "rmi", tag], slow=True)
+
+    image = None if options.rebuild else await find(engine, tag := await current_tag())
+    for _ in range(3):  # a build that we only waited for may have been hidden
+        if not image:
+            await once(lease, content, f"building {build.title}", make)
+            image = await find(engine, tag := await current_tag())
+    if not image:
+        raise ConnectFailed(f"{build.title} was built, but the engine does not have the image")
+    return tag, image
