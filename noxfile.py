@@ -115,7 +115,9 @@ def daytona_0x(session: nox.Session) -> None:
     """The Daytona plugin on its SDK's last 0.x release, which cannot share an environment."""
     install(session, "test", plugins=["contract", "daytona_pty", "ssh"])
     session.install("daytona<1")
-    files = [f"tests/daytona_pty/test_{name}.py" for name in ("sandboxes", "exactness")]
+    files = [
+        f"tests/daytona_pty/test_{name}.py" for name in ("sandboxes", "new_sandboxes", "exactness")
+    ]
     session.run("pytest", *files, *session.posargs)
 
 
@@ -143,7 +145,7 @@ def harbor(session: nox.Session) -> None:
 
 
 def harness(session: nox.Session, name: str, *pins: str) -> None:
-    plugins = ["container", "contract", "namespace", "ssh", name]
+    plugins = ["container", "contract", "daytona_pty", "namespace", "ssh", name]
     install(session, "test", "lint", plugins=plugins, pins=pins)
     session.run("mypy", source(name))
     session.run("pytest", *checks(name), *session.posargs)

@@ -70,3 +70,11 @@ def test_the_example_in_the_docs_runs(tmp_path):
     # This machine may itself have no network.
     result, _ = harbor(tmp_path, *words[1:], "--environment-kwarg", "allow_offline=true")
     assert outcome(result) == (1.0, None)
+
+
+def test_a_refusal_shows_no_traceback(tmp_path, capfd):
+    write_task(tmp_path, settings="gpus = 1")
+    assert outcome(oracle(tmp_path, "docker:?engine=false")[0]) == (None, "SandboxBuildFailedError")
+    said = "".join(capfd.readouterr())
+    assert "needs a GPU" in said
+    assert "Traceback" not in said

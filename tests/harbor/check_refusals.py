@@ -34,6 +34,18 @@ async def test_the_user_can_vouch_for_a_root(tmp_path):
         ({"files": DOCKERFILE}, {"environment": {"force_build": True}}, "--force-build"),
         ({"files": {"environment/docker-compose.yaml": ""}}, {}, "Compose"),
         ({"network": "public"}, {}, "allow_offline"),
+        ({"settings": "gpus = 1"}, {}, "GPU"),
+        ({"network": "allowlist", "settings": 'allowed_hosts = ["a.test"]'}, {}, "allowlist"),
+        ({"network": "public", "settings": '[agent]\nnetwork_mode = "no-network"'}, {}, "phases"),
+        (
+            {"settings": "cpus = 1"},
+            {"environment": {"cpu_enforcement_policy": "limit"}},
+            "CPU resource limits",
+        ),
+        ({}, {"target": "docker:?engine=false"}, "defines no environment"),
+        ({"files": DOCKERFILE}, {"target": "docker:?engine=false&network"}, "task decides"),
+        ({"files": DOCKERFILE}, {"target": "docker:?engine=absent"}, "not installed"),
+        ({"files": {"environment/docker-compose.yaml": ""}}, {"target": "daytona:"}, "services"),
         ({"settings": 'env = {UID = "1"}'}, {}, "UID"),
         ({"settings": '[agent]\nuser = "nobody"'}, {}, "cannot switch users"),
         ({}, {"target": "namespace:?privat_root"}, "did you mean 'private_root'"),
@@ -50,18 +62,9 @@ async def test_an_unmet_need_is_refused_with_its_reason(tmp_path, task, trial, r
     assert reason in refusal(await run_trial(write_task(tmp_path, **task), **trial))
 
 
-@pytest.mark.parametrize(
-    ("task", "environment", "reason"),
-    [
-        ({"settings": "gpus = 1"}, {}, "GPU"),
-        ({"network": "allowlist", "settings": 'allowed_hosts = ["a.test"]'}, {}, "allowlist"),
-        ({"settings": "cpus = 1"}, {"cpu_enforcement_policy": "limit"}, "CPU resource limits"),
-        ({}, {"kwargs": {"taget": NAMESPACE}}, "Unknown option 'taget'"),
-    ],
-)
-async def test_harbor_itself_refuses_the_rest(tmp_path, task, environment, reason):
-    with pytest.raises((RuntimeError, ValueError), match=reason):
-        await run_trial(write_task(tmp_path, **task), environment=environment)
+async def test_harbor_itself_refuses_an_unknown_option(tmp_path):
+    with pytest.raises(ValueError, match="Unknown option 'taget'"):
+        await run_trial(write_task(tmp_path), environment={"kwargs": {"taget": NAMESPACE}})
 
 
 async def test_a_task_without_network_is_refused_where_there_is_one(tmp_path):

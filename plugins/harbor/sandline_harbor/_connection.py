@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 
 from harbor.environments.base import SandboxBuildFailedError
 from harbor.environments.ssh import SSHAccessError
@@ -10,7 +10,7 @@ from harbor.environments.ssh import SSHAccessError
 import sandline
 from sandline import Sandbox, SandlineError
 from sandline.plugin import Outcome, cancel
-from sandline_harbor._options import SandlineOptions
+from sandline_harbor._plan import Plan
 
 _CALLERS_OWN = (sandline.FileError, sandline.InvalidRequest)
 _UNFIT = (sandline.InvalidRequest, sandline.PluginError, sandline.Unsupported)
@@ -20,10 +20,13 @@ class Connection:
     """Harbor grades after most errors, and logs and ignores others. So the first failure of the
     sandbox itself is kept, and every later call raises it, the verifier's included."""
 
-    def __init__(self, options: SandlineOptions) -> None:
+    def __init__(self, plan: Plan, via: str | None) -> None:
+        self.plan = plan
+        self.via: Sandbox | str | None = via
         self._box = Outcome[Sandbox]()
         self._failure: Exception | None = None
-        self._holding = asyncio.create_task(self._hold(options))
+        self._is_watching = True
+        self._holding = asyncio.create_task(self._hold())
 
     async def sandbox(self) -> Sandbox:
         box = await self._box.get()
@@ -56,18 +59,34 @@ class Connection:
     async def close(self) -> None:
         await cancel(self._holding)
 
-    async def _hold(self, options: SandlineOptions) -> None:
+    def stop_watching(self) -> None:
+        """Call this before stopping the sandbox's container on purpose."""
+        self._is_watching = False
+
+    async def _hold(self) -> None:
         """A task of its own, since Harbor starts and stops an environment from different ones."""
         try:
-            async with sandline.connect(
-                options.target, via=options.via, options=options.target_options
-            ) as box:
-                self._box.set(box)
+            async with AsyncExitStack() as stack:
+                self._box.set(box := await self._open(stack))
                 await self._watch(box)
         except Exception as error:
             self._box.fail(self.fail(error) if isinstance(error, SandlineError) else error)
         finally:
             self._box.fail(RuntimeError("the environment was stopped while it was starting"))
+
+    async def _open(self, stack: AsyncExitStack) -> Sandbox:
+        plan = self.plan
+        if plan.is_made and isinstance(self.via, str):  # apart, since Harbor may retry its failure
+            host = sandline.connect(self.via, keep_background=True)
+            self.via = await stack.enter_async_context(host)
+        try:
+            return await stack.enter_async_context(
+                sandline.connect(plan.target, via=self.via, options=plan.options)
+            )
+        except sandline.ConnectFailed as error:
+            if plan.is_made and not isinstance(error.__cause__, sandline.ConnectionLost):
+                raise SandboxBuildFailedError(f"cannot make the sandbox: {error}") from error
+            raise
 
     async def _watch(self, box: Sandbox) -> None:
         """Notice a link that breaks between calls, which can cost the agent its servers."""
@@ -76,5 +95,6 @@ class Connection:
                 async with box.spawn("read -r _", cwd="/") as idle:
                     await idle.wait()  # returns only if something inside has killed it
         except SandlineError as error:
-            self.fail(error)
+            if self._is_watching:
+                self.fail(error)
         await asyncio.Future()

@@ -3,38 +3,35 @@
 import asyncio
 import posixpath
 import shlex
+import tempfile
 from collections.abc import AsyncIterator, Generator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, override
 
+from harbor.constants import MAIN_SERVICE_NAME
 from harbor.environments.base import (
     BaseEnvironment,
     ExecResult,
-    OutputStream,
     SandboxBuildFailedError,
 )
 from harbor.environments.capabilities import (
     EnvironmentCapabilities,
     EnvironmentResourceCapabilities,
 )
-from harbor.models.trial.paths import EnvironmentPaths
+from harbor.environments.definition import COMPOSE_FILE_NAME
+from harbor.models.task.config import NetworkPolicy
 
-from sandline import InvalidRequest, Process, Sandbox
+from sandline import InvalidRequest, Sandbox
 from sandline.plugin import together
-from sandline_harbor import _fitness
+from sandline_harbor import _fitness, _plan, _services
 from sandline_harbor._agent import AgentProcesses
+from sandline_harbor._compose import LOGS
 from sandline_harbor._connection import Connection
 from sandline_harbor._links import without_escaping_links
 from sandline_harbor._options import SandlineOptions
-from sandline_harbor._output import read_text
-
-_LOGS = (EnvironmentPaths.agent_dir, EnvironmentPaths.verifier_dir, EnvironmentPaths.artifacts_dir)
-
-
-class ExecTimeoutError(RuntimeError):
-    """A `RuntimeError`, as from Harbor's own environments."""
+from sandline_harbor._output import ExecTimeoutError, collect, merging
 
 
 class SandlineEnvironment(BaseEnvironment):
@@ -48,6 +45,7 @@ class SandlineEnvironment(BaseEnvironment):
         self._connection: Connection | None = None
         self._own_names: set[str] = set()
         self._directory = "/"
+        self._is_main_stopped = False
         self._agents: list[AgentProcesses] = []
         """A step that follows a timeout starts another."""
         self._acting = ContextVar[AgentProcesses | None]("acting", default=None)
@@ -60,46 +58,66 @@ class SandlineEnvironment(BaseEnvironment):
     @property
     @override
     def capabilities(self) -> EnvironmentCapabilities:
-        return EnvironmentCapabilities(disable_internet=True)  # or `start` refuses the target
+        """These keep Harbor from refusing a task. `start` refuses one that does not fit."""
+        return EnvironmentCapabilities(
+            disable_internet=True, docker_compose=True, dynamic_network_policy=True
+        )
 
     @classmethod
     @override
     def resource_capabilities(cls) -> EnvironmentResourceCapabilities:
-        return EnvironmentResourceCapabilities(fractional_cpus=True)
+        return EnvironmentResourceCapabilities(
+            cpu_limit=True, memory_limit=True, fractional_cpus=True
+        )
 
+    def _leave_to_start(self, network_policy: NetworkPolicy | None = None) -> None:
+        """An error from the constructor shows a traceback, and cancels the job's other trials."""
+
+    _validate_definition = _validate_windows_support = _leave_to_start
+    _validate_gpu_support = _validate_tpu_support = _leave_to_start
+    validate_network_policy_support = _leave_to_start
+
+    @property
     @override
-    def _validate_definition(self) -> None:
-        """Left to `start`: an error from the constructor would cancel the job's other trials."""
+    def _uses_compose(self) -> bool:
+        has_file = (self.environment_dir / COMPOSE_FILE_NAME).exists()
+        return has_file or bool(self.extra_docker_compose_paths)
 
     @override
     async def start(self, force_build: bool) -> None:
-        if self._host_mounts:
-            raise SandboxBuildFailedError(
-                "Sandline adds no mounts; give them in the target, as with namespace:?mount=DIR"
-            )
-        _fitness.check_task(self, self.options, force_build)
-        directory = _fitness.working_directory(self) or ""
-        self._connection = connection = Connection(self.options)
-        try:
-            await self._prepare(directory)
-        except BaseException:
-            self._connection = None  # or Harbor would collect logs that are another trial's
-            await connection.close()
-            raise
+        _fitness.check_support(self)
+        with tempfile.TemporaryDirectory(prefix="sandline-") as scratch:
+            try:
+                plan = _plan.choose(self, self.options, force_build, Path(scratch))
+            except InvalidRequest as error:
+                raise SandboxBuildFailedError(f"the target cannot be used: {error}") from error
+            self._connection = connection = Connection(plan, self.options.via)
+            self._is_main_stopped = False
+            try:
+                await self._prepare(plan)
+            except BaseException:
+                self._connection = None  # or Harbor would collect logs that are another trial's
+                await connection.close()
+                raise
 
-    async def _prepare(self, directory: str) -> None:
+    async def _prepare(self, plan: _plan.Plan) -> None:
         async with self._sandbox() as box:
-            survey = await _fitness.check_target(box, self, self.options)
+            if plan.is_made:
+                survey = await _fitness.survey_of(box)
+            else:
+                survey = await _fitness.check_target(box, self, self.options)
             self._own_names = {survey.uid, survey.user, *(["root"] if survey.uid == "0" else [])}
-            await _fitness.claim(box, self._user("root"))
-        self._directory = posixpath.join(survey.directory, directory)
+            if not plan.is_made:
+                await _fitness.claim(box, self._user("root"))
+        self._directory = posixpath.join(survey.directory, plan.directory or "")
         await self._make_directories()
         await self._upload_environment_dir_after_start()
-        if self._effective_cpus or self._effective_memory_mb or self._effective_storage_mb:
+        sizes = (self._effective_cpus, self._effective_memory_mb, self._effective_storage_mb)
+        if any(sizes) and not plan.is_made:
             self.logger.warning("The task's CPU, memory and storage sizes are not applied.")
 
     async def _make_directories(self) -> None:
-        logs = self._ensure_dirs_command([*_LOGS, *self._mount_targets()])
+        logs = self._ensure_dirs_command([*LOGS.values(), *self._mount_targets(writable_only=True)])
         command = f"{logs} && mkdir -p -- {shlex.quote(self._directory)}"
         try:
             result = await self.exec(command, cwd="/", user="root")
@@ -107,7 +125,7 @@ class SandlineEnvironment(BaseEnvironment):
             raise SandboxBuildFailedError(f"the task cannot run here: {error}") from error
         if result.return_code:
             raise SandboxBuildFailedError(
-                f"cannot create the task's directories: {result.stderr!r}"
+                f"cannot create the task's directories: {result.stderr or result.stdout!r}"
             )
 
     @override
@@ -115,13 +133,18 @@ class SandlineEnvironment(BaseEnvironment):
         connection, self._connection = self._connection, None
         if not connection:
             return
-        agents, self._agents = self._agents, []
         try:
-            await together(*(agent.release() for agent in agents))
+            await self._release_agents()
+            if not delete:
+                await _services.keep_volumes(connection)
         finally:
             await connection.close()
         # Or a separate verifier would grade artifacts that Harbor could not collect.
         connection.check()
+
+    async def _release_agents(self) -> None:
+        agents, self._agents = self._agents, []
+        await together(*(agent.release() for agent in agents))
 
     @contextmanager
     @override
@@ -160,20 +183,23 @@ class SandlineEnvironment(BaseEnvironment):
         timeout_sec: int | None = None,
         user: str | int | None = None,
     ) -> ExecResult:
-        agent = self._acting.get()
+        agent, plan = self._acting.get(), self._running().plan
+        variables = dict((self._merge_env(env) or {}).items() - plan.variables.items())
         async with self._sandbox() as box, AsyncExitStack() as block:
             process = await block.enter_async_context(
                 box.spawn(
-                    ["bash", "-c", command],
+                    ["bash", "-c", merging(command) if plan.is_made else command],
                     cwd=self._path(cwd or ""),
-                    env=self._merge_env(env),
+                    env=variables,
                     user=self._user(self._resolve_user(user)),
                 )
             )
             try:
                 if agent:
                     agent.add(process)
-                result = await self._finish(process, timeout_sec)
+                result = await collect(
+                    process, timeout_sec, self._output_callback(), merged=plan.is_made
+                )
             except BaseException:
                 await process.terminate()  # unlike leaving the block, it raises if any survive
                 raise
@@ -181,34 +207,27 @@ class SandlineEnvironment(BaseEnvironment):
                 agent.keep(block)
             return result
 
-    async def _finish(self, process: Process, timeout_sec: int | None) -> ExecResult:
-        texts: dict[OutputStream, str] = {}
-
-        async def read(name: OutputStream) -> None:
-            texts[name] = await read_text(getattr(process, name), name, self._output_callback())
-
-        try:
-            async with asyncio.timeout(timeout_sec or None) as deadline:
-                await together(process.stdin.close(), read("stdout"), read("stderr"))
-                status = await process.wait_status()
-        except TimeoutError:
-            if not deadline.expired():
-                raise
-            raise ExecTimeoutError(f"Command timed out after {timeout_sec} seconds") from None
-        return ExecResult(stdout=texts["stdout"], stderr=texts["stderr"], return_code=status)
-
     @override
     async def upload_file(self, source_path: Path | str, target_path: str) -> None:
         async with self._sandbox() as box:
-            destination = self._path(target_path)
-            await box.upload(source_path, destination, atomic=False, user=self._user("root"))
+            destination, root = self._path(target_path), self._user("root")
+            try:
+                await box.upload(source_path, destination, atomic=False, user=root)
+            except IsADirectoryError:  # as with `docker cp`, the file goes into it
+                inside = posixpath.join(destination, Path(source_path).name)
+                await box.upload(source_path, inside, atomic=False, user=root)
 
     @override
     async def upload_dir(self, source_dir: Path | str, target_dir: str) -> None:
-        await self.upload_file(source_dir, target_dir)
+        async with self._sandbox() as box:
+            destination = self._path(target_dir)
+            await box.upload(source_dir, destination, atomic=False, user=self._user("root"))
 
     @override
     async def download_file(self, source_path: str, target_path: Path | str) -> None:
+        if self._is_main_stopped:
+            await self._download_from(MAIN_SERVICE_NAME, self._path(source_path), target_path)
+            return
         async with self._sandbox() as box:
             with without_escaping_links(Path(target_path), self.logger):
                 await box.download(self._path(source_path), target_path, user=self._user("root"))
@@ -217,11 +236,66 @@ class SandlineEnvironment(BaseEnvironment):
     async def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
         await self.download_file(source_dir, target_dir)
 
+    @override
+    async def service_exec(
+        self,
+        command: str,
+        *,
+        service: str | None = None,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        timeout_sec: int | None = None,
+        user: str | int | None = None,
+    ) -> ExecResult:
+        if service in (None, MAIN_SERVICE_NAME):
+            return await self.exec(command, cwd, env, timeout_sec, user)
+        async with (
+            _services.connect(self._running(), str(service)) as box,
+            box.spawn(["sh", "-c", merging(command)], cwd=cwd, env=env, user=user) as process,
+        ):
+            return await collect(process, timeout_sec, self._output_callback(), merged=True)
+
+    @override
+    async def service_download_file(
+        self, source_path: str, target_path: Path | str, *, service: str | None = None
+    ) -> None:
+        if service in (None, MAIN_SERVICE_NAME):
+            await self.download_file(source_path, target_path)
+        else:
+            await self._download_from(str(service), source_path, target_path)
+
+    @override
+    async def service_download_dir(
+        self, source_dir: str, target_dir: Path | str, *, service: str | None = None
+    ) -> None:
+        await self.service_download_file(source_dir, target_dir, service=service)
+
+    async def _download_from(self, service: str, source: str, destination: Path | str) -> None:
+        services = await _services.of(connection := self._running())
+        with connection.guarded(), without_escaping_links(Path(destination), self.logger):
+            await services.download(service, source, destination)
+
+    @override
+    async def stop_service(self, service: str) -> None:
+        services = await _services.of(connection := self._running())
+        if service == MAIN_SERVICE_NAME:
+            await self._release_agents()
+            connection.stop_watching()
+            self._is_main_stopped = True
+        with connection.guarded():
+            await services.stop(service)
+
+    def _running(self) -> Connection:
+        if not self._connection:
+            raise RuntimeError("the environment is not running")
+        return self._connection
+
     @asynccontextmanager
     async def _sandbox(self) -> AsyncIterator[Sandbox]:
         """Every call passes here, so none overtakes the ending of a timed-out agent."""
-        if not (connection := self._connection):
-            raise RuntimeError("the environment is not running")
+        connection = self._running()
+        if self._is_main_stopped:
+            raise RuntimeError("the main service has been stopped")
         if agent := self._acting.get():
             agent.require_time_left()
         if ending := [agent.ending for agent in self._agents if agent.ending]:

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from harbor.environments.base import BaseEnvironment, SandboxBuildFailedError
 from harbor.environments.definition import (
-    COMPOSE_FILE_NAME,
     DOCKERFILE_NAME,
     SNAPSHOT_HASH_LEN,
     parse_dockerfile_workdir,
     should_use_prebuilt_docker_image,
 )
-from harbor.models.task.config import NetworkMode
+from harbor.models.task.config import NetworkMode, TaskOS
+from harbor.models.trial.config import ResourceMode
 
 from sandline import CommandResult, Sandbox
 from sandline_harbor._options import SandlineOptions
@@ -20,6 +20,7 @@ from sandline_harbor._options import SandlineOptions
 _SURVEY, _CLAIM = (
     files("sandline_harbor").joinpath(name).read_text() for name in ("survey.sh", "claim.sh")
 )
+_USE_ENGINE = "use target=docker: or target=podman:"
 # A kernel with tunnel drivers puts their idle devices in every network namespace.
 _DEAD_ENDS = {"lo", "erspan0", "gre0", "gretap0", "ip6_vti0", "ip6gre0", "ip6tnl0", "ip_vti0"}
 _DEAD_ENDS |= {"sit0", "tunl0"}
@@ -32,30 +33,61 @@ class Survey(NamedTuple):
     online: bool
 
 
-def check_task(task: BaseEnvironment, options: SandlineOptions, force_build: bool) -> None:
-    """Refuse what can be seen without connecting."""
-    if (task.environment_dir / COMPOSE_FILE_NAME).exists():
+def check_support(task: BaseEnvironment) -> None:
+    """Refuse a task that no Sandline target can run."""
+    policies = [task.network_policy, *task._phase_network_policies]
+    needs = {
+        "a GPU": task._effective_gpus,
+        "a TPU": task.task_env_config.tpu,
+        "Windows": task.os == TaskOS.WINDOWS,
+        "a network allowlist": any(p.network_mode == NetworkMode.ALLOWLIST for p in policies),
+        "a network that changes between phases": any(p != policies[0] for p in policies),
+    }
+    if need := next((name for name, is_needed in needs.items() if is_needed), None):
         raise SandboxBuildFailedError(
-            f"the task's {COMPOSE_FILE_NAME} needs services that Sandline cannot start; "
-            "run it with an environment that has Compose"
+            f"the task needs {need}, which Sandline cannot give; run it with another environment"
+        )
+
+
+def require_one_container(task: BaseEnvironment) -> None:
+    if task._uses_compose:
+        raise SandboxBuildFailedError(f"this target cannot start Compose services; {_USE_ENGINE}")
+    if task._host_mounts:
+        raise SandboxBuildFailedError(
+            f"Sandline adds no mounts to this target; {_USE_ENGINE}, or give them in the target, "
+            "as with namespace:?mount=DIR"
+        )
+
+
+def check_task(task: BaseEnvironment, options: SandlineOptions, force_build: bool) -> None:
+    """For a target that is used as it is, refuse what can be seen without connecting."""
+    require_one_container(task)
+    if ResourceMode.LIMIT in (task._resource_mode("cpu"), task._resource_mode("memory")):
+        raise SandboxBuildFailedError(
+            f"Sandline sets no memory or CPU resource limits on this target; {_USE_ENGINE}"
         )
     image = task.task_env_config.docker_image
     dockerfile = task.environment_dir / DOCKERFILE_NAME
     if force_build and dockerfile.exists():
-        raise SandboxBuildFailedError("Sandline builds no images; leave out --force-build")
+        raise SandboxBuildFailedError(
+            f"this target builds no images; leave out --force-build, or {_USE_ENGINE}"
+        )
     if should_use_prebuilt_docker_image(
         task.environment_dir, docker_image=image, force_build=False
     ):
-        need = f"the task needs the image {image!r}, and Sandline pulls none"
+        need = f"the task needs the image {image!r}, and this target pulls none"
     elif dockerfile.exists():
         # Named by its content, so that a claim made for one build context covers no other.
         image = f"{DOCKERFILE_NAME}@{task.environment_id[:SNAPSHOT_HASH_LEN]}"
-        need = f"the task needs an image built from {str(dockerfile)!r}, and Sandline builds none"
+        need = (
+            f"the task needs an image built from {str(dockerfile)!r}, and this target builds none"
+        )
     else:
         return
     if image not in options.image:
         raise SandboxBuildFailedError(
-            f"{need}; if the target already is that image, add --environment-kwarg "
+            f"{need}; {_USE_ENGINE}, or if the target already is that image, add "
+            "--environment-kwarg "
             f"{f'image={image}'!r}"
         )
 
@@ -76,6 +108,11 @@ def working_directory(task: BaseEnvironment) -> str | None:
     return directory
 
 
+async def survey_of(box: Sandbox) -> Survey:
+    uid, user, directory, *devices = _require(await box.run(_SURVEY)).split("\n")
+    return Survey(uid, user, directory, online=bool(set(devices) - _DEAD_ENDS))
+
+
 async def check_target(box: Sandbox, task: BaseEnvironment, options: SandlineOptions) -> Survey:
     """Refuse a target that does not fit, changing nothing in it."""
     if "private_root" not in box.capabilities and not options.private_root:
@@ -84,8 +121,7 @@ async def check_target(box: Sandbox, task: BaseEnvironment, options: SandlineOpt
             "use a container or `namespace:?private_root` with no directory, or for a throwaway "
             "machine add --environment-kwarg private_root=true"
         )
-    uid, user, directory, *devices = _require(await box.run(_SURVEY)).split("\n")
-    survey = Survey(uid, user, directory, online=bool(set(devices) - _DEAD_ENDS))
+    survey = await survey_of(box)
     mode = task.network_policy.network_mode
     if mode == NetworkMode.NO_NETWORK and survey.online:
         raise SandboxBuildFailedError(

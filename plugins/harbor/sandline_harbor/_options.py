@@ -11,7 +11,7 @@ def _listed(value: object) -> object:
 
 
 class SandlineOptions(EnvironmentOptions):
-    target: str = Field(description="Where trials run, such as namespace:?private_root&network.")
+    target: str = Field(description="Where trials run, such as docker: or podman:.")
     via: str | None = Field(default=None, description="A target to reach it through.")
     target_options: dict[str, Any] = Field(
         default_factory=dict, description="Options that add to those in the target's query."

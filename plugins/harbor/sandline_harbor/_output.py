@@ -1,12 +1,47 @@
-"""A command's output as the text that Harbor expects."""
+"""A command's output as the result that Harbor expects."""
 
+import asyncio
 import codecs
 
-from harbor.environments.base import OutputCallback, OutputStream
+from harbor.environments.base import ExecResult, OutputCallback, OutputStream
 
-from sandline import Reader
+from sandline import Process, Reader
+from sandline.plugin import together
 
 KEPT = 64 << 20
+
+
+class ExecTimeoutError(RuntimeError):
+    """A `RuntimeError`, as from Harbor's own environments."""
+
+
+async def collect(
+    process: Process, timeout_sec: int | None, callback: OutputCallback | None, *, merged: bool
+) -> ExecResult:
+    """Wait for a command. `merged` puts all its output in stdout, as Harbor does on Docker."""
+    texts: dict[OutputStream, str] = {}
+
+    async def read(name: OutputStream) -> None:
+        texts[name] = await read_text(
+            getattr(process, name), "stdout" if merged else name, callback
+        )
+
+    try:
+        async with asyncio.timeout(timeout_sec or None) as deadline:
+            await together(process.stdin.close(), read("stdout"), read("stderr"))
+            status = await process.wait_status()
+    except TimeoutError:
+        if not deadline.expired():
+            raise
+        raise ExecTimeoutError(f"Command timed out after {timeout_sec} seconds") from None
+    if merged:
+        return ExecResult(stdout=texts["stderr"] + texts["stdout"] or None, return_code=status)
+    return ExecResult(stdout=texts["stdout"], stderr=texts["stderr"], return_code=status)
+
+
+def merging(command: str) -> str:
+    """One pipe keeps the output in order. Only a syntax error in the first line escapes it."""
+    return f"exec 2>&1; {command}"
 
 
 async def read_text(stream: Reader, name: OutputStream, callback: OutputCallback | None) -> str:
