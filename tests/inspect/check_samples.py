@@ -77,7 +77,12 @@ async def test_a_config_with_via_survives_a_log(server, work):
 
 @pytest.mark.parametrize(
     ("config", "advice"),
-    [(None, "needs a target"), ("/task/local", "local: with its colon"), ("ssh:x", "absolute")],
+    [
+        ("absent/compose.yaml", "no file"),
+        ("podman:", "SANDLINE_TARGET"),
+        ("/task/local", "local: with its colon"),
+        ("ssh:x", "absolute"),
+    ],
 )
 async def test_a_bad_config_is_refused_before_any_sample(config, advice):
     with pytest.raises(sandline.InvalidRequest, match=advice):

@@ -16,9 +16,10 @@ from inspect_ai.util import (
     SandboxUserUnsupportedError,
 )
 
-from sandline import CommandResult, CommandTimeout, InvalidRequest, OutputLimitExceeded, Sandbox
+from sandline import CommandResult, CommandTimeout, InvalidRequest, OutputLimitExceeded
 from sandline_inspect._cancellation import apart
 from sandline_inspect._tools import SharedTools
+from sandline_inspect._workspace import Workspace
 
 _T = TypeVar("_T")
 
@@ -31,9 +32,10 @@ class Calls(SandboxEnvironment):
     As `SandboxUnavailableError` they would go to the model, and the sample would be scored.
     """
 
-    def __init__(self, box: Sandbox, directory: str | None) -> None:
+    def __init__(self, workspace: Workspace) -> None:
         super().__init__()
-        self._box = box
+        self._workspace = workspace
+        directory = workspace.directory
         self._shared_tools = SharedTools(self, directory) if directory else None
         self._users: dict[str, str | None] = {}
 
@@ -48,11 +50,12 @@ class Calls(SandboxEnvironment):
         timeout_retry: bool = True,  # a timeout here is always the command's own
         concurrency: bool = True,
     ) -> ExecResult[str]:
+        box = await self._workspace.sandbox()
         if self._shared_tools:
             env = (env or {}) | self._shared_tools.prepare(cmd)
         try:
             result = await _call(
-                self._box.run(
+                box.run(
                     cmd,
                     input=input,
                     cwd=cwd or None,
@@ -81,8 +84,9 @@ class Calls(SandboxEnvironment):
     async def write_file(
         self, file: str, contents: str | bytes, *, user: str | None = None
     ) -> None:
+        box = await self._workspace.sandbox()
         # Tasks write to mounted files such as /etc/hosts, which no rename can replace.
-        await _call(self._box.write_file(file, contents, atomic=False, user=await self._user(user)))
+        await _call(box.write_file(file, contents, atomic=False, user=await self._user(user)))
 
     @overload
     async def read_file(
@@ -97,9 +101,9 @@ class Calls(SandboxEnvironment):
     async def read_file(
         self, file: str, text: bool = True, *, user: str | None = None
     ) -> str | bytes:
-        limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
+        box, limit = await self._workspace.sandbox(), SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
         try:
-            data = await _call(self._box.read_file(file, limit=limit, user=await self._user(user)))
+            data = await _call(box.read_file(file, limit=limit, user=await self._user(user)))
         except OutputLimitExceeded as error:
             shown = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR
             raise OutputLimitExceededError(shown, None) from error
@@ -110,11 +114,12 @@ class Calls(SandboxEnvironment):
         if user is None:
             return None
         if user not in self._users:
-            ids = await _call(self._box.run(["sh", "-c", 'id -u; id -u -- "$0"', user], cwd="/"))
+            box = await self._workspace.sandbox()
+            ids = await _call(box.run(["sh", "-c", 'id -u; id -u -- "$0"', user], cwd="/"))
             own, _, wanted = ids.stdout.decode().strip().partition("\n")
             if user.isdecimal():
                 wanted = user
-            if wanted != own and "user" not in self._box.capabilities:
+            if wanted != own and "user" not in box.capabilities:
                 raise SandboxUserUnsupportedError(
                     f"this sandbox cannot switch to the user {user!r}; connect as root or as that "
                     "user, or set the option sudo=true where the target has it"

@@ -1,12 +1,17 @@
 """What a task says about its sandbox."""
 
+import os
+import re
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 
+from inspect_ai.util import ComposeConfig, is_dockerfile
 from pydantic import ConfigDict, Field
 
 import sandline
 from sandline import InvalidRequest, Sandbox
 from sandline.plugin import Secrets, Target, Value
+from sandline_inspect._containers import Containers, is_engine
 
 
 class SandlineConfig(Value):
@@ -18,20 +23,36 @@ class SandlineConfig(Value):
     via: str | None = Field(default=None, repr=False)
 
 
-def resolve(config: object) -> SandlineConfig:
+def resolve(config: object) -> SandlineConfig | Containers:
     if isinstance(config, SandlineConfig):
         return config
-    if not isinstance(config, str):  # no default, since `local` would isolate nothing
-        raise InvalidRequest(
-            "the sandline sandbox needs a target, as in sandbox=('sandline', 'namespace:') or "
-            "--sandbox sandline:ssh://me@host"
+    if isinstance(config, str) and not _names_a_file(config):
+        if config.startswith("/"):
+            raise InvalidRequest(
+                f"{config!r} is a path, not a target; write local:/dir for a directory, and "
+                "local: with its colon if Inspect took the bare word for a file beside the task"
+            )
+        return SandlineConfig(target=config)
+    target, via = os.getenv("SANDLINE_TARGET") or "docker:", os.getenv("SANDLINE_VIA") or None
+    if not isinstance(config, str | ComposeConfig | None):
+        raise InvalidRequest("the sandline sandbox takes a target, a Dockerfile or a Compose file")
+    if isinstance(config, str) and not os.path.isfile(config):
+        raise InvalidRequest(f"there is no file {config!r}; correct the task's sandbox")
+    if is_engine(target):
+        return Containers(
+            target, via, Path(config).resolve() if isinstance(config, str) else config
         )
-    if config.startswith("/"):
+    if config is not None:
         raise InvalidRequest(
-            f"{config!r} is a path, not a target; write local:/dir for a directory, and local: "
-            "with its colon if Inspect took the bare word for a file beside the task"
+            "the task has its own Dockerfile or Compose file, which SANDLINE_TARGET would ignore; "
+            "set that to an engine with no container or image, such as docker: or podman:"
         )
-    return SandlineConfig(target=config)
+    return SandlineConfig(target=target, via=via)
+
+
+def _names_a_file(config: str) -> bool:
+    is_target = re.match(r"[A-Za-z][\w+.-]*[:?]", config)
+    return not is_target and (is_dockerfile(config) or config.endswith((".yaml", ".yml", ".json")))
 
 
 def holds_secret(config: SandlineConfig) -> bool:

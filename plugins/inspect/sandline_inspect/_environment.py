@@ -1,6 +1,8 @@
 """The sandbox that Inspect finds as `sandline`, and its life cycle."""
 
 import asyncio
+import os
+import secrets
 import shlex
 import sys
 from typing import Any, ClassVar
@@ -8,10 +10,11 @@ from typing import Any, ClassVar
 from inspect_ai.util import SandboxEnvironment, SandboxEnvironmentConfigType, sandboxenv
 from pydantic import ValidationError
 
-from sandline import SandlineError
-from sandline_inspect import _directories
+from sandline import InvalidRequest, SandlineError
+from sandline_inspect import _directories, _task
 from sandline_inspect._calls import Calls
 from sandline_inspect._config import SandlineConfig, connect, holds_secret, resolve
+from sandline_inspect._containers import Containers, is_engine
 from sandline_inspect._workspace import Workspace, logger
 
 _Config = SandboxEnvironmentConfigType | None
@@ -24,30 +27,73 @@ class SandlineEnvironment(Calls):
     _open: ClassVar[list["SandlineEnvironment"]] = []
     """Those left when a run ends are `task_cleanup`'s, as all are with --no-sandbox-cleanup."""
 
+    _run: ClassVar[str | None] = None
+    """Names the run that is under way, if it makes containers."""
+    _warned: ClassVar[set[str]] = set()
+
     def __init__(self, workspace: Workspace, sample: object) -> None:
-        super().__init__(workspace.box, workspace.directory)
-        self._workspace = workspace
+        super().__init__(workspace)
         self._sample = sample
+        self._config: _Config = None
+        self._others: list[Workspace] = []
+
+    @classmethod
+    def config_files(cls) -> list[str]:
+        return _task.config_files()
+
+    @classmethod
+    def is_docker_compatible(cls) -> bool:
+        return True
+
+    @classmethod
+    def default_concurrency(cls) -> int | None:
+        return 2 * (os.cpu_count() or 1) if cls._run else None
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> SandlineConfig:
         return SandlineConfig.model_validate(config)
 
     @classmethod
+    async def task_init_environment(
+        cls, config: _Config, metadata: dict[str, str]
+    ) -> dict[str, str]:
+        """Inspect calls this first, and with the task at hand."""
+        if isinstance(resolve(config), Containers):
+            cls._run = cls._run or secrets.token_hex()
+        elif config is not None:
+            _task.require_no_containers(cls._warned)
+        return {}
+
+    @classmethod
     async def task_init(cls, task_name: str, config: _Config) -> None:
-        if holds_secret(resolve(config)):
-            logger.warning(
-                "the target holds a secret, and Inspect copies targets into its logs; pass it in "
-                "the environment instead, as in SANDLINE_SSH_PASSWORD or DAYTONA_API_KEY"
-            )
+        if isinstance(resolved := resolve(config), SandlineConfig) and config:
+            if is_engine(resolved.target):
+                raise InvalidRequest(
+                    "this target names no container or image; to use the task's own, give "
+                    "--sandbox sandline alone, and name the engine in SANDLINE_TARGET"
+                )
+            if holds_secret(resolved):
+                logger.warning(
+                    "the target holds a secret, and Inspect copies targets into its logs; pass it "
+                    "in the environment instead, as in SANDLINE_SSH_PASSWORD or DAYTONA_API_KEY"
+                )
 
     @classmethod
     async def sample_init(
         cls, task_name: str, config: _Config, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
-        environment = cls(await Workspace.open(resolve(config)), metadata.get("__sample_id__"))
-        cls._open.append(environment)
-        return {"default": environment}
+        resolved, sample = resolve(config), metadata.get("__sample_id__")
+        if isinstance(resolved, SandlineConfig):
+            name, workspace, others = "default", await Workspace(resolved).opened(), {}
+        else:
+            name = resolved.default_service()
+            workspace = await Workspace(resolved.open(metadata, cls._run)).opened()
+            # Not awaited, so a service with no shell fails only the calls that are made to it.
+            services = (await workspace.sandbox()).services
+            others = {n: Workspace(resolved.attach(target)) for n, target in services.items()}
+        cls._open.append(default := cls(workspace, sample))
+        default._config, default._others = config, list(others.values())
+        return {name: default} | {n: cls(other, sample) for n, other in others.items()}
 
     @classmethod
     async def sample_cleanup(
@@ -57,24 +103,28 @@ class SandlineEnvironment(Calls):
         environments: dict[str, SandboxEnvironment],
         interrupted: bool,
     ) -> None:
-        for environment in environments.values():
-            await environment.as_type(cls)._close()
+        await next(iter(environments.values())).as_type(cls)._close()
 
     @classmethod
     async def task_cleanup(cls, task_name: str, config: _Config, cleanup: bool) -> None:
-        resolved = resolve(config)
-        left = [each for each in cls._open if each._workspace.config == resolved]
+        cls._run = None
+        left = [each for each in cls._open if each._config == config]
         await asyncio.gather(*(each._close(keep=not cleanup) for each in left))
         if left and not cleanup:
-            print(_kept(resolved, left), file=sys.stderr)
+            print(_kept(resolve(config), left), file=sys.stderr)
 
     @classmethod
     async def cli_cleanup(cls, id: str | None) -> None:
         """Remove every directory that this user's samples have on the target `id`."""
         if id is None:
-            sys.exit("name the target to clean up: inspect sandbox cleanup sandline TARGET")
+            sys.exit(
+                "name the target to clean up: inspect sandbox cleanup sandline TARGET; for "
+                "containers, run `sandline prune`"
+            )
         try:
             config = SandlineConfig.model_validate_json(id) if id.startswith("{") else resolve(id)
+            if isinstance(config, Containers):
+                sys.exit("could not clean up: for containers, run `sandline prune`")
             async with connect(config) as host:
                 for directory in await _directories.find(host, config):
                     await _directories.remove(host, directory)
@@ -87,16 +137,20 @@ class SandlineEnvironment(Calls):
     async def _close(self, *, keep: bool = False) -> None:
         if self in self._open:
             self._open.remove(self)
-        await self._workspace.close(keep=keep)
+        try:
+            for other in self._others:
+                await other.close()
+        finally:
+            await self._workspace.close(keep=keep)
 
 
-def _kept(config: SandlineConfig, environments: list[SandlineEnvironment]) -> str:
+def _kept(config: SandlineConfig | Containers, environments: list[SandlineEnvironment]) -> str:
     lines = [
         f"  sample {each._sample!r}: {each._workspace.directory!r}"
         for each in environments
         if each._workspace.directory
     ]
-    if not lines:
+    if not lines or isinstance(config, Containers):
         return "Nothing was kept: this target's sandboxes are discarded when the run ends."
     name = config.model_dump_json() if config.via else config.target
     shown = "TARGET" if holds_secret(config) else shlex.quote(name)

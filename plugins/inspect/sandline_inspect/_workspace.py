@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import AbstractAsyncContextManager
 from typing import Self
 
 import anyio
@@ -18,26 +19,25 @@ logger = logging.getLogger("sandline.inspect")
 class Workspace:
     """Inspect may open and close it from different tasks, so one of its own holds it open."""
 
-    box: Sandbox
-
-    def __init__(self, config: SandlineConfig) -> None:
-        self.config = config
+    def __init__(self, source: SandlineConfig | AbstractAsyncContextManager[Sandbox]) -> None:
+        """`source` is a target that samples may share, or opens a sandbox for this one alone."""
         self.directory: str | None = None
         """The one made for the sample. A disposable sandbox needs none."""
         self._keep = False
         self._opened = Outcome[Sandbox]()
         self._released = asyncio.Event()
-        self._holder = asyncio.create_task(self._hold())
+        self._holder = asyncio.create_task(self._hold(source))
 
-    @classmethod
-    async def open(cls, config: SandlineConfig) -> Self:
-        workspace = cls(config)
+    async def sandbox(self) -> Sandbox:
+        return await self._opened.get()
+
+    async def opened(self) -> Self:
         try:
-            workspace.box = await workspace._opened.get()
+            await self.sandbox()
         except BaseException:
-            await stop(workspace._holder)
+            await stop(self._holder)
             raise
-        return workspace
+        return self
 
     async def close(self, *, keep: bool = False) -> None:
         """End the processes and, unless told to `keep` it, remove the directory.
@@ -49,31 +49,39 @@ class Workspace:
         with anyio.CancelScope(shield=True):
             await uninterrupted(asyncio.wait([self._holder]))
 
-    async def _hold(self) -> None:
+    async def _hold(self, source: SandlineConfig | AbstractAsyncContextManager[Sandbox]) -> None:
         try:
-            async with connect(self.config) as host:
-                if "disposable" in host.capabilities:
-                    return await self._lend(host)
-                self.directory = await _directories.choose(host, self.config)
-                await _directories.make(host, self.directory)
-            async with connect(self.config, self.directory) as box:
-                await self._lend(box)
+            if isinstance(source, SandlineConfig):
+                await self._hold_on(source)
+            else:
+                async with source as box:
+                    await self._lend(box)
         except Exception as error:
             if self._opened.settled:
                 logger.warning("could not confirm that a sample's sandbox has closed: %s", error)
             self._opened.fail(error)
+
+    async def _hold_on(self, config: SandlineConfig) -> None:
+        try:
+            async with connect(config) as host:
+                if "disposable" in host.capabilities:
+                    return await self._lend(host)
+                self.directory = await _directories.choose(host, config)
+                await _directories.make(host, self.directory)
+            async with connect(config, self.directory) as box:
+                await self._lend(box)
         finally:
             # Only now are the sample's processes gone, which might have written to it again.
             if self.directory and not self._keep:
-                await uninterrupted(self._remove(self.directory))
+                await uninterrupted(self._remove(config, self.directory))
 
     async def _lend(self, box: Sandbox) -> None:
         self._opened.set(box)
         await self._released.wait()
 
-    async def _remove(self, directory: str) -> None:
+    async def _remove(self, config: SandlineConfig, directory: str) -> None:
         try:
-            async with connect(self.config) as host:
+            async with connect(config) as host:
                 await _directories.remove(host, directory)
         except SandlineError as error:
             logger.warning(
