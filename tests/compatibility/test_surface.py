@@ -13,6 +13,7 @@ def test_the_public_surface_is_kept(package):
 def test_the_fields_of_a_task_file_are_kept():
     released = {"id", "prompt", "target", "in_place", "files", "metadata", "keep_processes"}
     released |= {"check", "check_files", "check_timeout", "score_from"}
+    released |= {"setup", "setup_timeout"}
     assert released == set(Task.model_fields)
 
 

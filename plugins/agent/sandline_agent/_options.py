@@ -1,6 +1,7 @@
 """What the commands that run agents have in common."""
 
 import ctypes
+import logging
 import os
 import sys
 from collections.abc import Callable
@@ -26,6 +27,12 @@ def _parse_prices(context: object, parameter: object, text: str | None) -> Price
         raise click.BadParameter(
             "write USD for a million tokens, as in input=0.3,output=2.5,cached=0.03."
         ) from None
+
+
+def _quiet(_context: click.Context, _option: click.Parameter, quiet: bool) -> bool:
+    if quiet:
+        logging.getLogger("sandline.progress").setLevel(logging.WARNING)
+    return quiet
 
 
 _RUN_OPTIONS: list[Callable[[Any], Any]] = [
@@ -71,7 +78,7 @@ _RUN_OPTIONS: list[Callable[[Any], Any]] = [
         metavar="PROVIDER:NAME",
         help="A model that says whether to go on after a stop.",
     ),
-    click.option("-q", "--quiet", is_flag=True, help="Show no progress."),
+    click.option("-q", "--quiet", is_flag=True, callback=_quiet, help="Show no progress."),
     env_option,
 ]
 

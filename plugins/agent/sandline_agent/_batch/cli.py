@@ -17,6 +17,7 @@ from sandline_agent._batch import digests, on_ray, report
 from sandline_agent._batch.run import Batch, Changed
 from sandline_agent._batch.settings import Settings
 from sandline_agent._batch.store import open_store
+from sandline_agent._batch.targets import locate_paths
 from sandline_agent._batch.tasks import Task, read_tasks, with_places
 from sandline_agent._batch.worker import Executor, open_worker
 from sandline_agent._limits import Limits
@@ -79,6 +80,7 @@ def batch(
     """
     for target in filter(None, [on, options["via"]]):
         Target.parse(target)
+    on = on and locate_paths(on, Path())
     limits = Limits.checked(**{name: options.pop(name) for name in Limits.model_fields})
     settings = Settings(limits=limits, **options)
     listed = read_tasks(tasks, on)

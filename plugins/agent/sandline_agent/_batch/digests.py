@@ -12,12 +12,14 @@ from pathlib import Path
 from sandline import InvalidRequest
 from sandline.plugin import Secrets, Target
 from sandline_agent._batch.settings import Settings
+from sandline_agent._batch.targets import with_paths
 from sandline_agent._batch.tasks import Task
 
 # Credentials and patience change no result, and are what one mends before trying again.
 _IGNORED_OPTIONS = {
     *("api_key", "api_key_env", "password", "passphrase", "identity", "known_hosts"),
     *("retries", "max_retry_delay", "timeout", "connect_timeout", "keepalive", "lease"),
+    *("build_timeout", "start_timeout"),
 }
 
 
@@ -34,7 +36,8 @@ def task_digests(tasks: Iterable[Task], output: Path) -> dict[str, str]:
                 )
             contents[source] = _tree(Path(source))
         fields = task.with_sources(contents).model_dump(exclude_defaults=True)
-        digests[task.id] = _digest(fields | {"target": _place(task.target)})
+        target = with_paths(fields["target"], "file", lambda path: _tree(Path(path)))
+        digests[task.id] = _digest(fields | {"target": _place(target)})
     return digests
 
 

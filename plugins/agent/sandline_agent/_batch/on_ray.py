@@ -73,7 +73,8 @@ class _RayWorker:
     endpoint: str | None
 
     async def probe(self, task: Task) -> None:
-        await _or_refuse(_call(self.settings, Worker.probe, task))
+        archive = await asyncio.to_thread(_pack, task.sources)
+        await _or_refuse(_call(self.settings, _probe, task, archive))
 
     async def attempt(self, task: Task, trace: Path) -> Outcome:
         from ray.exceptions import RayError
@@ -161,15 +162,27 @@ async def _identify(worker: Worker) -> tuple[str, str | None]:
     return worker.model, worker.endpoint
 
 
+async def _probe(worker: Worker, task: Task, packed: bytes) -> None:
+    with _unpacked(task, packed) as (task, _):
+        await worker.probe(task)
+
+
 async def _attempt(
     worker: Worker, task: Task, packed: bytes, endpoint: str | None
 ) -> tuple[Outcome, bytes]:
     if worker.endpoint != endpoint:
         raise SandlineError("the nodes' variables name different endpoints; give base_url=")
+    with _unpacked(task, packed) as (task, scratch):
+        trace = Path(scratch, "trace.jsonl")
+        return await worker.attempt(task, trace), trace.read_bytes()
+
+
+@contextmanager
+def _unpacked(task: Task, packed: bytes) -> Iterator[tuple[Task, str]]:
+    """The task with its sources on this node, and the temporary directory that holds them."""
     with tempfile.TemporaryDirectory(prefix="sandline-") as scratch:
         with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
             archive.extraction_filter = lambda member, _: member  # our own, with any links
             archive.extractall(scratch)
         moved = {s: f"{scratch}/{number}" for number, s in enumerate(dict.fromkeys(task.sources))}
-        trace = Path(scratch, "trace.jsonl")
-        return await worker.attempt(task.with_sources(moved), trace), trace.read_bytes()
+        yield task.with_sources(moved), scratch

@@ -13,11 +13,12 @@ from pydantic import ConfigDict, Field, JsonValue, ValidationError
 
 from sandline import InvalidRequest
 from sandline.plugin import Options, Target
+from sandline_agent._batch.targets import locate_paths, paths_in, with_paths
 
 _log = logging.getLogger("sandline")
 
 _PROBLEMS_SHOWN = 20
-_LONGEST_CHECK = 20_000
+_LONGEST_COMMAND = 20_000
 _DEEPEST_METADATA = 100
 _FILES = 'an object from paths in the sandbox to local paths, or to {"text": "..."}'
 _OTHER_NAMES = {"task_id": "id", "instruction": "prompt", "task": "prompt", "sandbox": "target"}
@@ -40,6 +41,8 @@ class Task(Options):
     target: str = Field(description='a target such as "namespace:", or come from --on')
     in_place: bool | None = Field(None, description="true or false")
     files: Files = Field({}, description=_FILES)
+    setup: str | None = Field(None, pattern=r"\S", description="a shell command, as one string")
+    setup_timeout: float = Field(600, gt=0, description="a positive number of seconds")
     check: str | None = Field(None, pattern=r"\S", description="a shell command, as one string")
     check_files: Files = Field({}, description=_FILES)
     check_timeout: float = Field(600, gt=0, description="a positive number of seconds")
@@ -50,16 +53,16 @@ class Task(Options):
     @property
     def sources(self) -> list[str]:
         """The local files and directories that it needs."""
-        given = (*self.files.values(), *self.check_files.values())
+        given = (*self.files.values(), *self.check_files.values(), *paths_in(self.target, "build"))
         return [source for source in given if isinstance(source, str)]
 
     def with_sources(self, moved: dict[str, str]) -> "Task":
         def move(files: Files) -> Files:
             return {to: moved[s] if isinstance(s, str) else s for to, s in files.items()}
 
-        return self.model_copy(
-            update={"files": move(self.files), "check_files": move(self.check_files)}
-        )
+        files = {"files": move(self.files), "check_files": move(self.check_files)}
+        target = with_paths(self.target, "build", moved.__getitem__)
+        return self.model_copy(update=files | {"target": target})
 
 
 def read_tasks(path: Path, default_target: str | None) -> list[Task]:
@@ -74,6 +77,7 @@ def read_tasks(path: Path, default_target: str | None) -> list[Task]:
             task = _task(_fields(line), default_target)
             if (first := lines_of.setdefault(task.id, number)) != number:
                 raise ValueError(f"line {first} has the id {task.id!r:.100} too; change one")
+            task = task.model_copy(update={"target": locate_paths(task.target, path.parent)})
             tasks.append(task.with_sources({s: _locate(s, path.parent) for s in task.sources}))
         except ValueError as problem:
             problems.append(f"{path}: line {number}: {problem}")
@@ -145,7 +149,7 @@ def _task(fields: dict[str, Any], default_target: str | None) -> Task:
         fields["id"] = str(fields["id"])
     try:
         task = Task.model_validate({"target": default_target} | fields)
-        json.dumps([task.metadata, task.check_timeout], allow_nan=False)
+        json.dumps([task.metadata, task.setup_timeout, task.check_timeout], allow_nan=False)
     except ValidationError as error:
         name = str(error.errors()[0]["loc"][0])
         fault = "must be" if name in fields else "is missing; it must be"
@@ -158,8 +162,11 @@ def _task(fields: dict[str, Any], default_target: str | None) -> Task:
     Target.parse(task.target)
     if not task.check and (idle := fields.keys() & {"check_files", "score_from"}):
         raise ValueError(f'"{min(idle)}" needs a "check"; add one')
-    if task.check and ("\0" in task.check or len(task.check.encode()) > _LONGEST_CHECK):
-        raise ValueError(f'"check" holds a NUL or passes {_LONGEST_CHECK:,} bytes; use a script')
+    for name, command in {"setup": task.setup or "", "check": task.check or ""}.items():
+        if "\0" in command or len(command.encode()) > _LONGEST_COMMAND:
+            raise ValueError(
+                f'"{name}" holds a NUL or passes {_LONGEST_COMMAND:,} bytes; use a script'
+            )
     for destination, source in task.files.items():
         _check_destination(destination, may_be_top=isinstance(source, str))
     for destination in task.check_files:

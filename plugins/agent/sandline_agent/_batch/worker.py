@@ -119,6 +119,8 @@ class _Attempt:
                 workspace = await Workspace.claim(box, in_place=bool(self.task.in_place))
                 self.outcome["directory"] = workspace.directory
                 await workspace.put(self.task.files)
+                if self.task.setup:
+                    await self._set_up(workspace, self.task.setup)
                 if await self._let_the_agent_work(workspace) and self.task.check:
                     await self._check(workspace, self.task.check)
                 settled = True
@@ -126,6 +128,21 @@ class _Attempt:
             if not settled:
                 raise
             _log.warning("%s: its sandbox did not close cleanly: %s", self.task.id, error)
+
+    async def _set_up(self, workspace: Workspace, command: str) -> None:
+        shell, output = self._shell(workspace, self.task.setup_timeout)
+        try:
+            result = await shell.execute(command)
+            problem = result.returncode and f"exited with {result.returncode}"
+        except CommandTimeout as error:
+            result, problem = error.result, f"did not end within {self.task.setup_timeout:g} s"
+        if problem:
+            said = _shortened(result, output)
+            raise SandlineError(f"the setup {problem}; it said {said.stdout + said.stderr!r}")
+
+    def _shell(self, workspace: Workspace, timeout: float) -> tuple[SandboxTools, Output]:
+        output, env = Output(_CHECK_OUTPUT_KEPT, self.worker.secrets), self.worker.settings.env
+        return SandboxTools(workspace.box, output, env, timeout, workspace.directory), output
 
     async def _let_the_agent_work(self, workspace: Workspace) -> bool:
         """Whether it had a fair try."""
@@ -160,9 +177,7 @@ class _Attempt:
 
     async def _check(self, workspace: Workspace, command: str) -> None:
         await workspace.prepare_check(self.task)
-        output = Output(_CHECK_OUTPUT_KEPT, self.worker.secrets)
-        env, timeout = self.worker.settings.env, self.task.check_timeout
-        shell = SandboxTools(workspace.box, output, env, timeout, workspace.directory)
+        shell, output = self._shell(workspace, timeout := self.task.check_timeout)
         try:
             result = await shell.execute(command)
         except CommandTimeout as error:
