@@ -183,4 +183,4 @@ async def test_daytona_builds_the_task_with_its_sizes(tmp_path):
     with daytona.stand_in() as service, daytona.plain_http_storage():
         service.control("fail_builds", words="no such package")
         assert "no such package" in refusal(await run_trial(task, "daytona:"))
-        assert len(service.control("state")["builds"]) == 1
+        assert service.control("state")["builds"] == 1

@@ -1,6 +1,7 @@
 """Tasks that were written for Inspect's `docker` sandbox, with `--sandbox sandline`."""
 
 import json
+import re
 
 import pytest
 from inspect_ai import Task, eval
@@ -8,7 +9,6 @@ from inspect_ai.dataset import Sample
 from inspect_ai.solver import solver
 from inspect_ai.util import ComposeConfig, SandboxEnvironmentSpec, sandbox
 
-import sandline
 from sandline_inspect import SandlineEnvironment
 from tests.support.containers import IMAGE
 
@@ -115,11 +115,10 @@ def test_a_writable_host_mount_needs_the_files_consent(tmp_path, docker, monkeyp
 @pytest.mark.parametrize("own", ["docker", ("docker", "compose.yaml")])
 def test_an_explicit_target_does_not_ignore_the_tasks_compose_file(tmp_path, own, monkeypatch):
     write_compose(tmp_path / "compose.yaml", default=IDLE)
-    with pytest.raises(sandline.InvalidRequest, match=r"ignore the task's .*compose\.yaml"):
-        outputs(own, "true", flag=("sandline", "local:"))
+    error = outputs(own, "true", flag=("sandline", "local:"))
+    assert re.search(r"ignore the task.*compose\.yaml", error)
     monkeypatch.setenv("SANDLINE_TARGET", "local:")
-    with pytest.raises(sandline.InvalidRequest, match="would ignore"):
-        outputs(own, "true")
+    assert "would ignore" in outputs(own, "true")
 
 
 async def test_a_compose_file_that_may_be_the_tasks_gets_one_warning(tmp_path, caplog, monkeypatch):

@@ -147,7 +147,7 @@ class Engine:
 
     def import_root(self, root, name, *changes):
         archive = shutil.make_archive(str(self.directory / "root"), "tar", root)
-        path = "ENV PATH=/usr/local/bin:/usr/bin:/bin"
+        path = "ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin"
         self("import", *(f"--change={change}" for change in (path, *changes)), archive, name)
         os.unlink(archive)
 
