@@ -18,8 +18,10 @@ exec 4<&0
 	while read -r _; do kill -USR1 $$ || exit; done
 	kill $$
 } <&4 3>&- &
+reader=$!
 # Each line interrupts the wait, which starts the lease afresh.
 until sleep "$2" 3>&- & wait $!; do
 	kill $! 2>/dev/null
 done
 echo expired >&3
+kill "$reader"
