@@ -230,3 +230,10 @@ def bench(session: nox.Session) -> None:
     """Time Sandline beside its peers."""
     install(session, "test", "bench")
     session.run("python", "-m", "benchmarks", *session.posargs)
+
+
+@nox.session(python="3.12")
+def bench_harnesses(session: nox.Session) -> None:
+    """Time Sandline beside Harbor's and Inspect's own Docker environments."""
+    install(session, "test", plugins=["container", "contract", "harbor", "inspect"])
+    session.run("python", "-m", "benchmarks.harnesses")

@@ -39,9 +39,7 @@ async def report():
     rows = []
     async for row in measure():
         rows.append(row)
-        times = ", ".join(f"{name} {value * 1000:.1f} ms" for name, value in row.seconds.items())
-        verdict = "" if row.goal is None or row.ratio <= row.goal else f" (MISSES {row.goal})"
-        print(f"{row.work}: {row.ratio:.3f}{verdict}; {times}", flush=True)
+        print(row, flush=True)
     return rows
 
 

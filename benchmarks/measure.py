@@ -20,6 +20,11 @@ class Row:
     seconds: dict[str, float] = field(default_factory=dict)
     """Each contender's median, ours under "sandline". Of several peers, the fastest counts."""
 
+    def __str__(self):
+        times = ", ".join(f"{name} {value * 1000:.1f} ms" for name, value in self.seconds.items())
+        verdict = "" if self.goal is None or self.ratio <= self.goal else f" (MISSES {self.goal})"
+        return f"{self.work}: {self.ratio:.3f}{verdict}; {times}"
+
     @property
     def fastest_peer(self):
         return min((name for name in self.seconds if name != "sandline"), key=self.seconds.get)
