@@ -18,15 +18,17 @@ PAGES = sorted(
     for pattern in ("*.md", "docs/*.md", "plugins/*/README.md")
     for path in ROOT.glob(pattern)
 )
-RUN_HERE = ["README.md", "docs/guide.md", "plugins/gemini/README.md"]
+RUN_HERE = ["docs/guide.md", "plugins/gemini/README.md"]
 # How many of a page's Python examples a test elsewhere runs, and which test.
 RUN_ELSEWHERE = {
+    "README.md": (1, "container/test_container_docs.py"),
     "docs/acp.md": (1, "acp/test_acp.py"),
     "docs/agents.md": (2, "agent/test_safeguards.py"),
     "docs/batch.md": (1, "batch/test_scores.py"),
+    "docs/containers.md": (2, "container/test_container_docs.py"),
     "docs/daytona.md": (1, "daytona_pty/test_sandboxes.py"),
     "docs/inspect.md": (1, "inspect/check_eval.py"),
-    "docs/isolation.md": (2, "namespace/test_isolation_docs.py"),
+    "docs/namespace.md": (2, "namespace/test_namespace_docs.py"),
     "docs/plugins.md": (2, "test_docs.py"),
     "docs/providers.md": (2, "openai/test_requests.py"),
     "docs/serve.md": (1, "serve/test_admission.py"),

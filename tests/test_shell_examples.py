@@ -22,9 +22,9 @@ RUN = {
     "docs/acp.md": ["sandline acp"],
     "docs/agents.md": ["export", "sandline agent", "sandline trace"],
     "docs/batch.md": ["sandline batch tasks.jsonl --on namespace: -j"],
+    "docs/containers.md": ["sandline run", "sandline prune"],
     "docs/contract.md": ["sandline certify"],
     "docs/daytona.md": ["DAYTONA_API_KEY=... sandline certify"],
-    "docs/isolation.md": ["sandline run"],
     "docs/plugins.md": ["sandline run", "sandline certify"],
     "docs/serve.md": ["sandline serve", "ssh"],
     "plugins/acp/README.md": ["sandline acp"],
@@ -38,6 +38,7 @@ RUN = {
 # Run in the sessions of Ray and Inspect.
 ELSEWHERE = {
     "docs/batch.md": ["sandline batch tasks.jsonl --on namespace: --model openai:gpt-4o -j"],
+    "docs/inspect.md": ["inspect eval task.py --sandbox sandline"],
     "plugins/inspect/README.md": ["inspect eval task.py --sandbox sandline:ssh:"],
 }
 SETUP = ("python3 -m venv", "pip install", "nox -s")
@@ -105,13 +106,15 @@ def test_a_pages_commands_run(page, server, tmp_path, request):
         enter(daytona.stand_in())
     if "docker:" in text:
         podman = enter(containers.podman())
-        enter(podman.container("--tmpfs=/srv/app:mode=777", "--tmpfs=/app", name="web"))
+        enter(podman.container("--tmpfs=/srv/app:mode=777", name="web"))
+        podman("tag", containers.IMAGE, "debian:12")
+        (tmp_path / "Dockerfile").write_text("FROM debian:12\n")
         tools.mkdir()
         for name in ("docker", "podman"):
             (tools / name).write_text(f'#!/bin/sh\nexec {shlex.join(podman.command)} "$@"\n')
             (tools / name).chmod(0o755)
         # The SSH server has a PATH of its own, so there the engine is named.
-        placeholders["docker://web/app"] = f"docker://web/app?engine={tools}/docker"
+        placeholders["docker:?build=."] = f"docker:?build=.&engine={tools}/docker"
     if "compose:" in text:
         service = {"image": containers.IMAGE, "command": "sleep 600", "network_mode": "none"}
         (file := work / "compose.yaml").write_text(json.dumps({"services": {"db": service}}))
