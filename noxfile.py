@@ -154,7 +154,8 @@ def harness(session: nox.Session, name: str, *pins: str) -> None:
 @nox.session(tags=["ci"])
 def ray(session: nox.Session) -> None:
     """Batches on Ray, with a worker node killed."""
-    install(session, "test", plugins=["anthropic", "contract", "namespace", "openai", "ssh"])
+    plugins = ["anthropic", "container", "contract", "namespace", "openai", "ssh"]
+    install(session, "test", plugins=plugins)
     session.install("--editable=./plugins/agent[ray]")
     session.run("pytest", *checks("batch"), *session.posargs)
 

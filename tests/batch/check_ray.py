@@ -16,6 +16,7 @@ import pytest
 
 from sandline_agent import read_trace
 from tests.batch.rig import PRICES, wait_for_row
+from tests.container.support import write_context
 from tests.support.plugins import SANDLINE
 from tests.support.programs import need, need_root
 from tests.test_docs import commands
@@ -104,6 +105,14 @@ def test_a_new_instance_gives_the_same_rows_and_traces(rig, tmp_path):
     assert result.returncode == 1, result.stderr
     assert comparable(rig) == here
     assert rig.rows["files"].check.stdout == "me\n"
+
+
+def test_a_build_context_travels_with_its_task(rig, tmp_path, docker):
+    write_context(tmp_path / "context", "COPY given /", given="42")
+    target = docker.new("build=context")
+    rig.write(a={"prompt": "true", "target": target, "check": "grep -x 42 /given"})
+    assert rig.finish("--ray").returncode == 0
+    assert rig.verdicts == {"a": ("completed", 1)}
 
 
 def test_mistakes_and_ctrl_c_are_as_clean_as_without_ray(rig, work):

@@ -137,6 +137,21 @@ async def test_prune_spares_another_machines_sandbox_until_it_has_stopped(engine
     assert prune(engine) == [f"removed container {name}"]
 
 
+def test_prune_tries_each_engine_and_needs_only_one(docker, path_without_engines, tmp_path):
+    def run(*flags, **env):
+        command = [SANDLINE, "prune", *flags]
+        return subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+
+    for flags, advice in [((), "podman"), (("--on=local",), "--on docker:")]:
+        refused = run(*flags)
+        assert (refused.returncode, refused.stderr.count("\n")) == (125, 1)
+        assert advice in refused.stderr
+    (tmp_path / "docker").symlink_to(docker.command[-1])
+    result = run(PATH=f"{tmp_path}:{os.environ['PATH']}", **docker.variables)
+    assert (result.returncode, result.stdout) == (0, "nothing to remove\n")
+    assert "skipped an engine" in result.stderr
+
+
 async def test_prune_removes_unused_images_on_request(engine, tmp_path):
     def built():
         return set(engine("images", "--format={{.Tag}}", "localhost/sandline-build").split())

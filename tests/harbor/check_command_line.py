@@ -1,7 +1,6 @@
 """The real `harbor trial start`, with the oracle agent."""
 
 import os
-import re
 import shlex
 import subprocess
 import sys
@@ -11,6 +10,7 @@ import pytest
 from harbor.models.trial.result import TrialResult
 
 from tests.harbor.trials import ENVIRONMENT, LATE_WRITER, NAMESPACE, outcome, write_task
+from tests.test_docs import commands
 
 ROOT = Path(__file__).parents[2]
 
@@ -61,15 +61,13 @@ def test_a_timeout_before_the_last_write_scores_0_unless_left_running(
     assert outcome(result) == (reward, "AgentTimeoutError")
 
 
-def test_the_example_in_the_docs_runs(tmp_path):
-    (example,) = re.findall(
-        r"^```sh\n(.*?)^```", (ROOT / "docs/harbor.md").read_text(), re.M | re.S
-    )
-    write_task(tmp_path, network="public").rename(tmp_path / "my-task")
-    words = shlex.split(example.replace("\\\n", " "))
-    # This machine may itself have no network.
-    result, _ = harbor(tmp_path, *words[1:], "--environment-kwarg", "allow_offline=true")
-    assert outcome(result) == (1.0, None)
+def test_the_example_in_the_docs_runs(tmp_path, docker, monkeypatch):
+    for name, value in docker.variables.items():
+        monkeypatch.setenv(name, value)
+    files = {"environment/Dockerfile": f"FROM {docker.image_with_bash()}\nWORKDIR /app\n"}
+    write_task(tmp_path, network="public", files=files).rename(tmp_path / "my-task")
+    [example] = commands("docs/harbor.md")
+    assert outcome(harbor(tmp_path, *shlex.split(example)[1:])[0]) == (1.0, None)
 
 
 def test_a_refusal_shows_no_traceback(tmp_path, capfd):
