@@ -13,14 +13,22 @@ BRISK = {"keepalive": 2, "lease": 10}
 class TestNewContainer(TransportContract):
     @pytest.fixture
     def target(self, engine):
-        return Subject(engine.new(), BRISK | {"memory": "512M"})
+        return Subject(engine.new(), BRISK | {"memory": "2G"})
 
 
-class TestNewProject(part_of_the_contract("S1", "S2", "W5_a_timeout", "W9", "D1")):
+class TestMemoryLimit(part_of_the_contract("W9")):
+    """These use up the limit, so it is smaller than the rest of the contract could run in."""
+
+    @pytest.fixture
+    def target(self, engine):
+        return Subject(engine.new(), BRISK | {"memory": "64M"})
+
+
+class TestNewProject(part_of_the_contract("S1", "S2", "W5_a_timeout", "D1")):
     @pytest.fixture
     def target(self, engine, tmp_path):
         file = write_project(tmp_path, main={})
-        return Subject(engine.project(f"file={file}"), BRISK | {"memory": "256M"})
+        return Subject(engine.project(f"file={file}"), BRISK)
 
 
 class TestNewContainerOverSSH(part_of_the_contract("C1", "C2", "C3", "D1")):
