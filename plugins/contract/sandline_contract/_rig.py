@@ -29,6 +29,7 @@ _CLIENT = """
 import asyncio, json, sys, sandline
 async def start(target, via, options, *arguments):
     async with sandline.connect(target, via=via, options=options) as box:
+        print("connected", flush=True)
         await main(box, *arguments)
 asyncio.run(start(*json.load(sys.stdin)))
 """
@@ -119,9 +120,11 @@ class Rig:
         )
         try:
             assert process.stdin
+            assert process.stdout
             settings = [subject.target, subject.via, dict(subject.options), *arguments]
             process.stdin.write(json.dumps(settings).encode())
             process.stdin.close()
+            assert await process.stdout.readline() == b"connected\n"
             yield process
         finally:
             with suppress(ProcessLookupError):
