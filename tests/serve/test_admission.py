@@ -103,7 +103,7 @@ async def test_bad_settings_are_refused_with_their_fix(box, served, keys):
         ({"authorized_keys": keys / "missing"}, "No such file"),
         ({"port": served.port}, "Address already in use"),
         ({"port": 65536}, "0 to 65535"),
-        ({"host": ""}, "names no address"),
+        ({"host": ""}, "host must be an address"),
         ({"login_timeout": 0}, "positive"),
         ({"keepalive": float("nan")}, "positive"),
     ]:

@@ -27,17 +27,17 @@ def mode_of(path):
 @pytest.mark.parametrize("mode", [0o600, 0o400])
 async def test_new_content_never_has_the_old_mode_or_owner(sftp, work, monkeypatch, mode):
     owner = (12, 34) if os.geteuid() == 0 else (os.getuid(), os.getgid())
-    land, landed = Copy.land, []
+    commit, committed = Copy.commit, []
 
     async def watched(*arguments):
-        await land(*arguments)
-        landed.append((work / "d/f").stat())
+        await commit(*arguments)
+        committed.append((work / "d/f").stat())
 
-    monkeypatch.setattr(Copy, "land", watched)
+    monkeypatch.setattr(Copy, "commit", watched)
     async with sftp.open("d/f", "wb") as file:
         await file.setstat(SFTPAttrs(uid=owner[0], gid=owner[1], permissions=mode))
         await file.write(b"secret")
-    assert [(each.st_mode & 0o077, each.st_uid, each.st_gid) for each in landed] == [(0, *owner)]
+    assert [(each.st_mode & 0o077, each.st_uid, each.st_gid) for each in committed] == [(0, *owner)]
     assert mode_of(work / "d/f") == mode
 
 

@@ -125,7 +125,7 @@ async def test_a_proxy_command(server, address, dot_ssh):
 
 async def test_jump_hosts_in_a_circle_are_refused(dot_ssh):
     (dot_ssh / "config").write_text("Host *\n HostName 127.0.0.1\n ProxyJump gate\n")
-    with pytest.raises(sandline.InvalidRequest, match="circle"):
+    with pytest.raises(sandline.InvalidRequest, match="forms a loop"):
         await who("ssh://gate")
 
 

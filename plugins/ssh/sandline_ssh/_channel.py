@@ -1,4 +1,4 @@
-"""An SSH session channel as the launcher's `Shell`."""
+"""Adapts an SSH session channel to the launcher's `Shell` interface."""
 
 import asyncio
 from collections.abc import Callable
@@ -26,7 +26,7 @@ class Channel(asyncssh.SSHClientSession[bytes]):
         self.stdout = _Output(self._resume_if_room)
         self.stderr = _Output(self._resume_if_room)
         self._channel: asyncssh.SSHClientChannel[bytes]
-        self._catching_up = False
+        self._draining = False
         self._writable = asyncio.Event()
         self._writable.set()
 
@@ -39,15 +39,15 @@ class Channel(asyncssh.SSHClientSession[bytes]):
 
     def _resume_if_room(self) -> None:
         if not (self.stdout.full or self.stderr.full):
-            # asyncssh grants a whole new window on resuming, whatever it still holds. So take
-            # all that it holds, or its backlog would grow with each pause.
-            self._catching_up = True
+            # On resuming, asyncssh lets the peer send a whole new window, even if it still has data
+            # buffered. Drain that buffer before pausing again, or it would grow with each pause.
+            self._draining = True
             self._channel.resume_reading()
-            self._catching_up = False
+            self._draining = False
             if self.stdout.full or self.stderr.full:
                 self._channel.pause_reading()
 
-    # What asyncssh calls:
+    # Callbacks from asyncssh
 
     def connection_made(self, chan: asyncssh.SSHClientChannel[bytes]) -> None:
         self._channel = chan
@@ -55,7 +55,7 @@ class Channel(asyncssh.SSHClientSession[bytes]):
     def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
         output = self.stdout if datatype is None else self.stderr
         output.feed(data)
-        if output.full and not self._catching_up:
+        if output.full and not self._draining:
             self._channel.pause_reading()
 
     def eof_received(self) -> bool:

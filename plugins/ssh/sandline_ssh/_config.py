@@ -1,4 +1,4 @@
-"""What the user's SSH config says about a host."""
+"""Reads the settings for one host from the user's SSH config."""
 
 import getpass
 import os
@@ -10,7 +10,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import asyncssh
-from asyncssh.config import ConfigParseError, SSHClientConfig
+from asyncssh import ConfigParseError
+from asyncssh.config import SSHClientConfig
 
 from sandline import InvalidRequest
 from sandline_ssh._options import HostKeyPolicy, SshOptions
@@ -22,13 +23,17 @@ _SHELL_SYNTAX = re.compile(r"""^-|[\s\x00-\x1f'"`;&<>|(){}]|\$.""")
 
 
 class _Config(SSHClientConfig):
-    """asyncssh's parser, taught what it would refuse or skip in a file that ssh accepts."""
+    """asyncssh's config parser, extended to handle more of what OpenSSH accepts.
+
+    It adds trailing comments, a byte order mark, `StrictHostKeyChecking`, and `%` tokens in
+    `UserKnownHostsFile`. asyncssh has no public way to do this, so pyproject.toml caps its version.
+    """
 
     _percent_expand = SSHClientConfig._percent_expand | {"UserKnownHostsFile"}
     _handlers = {
         name: handler
         for name, handler in SSHClientConfig._handlers.items()
-        if not name.startswith(("serveralive", "connecttimeout"))  # our options rule these
+        if not name.startswith(("serveralive", "connecttimeout"))  # our own options set these
     } | {"stricthostkeychecking": ("StrictHostKeyChecking", SSHClientConfig._set_string)}
 
     def parse(self, path: Path) -> None:
@@ -56,10 +61,12 @@ class Address:
     user: str | None = None
 
     def __post_init__(self) -> None:
-        # The config can put either into a shell command, as %h or %r.
+        # The config can insert the host or the user into a shell command, as %h or %r.
         for name in (self.host, self.user or ""):
             if _SHELL_SYNTAX.search(name):
-                raise InvalidRequest(f"{name!r} is no host or user name; correct the target")
+                raise InvalidRequest(
+                    f"{name!r} is not a valid host or user name; correct the target"
+                )
 
 
 class HostConfig:
@@ -86,7 +93,7 @@ class HostConfig:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     def base_options(self) -> asyncssh.SSHClientConnectionOptions:
-        """Options that carry this reading of the config, so that asyncssh makes none of its own."""
+        """Return options that hold the parsed config, so that asyncssh does not parse it again."""
         options = asyncssh.SSHClientConnectionOptions(
             config=None, client_keys=None, x509_trusted_certs=None
         )
@@ -119,7 +126,7 @@ class HostConfig:
 
 
 def _host_as_written(netloc: str) -> str:
-    """urlsplit would fold the case, but aliases are matched exactly."""
+    """Return the host with its case intact. urlsplit lowercases it, but aliases match by case."""
     location = netloc.rpartition("@")[2]
     return location[1:].partition("]")[0] if location[:1] == "[" else location.partition(":")[0]
 

@@ -10,7 +10,7 @@ from pydantic import SecretStr
 from sandline import ConnectFailed, InvalidRequest
 from sandline_ssh._config import HostConfig
 
-_USUAL_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
+_DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 
 
 class Credentials:
@@ -21,7 +21,7 @@ class Credentials:
         self._offered: list[Path] = []
         self._keys: list[asyncssh.SSHKeyPair] = []
         named = [path.expanduser() for path in config.options.identity]
-        self._paths = named or config.paths("IdentityFile", *_USUAL_KEYS)
+        self._paths = named or config.paths("IdentityFile", *_DEFAULT_KEYS)
         for path in self._paths:
             self._load(path, required=bool(named))
         self._only_these = bool(named or config.get("IdentitiesOnly"))
@@ -35,24 +35,27 @@ class Credentials:
         except (OSError, ValueError) as error:
             if isinstance(error, asyncssh.KeyEncryptionError) or "passphrase" in str(error).lower():
                 self._locked.append(path)  # the agent may hold it
-            elif required and not _public_half(path):
+            elif required and not _public_key(path):
                 reason = error.strerror if isinstance(error, OSError) else error
                 raise InvalidRequest(
                     f"cannot use the identity {path} ({reason}); name a private key file"
                 ) from error
 
     def arguments(self) -> dict[str, Any]:
-        """For `asyncssh.connect`, which would otherwise fail on a key file that ssh passes over."""
+        """Return the login arguments for `asyncssh.connect`.
+
+        The keys are already loaded, because asyncssh would fail on a key file that ssh skips.
+        """
         arguments: dict[str, Any] = {
-            "client_keys": self._keys,  # if empty, asyncssh looks for its own usual ones
+            "client_keys": self._keys,  # if empty, asyncssh looks for its default keys
             "client_certs": [],
             "password": self._password,
             "agent_identities": None,
         }
         if self._only_these:
-            halves = [_public_half(path) for path in self._paths if path not in self._offered]
-            if any(halves):
-                arguments["agent_identities"] = [half for half in halves if half]
+            public_keys = [_public_key(path) for path in self._paths if path not in self._offered]
+            if any(public_keys):
+                arguments["agent_identities"] = [key for key in public_keys if key]
             elif not self._locked:
                 arguments["agent_path"] = None
         return arguments
@@ -60,7 +63,7 @@ class Credentials:
     def refused(self) -> ConnectFailed:
         tried = [*map(str, self._offered), *(["the password"] if self._password else [])]
         if self._locked:
-            fix = f"{self._locked[0]} is locked: ssh-add it, or set SANDLINE_SSH_PASSPHRASE right"
+            fix = f"{self._locked[0]} is locked: ssh-add it, or check SANDLINE_SSH_PASSPHRASE"
         else:
             fix = "check the user, and name a key with identity=FILE or set SANDLINE_SSH_PASSWORD"
         return ConnectFailed(
@@ -73,7 +76,7 @@ def secret(option: SecretStr | None, variable: str) -> str | None:
     return option.get_secret_value() if option is not None else os.environ.get(variable)
 
 
-def _public_half(path: Path) -> asyncssh.SSHKey | None:
+def _public_key(path: Path) -> asyncssh.SSHKey | None:
     for candidate in (Path(f"{path}.pub"), path):
         try:
             return asyncssh.read_public_key(candidate)

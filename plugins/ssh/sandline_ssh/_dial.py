@@ -1,4 +1,4 @@
-"""Opening one SSH connection as the user's own `ssh` would, and explaining a failure."""
+"""Opens one SSH connection as the user's own `ssh` would, and explains any failure."""
 
 import asyncio
 import errno
@@ -20,7 +20,7 @@ from sandline_ssh._host_keys import HostKeyCheck
 from sandline_ssh._options import SshOptions
 from sandline_ssh._tunnels import socket_through, socket_to_address, socket_to_command
 
-_MOST_JUMPS = 8
+_MAX_JUMPS = 8
 
 
 @asynccontextmanager
@@ -39,9 +39,9 @@ async def dial(request: ConnectRequest[SshOptions]) -> AsyncIterator[asyncssh.SS
 
 
 def route_to(address: Address, options: SshOptions, depth: int = 0) -> list[HostConfig]:
-    """The jump hosts, then the host itself."""
-    if depth > _MOST_JUMPS:
-        raise InvalidRequest(f"ProxyJump goes round in a circle at {address.host!r}; correct it")
+    """Return the hosts to connect through, in order: the jump hosts, then `address` itself."""
+    if depth > _MAX_JUMPS:
+        raise InvalidRequest(f"ProxyJump forms a loop at {address.host!r}; correct the SSH config")
     config = HostConfig(address, options)
     if not (jumps := config.jumps):
         return [config]
@@ -50,6 +50,8 @@ def route_to(address: Address, options: SshOptions, depth: int = 0) -> list[Host
 
 
 class _Hop:
+    """The connection to one host on the route, made through the previous host if there is one."""
+
     def __init__(
         self,
         config: HostConfig,
@@ -68,14 +70,16 @@ class _Hop:
         credentials = await asyncio.to_thread(Credentials, config, self._password)
         arguments = self._arguments(check) | credentials.arguments()
         try:
-            # A little less than the launcher allows, so that the error can name the host.
+            # Time out just before the launcher does, so that the error can name the host.
             async with asyncio.timeout(config.options.connect_timeout * 0.9):
                 last_try, delay = time.monotonic() + config.options.connect_timeout / 3, 0.1
                 while True:
                     try:
                         return await self._connect(stack, arguments)
                     except (asyncssh.ConnectionLost, ConnectionResetError, BrokenPipeError):
-                        # sshd drops newcomers once ten logins are under way (MaxStartups).
+                        # By default, sshd starts to drop new connections once ten logins are in
+                        # progress (MaxStartups). Retry, unless a via sandbox or ProxyCommand is
+                        # used.
                         if self._via or config.get("ProxyCommand") or time.monotonic() > last_try:
                             raise
                     await asyncio.sleep(delay * random.uniform(0.5, 1.5))
@@ -95,7 +99,7 @@ class _Hop:
             connection = await asyncssh.connect(
                 address.host, address.port or (), username=address.user or (), **arguments
             )
-            attempt.push_async_callback(_hang_up, connection)
+            attempt.push_async_callback(_disconnect, connection)
             stack.push_async_exit(attempt.pop_all())
         return connection
 
@@ -142,7 +146,7 @@ class _Hop:
             case asyncssh.PermissionDenied():
                 return credentials.refused()
             case socket.gaierror():
-                return ConnectFailed(f"no host is named {where.host!r}; check its spelling")
+                return ConnectFailed(f"cannot resolve the host {where.host!r}; check its spelling")
             case TimeoutError():
                 problem = "did not answer in time; check that it is up, or raise connect_timeout"
                 return ConnectFailed(f"{where} {problem}")
@@ -155,7 +159,7 @@ class _Hop:
         )
 
 
-async def _hang_up(connection: asyncssh.SSHClientConnection) -> None:
-    # Every shell on it is finished with, and a polite close would hang on a silent link.
+async def _disconnect(connection: asyncssh.SSHClientConnection) -> None:
+    # No shell uses the connection now, and a graceful close would hang if the network is down.
     connection.abort()
     await connection.wait_closed()

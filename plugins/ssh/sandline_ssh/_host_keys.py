@@ -1,4 +1,4 @@
-"""Deciding whether a host's key is the right one, and saying why not."""
+"""Verifies a server's host key, and explains why a key was rejected."""
 
 import os
 from contextlib import suppress
@@ -9,7 +9,8 @@ import asyncssh
 from sandline import ConnectFailed
 from sandline_ssh._config import HostConfig
 
-# In OpenSSH's order. asyncssh would put RSA first, which dropbear offers even with no such key.
+# In OpenSSH's order. asyncssh would put RSA first, and dropbear offers RSA even when it has no RSA
+# key.
 _ALGORITHMS = {
     "ssh-ed25519": "ssh-ed25519",
     **{f"ecdsa-sha2-nistp{bits}": f"ecdsa-sha2-nistp{bits}" for bits in (256, 384, 521)},
@@ -33,13 +34,17 @@ class HostKeyCheck(asyncssh.SSHClient):
         plain = alias or config.host.lower()
         self._name = plain if alias or config.port == 22 else f"[{plain}]:{config.port}"
         self._keys, authorities, revoked, *_ = known.match(self._name, "", None)
-        # As in OpenSSH, an entry without a port vouches for a key but cannot contradict one.
+        # As in OpenSSH, an entry without a port can confirm a key, but a mismatch with such an
+        # entry does not count as a changed key.
         self._portless_keys, more_authorities, more_revoked, *_ = known.match(plain, "", None)
         self.trusted = (self._keys, [*authorities, *more_authorities], [*revoked, *more_revoked])
 
     @property
     def algorithms(self) -> list[str]:
-        """Those of the known keys first; then the rest, so that a changed key is seen and named."""
+        """The host key algorithms to offer, with those of the known keys first.
+
+        The others are offered too, so that a key of a new type is received and reported as changed.
+        """
         known = {key.get_algorithm() for key in self._keys or self._portless_keys}
         certified = [f"{name}-cert-v01@openssh.com" for name in _ALGORITHMS if self.trusted[1]]
         return certified + sorted(_ALGORITHMS, key=lambda name: _ALGORITHMS[name] not in known)
@@ -47,7 +52,7 @@ class HostKeyCheck(asyncssh.SSHClient):
     def validate_host_public_key(
         self, host: str, addr: str, port: int, key: asyncssh.SSHKey
     ) -> bool:
-        """Called for a key that is not among those trusted."""
+        """Decide whether to accept a key. asyncssh calls this only for keys not in `trusted`."""
         policy = self._config.host_key_policy
         if policy == "ignore" or (not self._keys and key in self._portless_keys):
             return True
@@ -86,7 +91,7 @@ class HostKeyCheck(asyncssh.SSHClient):
 
 
 def _read(paths: list[Path]) -> asyncssh.SSHKnownHosts:
-    """Like ssh, pass over a file that is absent and a line that makes no sense."""
+    """Load known_hosts files. Like ssh, skip missing files and lines that cannot be parsed."""
     known = asyncssh.SSHKnownHosts()
     for path in paths:
         try:

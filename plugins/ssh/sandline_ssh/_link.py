@@ -1,4 +1,4 @@
-"""How `sandline certify` breaks an SSH link: a proxy on loopback, in front of the first hop."""
+"""Lets `sandline certify` break SSH connections, with a loopback proxy before the first host."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ def breakable(subject: Subject) -> Iterator[Subject]:
     options = SshOptions.model_validate(query | dict(subject.options))
     first = route_to(Address(target.host or "", target.port, target.user), options)[0]
     if subject.via or options.connect_to or first.get("ProxyCommand"):
-        yield subject  # the connection is not ours to reroute
+        yield subject  # already routed another way, so the proxy cannot be inserted
         return
     with FaultProxy(first.port, host=first.host) as proxy:
         rerouted = {**subject.options, "connect_to": f"127.0.0.1:{proxy.port}"}

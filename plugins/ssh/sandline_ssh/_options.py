@@ -17,8 +17,11 @@ class SshOptions(LauncherOptions):
     password: SecretStr | None = None
     known_hosts: Path | None = None
     host_keys: HostKeyPolicy | None = None
-    """By default the config's StrictHostKeyChecking decides, and failing that, `strict`."""
+    """Defaults to what the config's StrictHostKeyChecking says, or else to `strict`."""
     connect_to: str | None = Field(default=None, pattern=r"^.+:[0-9]{1,5}$")
-    """A host:port to dial instead, such as a port forward. Names and host keys are unchanged."""
+    """A host:port to connect to instead, such as a port forward.
+
+    The target's host name is still used for the config and the host key.
+    """
     config: Path | None = None
-    """Read instead of ~/.ssh/config and /etc/ssh/ssh_config."""
+    """The SSH config file to read instead of ~/.ssh/config and /etc/ssh/ssh_config."""

@@ -1,4 +1,8 @@
-"""As many SSH connections as the open shells need, since a server limits each one's sessions."""
+"""A pool of SSH connections.
+
+Each shell needs one session, and a server limits the sessions on a connection (MaxSessions). The
+pool opens another connection when the existing ones are full.
+"""
 
 import asyncio
 import shlex
@@ -14,7 +18,7 @@ from sandline_ssh._channel import Channel
 
 Dial = Callable[[], AbstractAsyncContextManager[asyncssh.SSHClientConnection]]
 
-_USUAL_MAX_SESSIONS = 10
+_DEFAULT_MAX_SESSIONS = 10
 _MAY_BE_FULL = (
     asyncssh.OPEN_ADMINISTRATIVELY_PROHIBITED,
     asyncssh.OPEN_CONNECT_FAILED,
@@ -23,14 +27,14 @@ _MAY_BE_FULL = (
 _WINDOW = 4 << 20
 
 
-class _Line:
+class _PooledConnection:
     """One connection, open for as long as a shell uses it."""
 
     def __init__(self, dial: Dial) -> None:
         self.connection = Outcome[asyncssh.SSHClientConnection]()
-        self.users = 0
+        self.sessions = 0
         self.is_fresh = True
-        self.limit = _USUAL_MAX_SESSIONS
+        self.limit = _DEFAULT_MAX_SESSIONS
         self.task = asyncio.create_task(self._hold(dial))
 
     async def _hold(self, dial: Dial) -> None:
@@ -48,25 +52,27 @@ class _Line:
 class Pool:
     def __init__(self, dial: Dial) -> None:
         self._dial = dial
-        self._lines: list[_Line] = []
+        self._connections: list[_PooledConnection] = []
 
     @asynccontextmanager
     async def open_shell(self, request: ShellRequest) -> AsyncIterator[Shell]:
         while True:
-            async with self._seat() as line:
-                connection = await line.connection.get()
-                is_first, line.is_fresh = line.is_fresh, False
+            async with self._reserve_session() as pooled:
+                connection = await pooled.connection.get()
+                is_first, pooled.is_fresh = pooled.is_fresh, False
                 try:
                     channel, shell = await connection.create_session(Channel, **_session(request))
                 except asyncssh.ChannelOpenError as error:
                     if connection.is_closed():
-                        raise ConnectFailed("the link was lost before the call began") from error
+                        raise ConnectFailed(
+                            "the connection was lost before the call began"
+                        ) from error
                     if error.code in _MAY_BE_FULL and not is_first:
-                        line.limit = min(line.limit, line.users - 1)
+                        pooled.limit = min(pooled.limit, pooled.sessions - 1)
                         continue
                     raise ConnectFailed(
                         f"the server refused a session ({error.reason}); "
-                        "the account must be allowed to run commands, and terminals if you ask"
+                        "allow the account to run commands, and to use a terminal if you need one"
                     ) from error
                 try:
                     yield cast(Channel, shell)
@@ -75,18 +81,20 @@ class Pool:
                 return
 
     @asynccontextmanager
-    async def _seat(self) -> AsyncIterator[_Line]:
-        line = next((line for line in self._lines if line.users < line.limit), None)
-        if line is None:
-            self._lines.append(line := _Line(self._dial))
-        line.users += 1
+    async def _reserve_session(self) -> AsyncIterator[_PooledConnection]:
+        pooled = next(
+            (pooled for pooled in self._connections if pooled.sessions < pooled.limit), None
+        )
+        if pooled is None:
+            self._connections.append(pooled := _PooledConnection(self._dial))
+        pooled.sessions += 1
         try:
-            yield line
+            yield pooled
         finally:
-            line.users -= 1
-            if not line.users:
-                self._lines.remove(line)
-                await cancel(line.task)
+            pooled.sessions -= 1
+            if not pooled.sessions:
+                self._connections.remove(pooled)
+                await cancel(pooled.task)
 
 
 def _session(request: ShellRequest) -> dict[str, Any]:

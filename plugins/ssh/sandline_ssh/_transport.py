@@ -1,4 +1,4 @@
-"""The hook that makes `ssh://` a target."""
+"""The connect hook for `ssh://` targets."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -18,7 +18,7 @@ accepts_via = True
 @asynccontextmanager
 async def sandline_connect(request: ConnectRequest[SshOptions]) -> AsyncIterator[Connection]:
     if not request.target.host:
-        raise InvalidRequest("an ssh target names a host, as in ssh://user@host:port/dir")
+        raise InvalidRequest("an ssh target must name a host, as in ssh://user@host:port/dir")
     pool = Pool(partial(dial, request))
     async with launch(request, pool.open_shell, capabilities={"terminal", "link"}) as connection:
         yield connection

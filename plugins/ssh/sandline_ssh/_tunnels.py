@@ -21,7 +21,7 @@ exec bash --norc -c 'exec 3<>"/dev/tcp/$1/$2" || exit; cat <&0 >&3 & cat <&3; ki
 
 @asynccontextmanager
 async def socket_through(via: Sandbox, host: str, port: int) -> AsyncIterator[socket.socket]:
-    """Yield a local socket whose other end is `host` as `via` sees it."""
+    """Yield a local socket that a relay process in the sandbox `via` connects to `host`."""
     ours, theirs = socket.socketpair()
     with ours, theirs:
         ours.setblocking(False)
@@ -31,9 +31,9 @@ async def socket_through(via: Sandbox, host: str, port: int) -> AsyncIterator[so
                 yield theirs
             except (asyncssh.ConnectionLost, ConnectionError) as error:
                 await relay.terminate()
-                said = (await relay.stderr.read()).decode(errors="replace").strip()
+                stderr = (await relay.stderr.read()).decode(errors="replace").strip()
                 raise ConnectFailed(
-                    f"the via sandbox cannot reach {host}:{port} ({said or error!s}); "
+                    f"the via sandbox cannot reach {host}:{port} ({stderr or error!s}); "
                     "check the address as that sandbox sees it"
                 ) from error
             finally:
@@ -78,7 +78,7 @@ async def _pump(relay: Process, ours: socket.socket) -> None:
         await relay.stdout.forward(lambda data: loop.sock_sendall(ours, data))
         raise EOFError
 
-    # However the relay ends, the SSH connection on the other end reports it as a lost link.
+    # Nothing is raised here: shutting the socket down makes asyncssh report a lost connection.
     with suppress(EOFError, OSError, SandlineError):
         await together(send(), receive())
     with suppress(OSError):

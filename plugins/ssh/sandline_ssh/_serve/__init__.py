@@ -1,5 +1,5 @@
-"""An SSH server whose only reach is a `Sandbox`.
+"""An SSH server that carries out every request in a `Sandbox`.
 
-server.py listens and admits, channel.py carries one session, relay.py runs a command in it, and
-sftp.py answers file requests.
+server.py accepts and authenticates clients. channel.py wraps one session. relay.py runs a session's
+command, and sftp.py answers its file requests.
 """

@@ -1,4 +1,4 @@
-"""One SSH session channel, turned from asyncssh's callbacks into things to await."""
+"""Wraps one SSH session channel, turning asyncssh's callbacks into awaitable methods."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -9,24 +9,28 @@ import asyncssh
 from sandline.plugin import Pipe
 
 _CHUNK = 1 << 20
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 
 Size = tuple[int, int]
 
 
 class Channel(asyncssh.SSHServerSession[bytes]):
-    """Input ends only when the client says so. A client that is merely gone ends nothing here."""
+    """One client session.
+
+    `read` returns EOF only if the client sent EOF. A disconnect does not count, so a command cannot
+    mistake part of its input for the whole. Use `wait_closed` to detect a disconnect.
+    """
 
     def __init__(self, *, allow_terminal: bool, on_open: Callable[["Channel"], None]) -> None:
         self.raw: asyncssh.SSHServerChannel[bytes]
         self.terminal: Size | None = None
         self.controls = asyncio.Queue[Size | str]()
-        """New sizes for the terminal, and names of signals."""
+        """The client's pending requests: terminal sizes and signal names."""
         self.started = asyncio.Event()
         self._allow_terminal = allow_terminal
         self._on_open = on_open
         self._input = Pipe()
-        self._catching_up = False
+        self._draining = False
         self._writable = asyncio.Event()
         self._writable.set()
         self._changed = asyncio.Event()
@@ -34,42 +38,42 @@ class Channel(asyncssh.SSHServerSession[bytes]):
     async def read(self, size: int = _CHUNK) -> bytes:
         chunk = await self._input.read(size)
         if not self._input.full:
-            # asyncssh grants a whole new window on resuming, whatever it still holds. So take
-            # all that it holds, or its backlog would grow with each pause.
-            self._catching_up = True
+            # On resuming, asyncssh lets the peer send a whole new window, even if it still has data
+            # buffered. Drain that buffer before pausing again, or it would grow with each pause.
+            self._draining = True
             self.raw.resume_reading()
-            self._catching_up = False
+            self._draining = False
             self._pause_if_full()
         return chunk
 
     def send(self, data: bytes, datatype: asyncssh.DataType = None) -> None:
-        if not self.raw.is_closing():  # otherwise `until_gone` is about to return
+        if not self.raw.is_closing():  # otherwise `wait_closed` is about to return
             self.raw.write(data, datatype)
 
-    async def room(self) -> None:
+    async def wait_writable(self) -> None:
         await self._writable.wait()
 
     async def write_stdout(self, data: bytes) -> None:
         self.send(data)
-        await self.room()
+        await self.wait_writable()
 
     async def write_stderr(self, data: bytes) -> None:
         self.send(data, asyncssh.EXTENDED_DATA_STDERR)
-        await self.room()
+        await self.wait_writable()
 
     async def exit(self, status: int) -> None:
-        """Send the status behind the last byte of output, which asyncssh would let it overtake."""
+        """Send the exit status after all output. asyncssh would send it ahead of buffered data."""
         self.raw.set_write_buffer_limits(high=0)
-        await self.room()
+        await self.wait_writable()
         self.raw.write_eof()
         self.raw.exit(status)
 
-    async def until_gone(self) -> None:
+    async def wait_closed(self) -> None:
         while not self.raw.is_closing():
             self._changed.clear()
-            # While input is held back, asyncssh also holds back the news that the channel closed.
+            # While reading is paused, asyncssh does not call `connection_lost`, so poll.
             with suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_SECONDS if self._input.full else None):
+                async with asyncio.timeout(_POLL_SECONDS if self._input.full else None):
                     await self._changed.wait()
 
     def _pause_if_full(self) -> None:
@@ -77,7 +81,7 @@ class Channel(asyncssh.SSHServerSession[bytes]):
             self.raw.pause_reading()
             self._changed.set()
 
-    # What asyncssh calls:
+    # Callbacks from asyncssh
 
     def connection_made(self, chan: asyncssh.SSHServerChannel[bytes]) -> None:
         self.raw = chan
@@ -88,7 +92,7 @@ class Channel(asyncssh.SSHServerSession[bytes]):
     ) -> bool:
         if not self._allow_terminal or self.started.is_set():
             return False
-        self.terminal = _usable(*term_size[:2])
+        self.terminal = _valid_size(*term_size[:2])
         return True
 
     def shell_requested(self) -> bool:
@@ -105,14 +109,14 @@ class Channel(asyncssh.SSHServerSession[bytes]):
 
     def terminal_size_changed(self, width: int, height: int, pixwidth: int, pixheight: int) -> None:
         if self.terminal:
-            self.controls.put_nowait(_usable(width, height))
+            self.controls.put_nowait(_valid_size(width, height))
 
     def signal_received(self, signal: str) -> None:
         self.controls.put_nowait(signal)
 
     def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
         self._input.feed(data)
-        if not self._catching_up:
+        if not self._draining:
             self._pause_if_full()
 
     def eof_received(self) -> bool:
@@ -129,6 +133,6 @@ class Channel(asyncssh.SSHServerSession[bytes]):
         self._writable.set()
 
 
-def _usable(columns: int, rows: int) -> Size:
-    """A client with no terminal of its own asks for 0 by 0."""
+def _valid_size(columns: int, rows: int) -> Size:
+    """Replace a zero size, which a client without a terminal sends, and cap a huge one."""
     return min(columns or 80, 65535), min(rows or 24, 65535)

@@ -17,25 +17,28 @@ _SECONDS = click.FloatRange(min=0, min_open=True)
     "--authorized-keys", metavar="FILE", required=True, help="The public keys that may log in."
 )
 @click.option(
-    "--host-key", metavar="FILE", required=True, help="The server's private key; made if missing."
+    "--host-key",
+    metavar="FILE",
+    required=True,
+    help="The server's private key; created if missing.",
 )
 @click.option("--host", metavar="ADDRESS", default=defaults.HOST, help="Listen on this address.")
 @click.option(
-    "--port", metavar="N", type=click.IntRange(0, 65535), default=2222, help="0 takes a free one."
+    "--port", metavar="N", type=click.IntRange(0, 65535), default=2222, help="0 picks a free port."
 )
 @click.option(
     "--max-sessions",
     metavar="N",
     type=click.IntRange(min=1),
     default=defaults.MAX_SESSIONS,
-    help="Commands and SFTP sessions at once, over all clients.",
+    help="The most commands and SFTP sessions at once, across all clients.",
 )
 @click.option(
     "--login-timeout",
     metavar="SECONDS",
     type=_SECONDS,
     default=defaults.LOGIN_TIMEOUT,
-    help="Drop a connection that has not logged in by then.",
+    help="Drop a connection that has not logged in within this time.",
 )
 @click.option(
     "--keepalive",
@@ -53,9 +56,10 @@ _SECONDS = click.FloatRange(min=0, min_open=True)
 )
 def serve(open_sandbox: OpenSandbox, **settings: Any) -> None:
     """Offer a sandbox to ssh, scp, sftp, rsync and git."""
-    from sandline_ssh._serve import keys, server  # slow to import, so not for --help
+    from sandline_ssh._serve import keys, server  # imported late to keep --help fast
 
-    keys.read_authorized_keys(settings["authorized_keys"])  # before a sandbox is paid for
+    # Fail on a bad file before creating a sandbox, which may cost money.
+    keys.read_authorized_keys(settings["authorized_keys"])
 
     async def main() -> None:
         async with open_sandbox() as box, server.serve(box, **settings) as running:

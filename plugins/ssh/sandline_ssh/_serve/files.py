@@ -1,4 +1,8 @@
-"""asyncssh's `SFTPServer`, with every default that reaches this machine replaced."""
+"""Handles SFTP requests in the sandbox.
+
+asyncssh's `SFTPServer` works on the server's own file system by default, so every method that would
+touch it is overridden here.
+"""
 
 import errno
 from collections.abc import AsyncIterator
@@ -9,7 +13,7 @@ from asyncssh import SFTPAttrs, SFTPName, SFTPVFSAttrs
 
 from sandline import Sandbox
 from sandline_ssh._serve.open_file import OpenFile
-from sandline_ssh._serve.paths import Paths, operand, refusal, text
+from sandline_ssh._serve.paths import Paths, operand, os_error, text
 from sandline_ssh._serve.spool import Spool
 
 MAX_OPEN_FILES = 256
@@ -23,7 +27,11 @@ class Files(asyncssh.SFTPServer):
     ) -> None:
         super().__init__(channel)
         self.client_is_closing = False
-        """Set for one `close`. asyncssh also calls it for each file that a client left open."""
+        """Whether the client asked for the next `close`.
+
+        asyncssh also calls `close` for each file that a client left open. Those uploads are
+        incomplete, and must not be committed.
+        """
         self.dropped_an_upload = False
         self._box = box
         self._spool = spool
@@ -34,10 +42,10 @@ class Files(asyncssh.SFTPServer):
 
     async def open(self, path: bytes, pflags: int, attrs: SFTPAttrs) -> OpenFile:
         if len(self._open) >= MAX_OPEN_FILES:
-            raise refusal(errno.EMFILE, f"A session may have {MAX_OPEN_FILES} files open")
+            raise os_error(errno.EMFILE, f"A session may have {MAX_OPEN_FILES} files open")
         at = await self._paths.locate(path)
         if any(file.path == at.real_path for file in self._writers):
-            raise refusal(errno.EBUSY, _BUSY)
+            raise os_error(errno.EBUSY, _BUSY)
         file = await OpenFile.open(self._box, self._spool, path, at, pflags, attrs.permissions)
         self._open.append(file)
         return file
@@ -47,7 +55,7 @@ class Files(asyncssh.SFTPServer):
         asked, self.client_is_closing = self.client_is_closing, False
         try:
             if asked:
-                await file.land()
+                await file.commit()
             else:
                 self.dropped_an_upload |= file.changed
         finally:
@@ -75,7 +83,7 @@ class Files(asyncssh.SFTPServer):
         directory, slash, _ = cast(OpenFile, file_obj).path.rpartition(b"/")
         return await self._paths.file_system(directory + slash)
 
-    # Paths. One with an upload under way answers for that upload, as its client expects.
+    # Paths. If this session is uploading to a path, its attributes are those of the upload.
 
     async def stat(self, path: bytes) -> SFTPAttrs:
         return await self._stat(path, follow=True)
@@ -107,27 +115,27 @@ class Files(asyncssh.SFTPServer):
         await self._paths.do("mkdir", path, str(mode))
 
     async def rmdir(self, path: bytes) -> None:
-        await self._require_settled(path)
+        await self._require_no_upload(path)
         await self._paths.do("rmdir", path)
 
     async def remove(self, path: bytes) -> None:
-        await self._require_settled(path)
+        await self._require_no_upload(path)
         await self._paths.do("remove", path)
 
     async def rename(self, oldpath: bytes, newpath: bytes) -> None:
-        await self._require_settled(oldpath, newpath)
+        await self._require_no_upload(oldpath, newpath)
         await self._paths.do("rename", oldpath, operand(newpath))
 
     async def posix_rename(self, oldpath: bytes, newpath: bytes) -> None:
-        await self._require_settled(oldpath, newpath)
+        await self._require_no_upload(oldpath, newpath)
         await self._paths.do("replace", oldpath, operand(newpath))
 
     async def symlink(self, oldpath: bytes, newpath: bytes) -> None:
-        await self._require_settled(newpath)
+        await self._require_no_upload(newpath)
         await self._paths.do("symlink", newpath, text(oldpath))
 
     async def link(self, oldpath: bytes, newpath: bytes) -> None:
-        await self._require_settled(oldpath, newpath)
+        await self._require_no_upload(oldpath, newpath)
         await self._paths.do("link", newpath, operand(oldpath))
 
     async def _stat(self, path: bytes, *, follow: bool) -> SFTPAttrs:
@@ -148,16 +156,19 @@ class Files(asyncssh.SFTPServer):
         real = await self._paths.real(path, follow=follow)
         return next((file for file in self._writers if file.path == real), None)
 
-    async def _require_settled(self, *paths: bytes) -> None:
-        """An upload lands by name, so nothing at or above that name may change."""
+    async def _require_no_upload(self, *paths: bytes) -> None:
+        """Refuse to change a path that this session is uploading to, or a directory above one.
+
+        An upload is committed by path, so it would end up in the wrong place.
+        """
         if not self._writers:
             return
         for path in paths:
             real = await self._paths.real(path, follow=False)
             if any((file.path + b"/").startswith(real + b"/") for file in self._writers):
-                raise refusal(errno.EBUSY, _BUSY)
+                raise os_error(errno.EBUSY, _BUSY)
 
-    # By default these name the accounts of this machine, which are not the sandbox's.
+    # By default these look up names in the server's accounts, which are not the sandbox's.
 
     def format_user(self, uid: int | None) -> str:
         return str(uid)
@@ -168,5 +179,6 @@ class Files(asyncssh.SFTPServer):
     def _refuse(self, *arguments: object, **named: object) -> NoReturn:
         raise asyncssh.SFTPOpUnsupported("This server does not support that request")
 
-    # Every default that opens a path here first asks map_path, so new ones are refused too.
+    # asyncssh's methods call map_path before they open a local path. Refusing it also blocks any
+    # method that a later release adds.
     open56 = fsync = lock = unlock = map_path = reverse_map_path = _refuse

@@ -18,7 +18,7 @@ StrPath = str | os.PathLike[str]
 _FILE_LIMIT = 1 << 20
 _KEY_TYPE = re.compile(r"(ssh|ecdsa|sk)-\S+")
 _TERMINAL_OPTIONS = {"restrict": False, "no-pty": False, "pty": True}
-_ALWAYS_IN_FORCE = ("no-agent-forwarding", "no-port-forwarding", "no-user-rc", "no-x11-forwarding")
+_ALWAYS_ENFORCED = ("no-agent-forwarding", "no-port-forwarding", "no-user-rc", "no-x11-forwarding")
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,9 @@ class Grant:
 
 
 def read_authorized_keys(path: StrPath) -> dict[bytes, Grant]:
-    """Map each listed key's public data to its grant. One line not understood refuses them all."""
+    """Map each listed key's public data to its grant. One invalid line fails the whole file."""
     name = os.fspath(path)
-    data = _read(path, "the authorized keys", "list a public key in it, such as id_ed25519.pub's")
+    data = _read(path, "the authorized keys", "name a file of public keys, such as id_ed25519.pub")
     # Windows PowerShell's `>` writes UTF-16.
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if is_wide else "utf-8", errors="replace")
@@ -44,7 +44,7 @@ def read_authorized_keys(path: StrPath) -> dict[bytes, Grant]:
             except InvalidRequest as error:
                 raise InvalidRequest(f"line {number} of {name!r} {error}") from None
     if not grants:
-        raise InvalidRequest(f"{name!r} lists no key; add a line such as id_ed25519.pub holds")
+        raise InvalidRequest(f"{name!r} lists no key; add a public key, such as id_ed25519.pub")
     return grants
 
 
@@ -59,7 +59,7 @@ def _entry(words: list[str]) -> tuple[bytes, Grant]:
     for option in options if has_key else ():
         if option in _TERMINAL_OPTIONS:
             terminal = _TERMINAL_OPTIONS[option]
-        elif option not in _ALWAYS_IN_FORCE:
+        elif option not in _ALWAYS_ENFORCED:
             raise InvalidRequest(
                 f"has the option {option.partition('=')[0][:40]!r}, which this server would not "
                 "enforce; remove the option or the line"
@@ -76,7 +76,7 @@ def _entry(words: list[str]) -> tuple[bytes, Grant]:
 
 
 def load_host_key(path: StrPath | None) -> asyncssh.SSHKey:
-    """Read the key at `path`, first creating it if it is missing. With no path, make one up."""
+    """Read the key at `path`, creating it if it is missing. With no path, generate a key."""
     if path is None:
         return _new_key()
     name, file = os.fspath(path), Path(path).expanduser()
@@ -85,7 +85,7 @@ def load_host_key(path: StrPath | None) -> asyncssh.SSHKey:
             _create(file)
         except OSError as error:
             raise InvalidRequest(
-                f"cannot create the host key {name!r} ({error.strerror}); choose another place"
+                f"cannot create the host key {name!r} ({error.strerror}); choose another path"
             ) from None
     fix = "name a private key with no passphrase, or a new file"
     try:
@@ -93,7 +93,7 @@ def load_host_key(path: StrPath | None) -> asyncssh.SSHKey:
     except ValueError as error:
         raise InvalidRequest(f"cannot use the host key {name!r} ({error}); {fix}") from None
     if os.name == "posix" and file.stat().st_mode & 0o077:
-        raise InvalidRequest(f"the host key {name!r} is open to other users; `chmod 600` it")
+        raise InvalidRequest(f"the host key {name!r} is open to other users; run `chmod 600` on it")
     return key
 
 
@@ -102,7 +102,7 @@ def _new_key() -> asyncssh.SSHKey:
 
 
 def _create(file: Path) -> None:
-    """The key appears whole and with mode 0600. Of two servers that race, both get the same."""
+    """Create the key file atomically, with mode 0600. If two servers race, both use one key."""
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=file.parent) as draft, suppress(FileExistsError):
         draft.write(_new_key().export_private_key())

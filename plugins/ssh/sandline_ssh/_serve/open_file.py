@@ -1,4 +1,8 @@
-"""A file that an SFTP client has open. The sandbox sees its changes at closing, or never."""
+"""A file that an SFTP client has open.
+
+Writes go to a temporary copy on the server. When the client closes the file, the copy is committed:
+it replaces the file in the sandbox atomically. Otherwise the writes are discarded.
+"""
 
 import asyncio
 import copy
@@ -12,7 +16,7 @@ from typing import Self
 from asyncssh import FXF_APPEND, FXF_CREAT, FXF_EXCL, FXF_READ, FXF_TRUNC, FXF_WRITE, SFTPAttrs
 
 from sandline import Sandbox
-from sandline_ssh._serve.paths import Location, Paths, operand, refusal
+from sandline_ssh._serve.paths import Location, Paths, operand, os_error
 from sandline_ssh._serve.spool import Copy, Spool
 
 _STEP = 1 << 20
@@ -20,10 +24,10 @@ _SETTABLE = ("uid", "gid", "permissions", "atime", "mtime")
 
 
 class OpenFile:
-    """Its content is the copy's bytes, followed by the old file's up to `_old_size`.
+    """An open file, whose content is the copy followed by the old file up to `_old_size`.
 
-    scp overwrites a file from its start and truncates it last, so the old bytes are fetched only
-    when they turn out to be needed.
+    The old bytes are downloaded only when needed. scp overwrites a file from its start and
+    truncates it last, so it never needs them.
     """
 
     def __init__(
@@ -32,7 +36,7 @@ class OpenFile:
         self.path, self._version = at
         self.writes = is_new or bool(flags & FXF_WRITE)
         self.changed = is_new or bool(flags & FXF_WRITE and flags & FXF_TRUNC)
-        """Whether closing has anything to land."""
+        """Whether there is anything to commit on closing."""
         self._box = box
         self._paths = Paths(box)
         self._spool = spool
@@ -56,18 +60,18 @@ class OpenFile:
             umask, found = 0, await paths.stat(path)
         if found is None:
             if not flags & FXF_CREAT:
-                raise refusal(errno.ENOENT)
+                raise os_error(errno.ENOENT)
             mode, now = (0o666 if mode is None else mode & 0o777) & ~umask, int(time.time())
             attrs = SFTPAttrs(permissions=stat.S_IFREG | mode, atime=now, mtime=now)
             return cls(box, spool, at, flags, attrs, is_new=True)
 
         mode = found.permissions or 0
         if stat.S_ISDIR(mode):
-            raise refusal(errno.EISDIR)
+            raise os_error(errno.EISDIR)
         if not stat.S_ISREG(mode):
-            raise refusal(errno.EINVAL, "Not a regular file")
+            raise os_error(errno.EINVAL, "Not a regular file")
         if flags & FXF_WRITE and not mode & 0o222:
-            raise refusal(errno.EACCES)  # as landing would, even for root
+            raise os_error(errno.EACCES)  # the commit would refuse it, even for root
         file = cls(box, spool, at, flags, found, is_new=False)
         if not flags & FXF_WRITE:
             try:
@@ -87,7 +91,7 @@ class OpenFile:
 
     async def read(self, offset: int, size: int) -> bytes:
         if self._flags & FXF_WRITE and not self._flags & FXF_READ:
-            raise refusal(errno.EBADF, "The file is not open for reading")
+            raise os_error(errno.EBADF, "The file is not open for reading")
         await self._fetch_old_bytes()
         return self._copy.read(offset, size)
 
@@ -112,9 +116,9 @@ class OpenFile:
             self._version = await self._paths.do("version", self.path)
         _overlay(self._changes, attrs)
 
-    async def land(self) -> None:
+    async def commit(self) -> None:
         if self._failed:
-            raise refusal(errno.EIO, "A write failed, so the file was left as it was")
+            raise os_error(errno.EIO, "A write failed, so the file was left as it was")
         if not self.changed:
             return
         await self._fetch_old_bytes()
@@ -122,15 +126,15 @@ class OpenFile:
             await self._paths.require_free(self.path)
         mode = (self.stat().permissions or 0) & 0o777
         await self._restrict_old_file()
-        await self._copy.land(self._box, operand(self.path), mode | stat.S_IRUSR)
+        await self._copy.commit(self._box, operand(self.path), mode | stat.S_IRUSR)
         if not mode & stat.S_IRUSR and self._changes.permissions is None:
-            self._changes.permissions = mode  # the copy had to be readable to be sent
+            self._changes.permissions = mode  # drop the read bit that the upload needed
         if any(getattr(self._changes, name) is not None for name in _SETTABLE):
             try:
                 await self._paths.change(self.path, self._changes)
             except OSError as error:
                 reason = "The content was written, but setting its owner, mode or times failed"
-                raise refusal(errno.EIO, f"{reason}: {error.strerror or error}") from error
+                raise os_error(errno.EIO, f"{reason}: {error.strerror or error}") from error
 
     def discard(self) -> None:
         self._copy.discard()
@@ -141,9 +145,12 @@ class OpenFile:
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
-        """Clients close a file even after a failed write, which must not land what is left."""
+        """Wrap a write and record its failure.
+
+        Clients close a file even after a failed write, and the damaged copy must not be committed.
+        """
         if not self._flags & FXF_WRITE:
-            raise refusal(errno.EBADF, "The file is not open for writing")
+            raise os_error(errno.EBADF, "The file is not open for writing")
         self.changed = True
         try:
             yield
@@ -152,7 +159,11 @@ class OpenFile:
             raise
 
     async def _restrict_old_file(self) -> None:
-        """New content inherits the old file's owner and mode, which must not give it away."""
+        """Apply a requested owner or stricter mode to the old file, before the commit.
+
+        The new content inherits the old file's owner and mode. If they were changed only
+        afterwards, the wrong users could read it for a moment.
+        """
         wanted = self._changes
         if wanted.uid is None and wanted.permissions is None:
             return
@@ -161,7 +172,7 @@ class OpenFile:
         except FileNotFoundError:
             return
         if not stat.S_ISREG(mode := old.permissions or 0):
-            return  # landing refuses it
+            return  # the commit will refuse it
         early = SFTPAttrs(uid=wanted.uid, gid=wanted.gid)
         if wanted.permissions is not None and mode & 0o077 & ~wanted.permissions:
             early.permissions = mode & wanted.permissions | mode & stat.S_IRWXU
@@ -170,7 +181,7 @@ class OpenFile:
 
     async def _require_same_file(self) -> None:
         if await self._paths.do("version", self.path) != self._version:
-            raise refusal(errno.EIO, "The file was moved or changed while it was open; reopen it")
+            raise os_error(errno.EIO, "The file was moved or changed while it was open; reopen it")
 
     async def _fetch_old_bytes(self) -> None:
         if self._old_size > self._copy.size:
@@ -179,7 +190,7 @@ class OpenFile:
                 await whole.fetch(self._box, operand(self.path), self._attrs.size or 0)
                 await self._require_same_file()
                 if whole.size != self._attrs.size:
-                    raise refusal(errno.EIO, "Something else changed the file while it was open")
+                    raise os_error(errno.EIO, "Something else changed the file while it was open")
                 whole.truncate(self._old_size)
                 for offset in range(0, self._copy.size, _STEP):
                     whole.write(offset, self._copy.read(offset, _STEP))

@@ -1,4 +1,4 @@
-"""The near end of paths.sh: everything that SFTP asks about a path, short of its content."""
+"""SFTP operations on paths, other than reading and writing content. They run paths.sh."""
 
 import errno
 import functools
@@ -11,12 +11,12 @@ from asyncssh import SFTPAttrs, SFTPName, SFTPVFSAttrs
 
 from sandline import CommandResult, Sandbox
 
-_ERRNO_BY_WORDS = {os.strerror(code): code for code in errno.errorcode}
+_ERRNO_BY_MESSAGE = {os.strerror(code): code for code in errno.errorcode}
 _ENTRY = re.compile(rb"([^/\n]+) \./([^/]+)/\n")
 _XARGS_SAW_A_FAILURE = 123
 
 
-def refusal(code: int, reason: str | None = None) -> OSError:
+def os_error(code: int, reason: str | None = None) -> OSError:
     return OSError(code, reason or os.strerror(code))
 
 
@@ -25,7 +25,7 @@ def text(path: bytes) -> str:
 
 
 def operand(path: bytes) -> str:
-    """A client's path in a form that no tool takes for an option, or for stdin."""
+    """Return a client's path in a form that no tool mistakes for an option or for stdin."""
     return text(path if path.startswith(b"/") else b"./" + path)
 
 
@@ -37,11 +37,11 @@ def _script() -> str:
 class Location(NamedTuple):
     real_path: bytes
     version: bytes
-    """The inode, size and time of the last write; empty if there is no file."""
+    """The file's inode, size and modification time. Empty if there is no file."""
 
 
 class Paths:
-    """Each method raises the `OSError` that the sandbox's tools met."""
+    """Runs paths.sh in the sandbox. When a tool fails, a method raises the matching `OSError`."""
 
     def __init__(self, box: Sandbox) -> None:
         self._box = box
@@ -60,7 +60,7 @@ class Paths:
         return Location(real_path, version)
 
     async def real(self, path: bytes, *, follow: bool) -> bytes:
-        """The one spelling of a path. Without `follow`, a link at its end stands for itself."""
+        """Return the canonical path. Without `follow`, a final symbolic link is not resolved."""
         directory, slash, name = path.rstrip(b"/").rpartition(b"/")
         if follow or name in (b"", b".", b".."):
             return await self.do("realpath", path)
@@ -70,23 +70,24 @@ class Paths:
         await self.do("free", path)
 
     async def writable(self, path: bytes) -> tuple[int, SFTPAttrs | None]:
-        """The sandbox's umask, and the attributes of the file if it exists."""
-        umask, _, facts = (await self.do("writable", path)).partition(b"\n")
-        return int(umask, 8), _attributes(facts) if facts else None
+        """Check that `path` can be written. Return the umask, and its attributes if it exists."""
+        umask, _, fields = (await self.do("writable", path)).partition(b"\n")
+        return int(umask, 8), _attributes(fields) if fields else None
 
     async def entries(self, path: bytes) -> list[SFTPName]:
         result = await self._run("list", path)
-        # An entry that was removed while we listed is no failure.
+        # It is not an error if an entry is removed during the listing.
         vanished = result.returncode == _XARGS_SAW_A_FAILURE and all(
             line.endswith(b"No such file or directory") for line in result.stderr.splitlines()
         )
         if result.returncode and not (vanished and result.stderr):
             raise _error(result)
         found = _ENTRY.findall(result.stdout)
-        return [SFTPName(name, attrs=_attributes(facts)) for facts, name in found]
+        return [SFTPName(name, attrs=_attributes(fields)) for fields, name in found]
 
     async def change(self, path: bytes, attrs: SFTPAttrs, *, follow: bool = True) -> None:
-        # SFTP 3 sends the two ids together. Five digits, or chmod keeps a directory's set-id bits.
+        # SFTP 3 sends the uid and gid together. The mode has five digits, because with fewer chmod
+        # would keep a directory's set-id bits.
         owner = None if attrs.uid is None else f"{attrs.uid}:{attrs.gid}"
         mode = None if attrs.permissions is None else f"{attrs.permissions & 0o7777:05o}"
         changes = (attrs.size, owner, mode, attrs.atime, attrs.mtime)
@@ -98,15 +99,15 @@ class Paths:
         return SFTPVFSAttrs(*counts, free_inodes, free_inodes, 0, 0, longest_name)
 
     async def _run(self, operation: str, path: bytes, *arguments: str) -> CommandResult:
-        # The script goes in the environment, so that no `pkill -f` matches its words.
+        # Pass the script in the environment, so that a user's `pkill -f` cannot match its text.
         argv = ["/bin/sh", "-c", 'eval "$sl_script"', "sh", operation, operand(path), *arguments]
         return await self._box.run(argv, env={"sl_script": _script()})
 
 
-def _attributes(facts: bytes) -> SFTPAttrs:
-    mode, *numbers = facts.split()
+def _attributes(fields: bytes) -> SFTPAttrs:
+    mode, *numbers = fields.split()
     size, uid, gid, atime, mtime, links = map(int, numbers)
-    atime, mtime = (min(max(time, 0), 2**32 - 1) for time in (atime, mtime))  # all SFTP 3 carries
+    atime, mtime = (min(max(time, 0), 2**32 - 1) for time in (atime, mtime))  # SFTP 3's range
     return SFTPAttrs(
         permissions=int(mode, 16),
         size=size,
@@ -119,7 +120,7 @@ def _attributes(facts: bytes) -> SFTPAttrs:
 
 
 def _error(result: CommandResult) -> OSError:
-    complaint = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-    if code := _ERRNO_BY_WORDS.get(complaint.rpartition(": ")[2]):
-        return refusal(code)
-    return refusal(errno.EIO, complaint or f"The request failed with status {result.returncode}")
+    message = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    if code := _ERRNO_BY_MESSAGE.get(message.rpartition(": ")[2]):
+        return os_error(code)
+    return os_error(errno.EIO, message or f"The request failed with status {result.returncode}")

@@ -1,10 +1,10 @@
 # shellcheck shell=sh
-# OPERATION ARGUMENT...: one SFTP request about a path, carried out inside the sandbox.
-# Paths start with / or ./, so none is taken for an option. A failure's last line ends in
-# ": " and the C library's words for its errno.
+# Usage: OPERATION ARGUMENT... Carries out one SFTP request about a path, inside the sandbox. Paths
+# start with / or ./, so no tool mistakes one for an option. On failure, the last line of stderr
+# ends in ": " and the C library's message for the errno, which paths.py parses.
 
 export LC_ALL=C
-facts='%f %s %u %g %X %Y %h'
+stat_format='%f %s %u %g %X %Y %h'
 
 fail() {
 	echo ": $1" >&2
@@ -19,8 +19,8 @@ require_free() {
 	! exists "$1" || fail 'File exists'
 }
 
-op_stat() { stat -L -c "$facts" "$1"; }
-op_lstat() { stat -c "$facts" "$1"; }
+op_stat() { stat -L -c "$stat_format" "$1"; }
+op_lstat() { stat -c "$stat_format" "$1"; }
 op_statvfs() { stat -f -c '%s %S %b %f %a %c %d %l' "$1"; }
 op_realpath() { readlink -f "$1" || { stat -L "$1" >/dev/null && fail 'Invalid argument'; }; }
 op_readlink() { readlink "$1" || { stat "$1" >/dev/null && fail 'Invalid argument'; }; }
@@ -43,17 +43,18 @@ op_remove() {
 	rm -f "$1"
 }
 
-# A name holds no slash, so one on either side marks it off, whatever else it holds.
+# A file name can contain anything but a slash, so each name is printed between two slashes.
 op_list() {
 	stat -L "$1" >/dev/null || return
 	[ -d "$1" ] || fail 'Not a directory'
 	{ [ -r "$1" ] && cd -P "$1"; } || fail 'Permission denied'
 	for name in ./. ./.. ./* ./.[!.]* ./..?*; do
 		! exists "$name" || printf '%s\0' "$name"
-	done | xargs -0 stat -c "$facts %n/"
+	done | xargs -0 stat -c "$stat_format %n/"
 }
 
-# Says now whether a write could land later. Prints the umask, then the facts of an existing file.
+# Checks, when a file is opened, that the upload can be committed later. Prints the umask, then the
+# file's attributes if it exists.
 op_writable() {
 	umask
 	case $1 in */) fail 'Is a directory' ;; esac
@@ -66,7 +67,7 @@ op_writable() {
 	fi
 }
 
-# PATH FOLLOW SIZE OWNER MODE ATIME MTIME, where an empty one is left as it is.
+# Arguments: PATH FOLLOW SIZE OWNER MODE ATIME MTIME. An empty value leaves that attribute as it is.
 op_change() {
 	link=
 	if [ -z "$2" ] && [ -L "$1" ]; then

@@ -12,11 +12,14 @@ from sandline_ssh._serve.channel import Channel
 
 logger = logging.getLogger("sandline.ssh")
 
-_USERS_SHELL = 'exec "$(command -v "${SHELL:-bash}" || command -v bash || echo sh)"'
+_INTERACTIVE_SHELL = 'exec "$(command -v "${SHELL:-bash}" || command -v bash || echo sh)"'
 
 
 async def relay(box: Sandbox, channel: Channel) -> int:
-    """Return the command's status once all its output is sent. Cancelling ends its tree."""
+    """Run the session's command, and return its exit status once all its output is sent.
+
+    Cancelling terminates the command's process tree.
+    """
     command = channel.raw.get_command()
     env = {
         name.decode(errors="replace"): value.decode(errors="surrogateescape")
@@ -24,7 +27,7 @@ async def relay(box: Sandbox, channel: Channel) -> int:
     }
     if terminal_type := channel.raw.get_terminal_type():
         env["TERM"] = terminal_type
-    script = _USERS_SHELL if command is None else command
+    script = _INTERACTIVE_SHELL if command is None else command
     async with box.spawn(script, env=env, terminal=channel.terminal) as process:
         await first_of(
             together(
@@ -50,10 +53,11 @@ async def first_of(*coroutines: Coroutine[Any, Any, object]) -> None:
 
 async def _feed(channel: Channel, process: Process) -> None:
     while chunk := await channel.read():
-        # As with sshd, input that the command will not take is dropped, so the client goes on.
+        # Like sshd, drop input once the command has closed its stdin, so the client does not block.
         with suppress(StdinClosed):
             await process.stdin.write(chunk)
-    if not channel.terminal:  # where closing would type a Ctrl-D that the client never sent
+    # On a terminal, closing stdin would type a Ctrl-D that the client never sent.
+    if not channel.terminal:
         await process.stdin.close()
 
 

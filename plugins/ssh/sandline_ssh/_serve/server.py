@@ -1,4 +1,4 @@
-"""Listening, admitting clients, and owning their sessions."""
+"""Listens for SSH clients, authenticates them and manages their sessions."""
 
 import asyncio
 import math
@@ -21,7 +21,7 @@ from sandline_ssh._serve.sftp import answer_sftp
 from sandline_ssh._serve.spool import Spool
 
 MAX_LOGINS = 100
-"""Connections that have yet to log in. More are dropped."""
+"""The most connections that may be logging in at once. Further ones are dropped."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,11 +53,13 @@ async def serve(
     keepalive: float = defaults.KEEPALIVE,
     max_spool: int = defaults.MAX_SPOOL,
 ) -> AsyncIterator[Server]:
-    """Offer `sandbox` to the SSH clients whose keys the file `authorized_keys` lists.
+    """Serve `sandbox` over SSH to the clients whose keys are in the file `authorized_keys`.
 
-    The file `host_key` is created if it is missing; with none, the key lasts for this block.
-    Port 0 takes a free one. Leaving the block drops every client and ends its commands, and
-    leaves `sandbox` open.
+    The file `host_key` is created if it is missing. Without `host_key`, the server generates a key
+    and does not save it. Port 0 picks a free port.
+
+    Leaving the block disconnects every client and terminates its running commands. `sandbox` stays
+    open.
     """
     _check(
         sandbox,
@@ -109,16 +111,16 @@ def _check(box: object, host: object, port: object, **limits: object) -> None:
     if not isinstance(box, Sandbox):
         raise InvalidRequest("serve takes an open sandbox; get one from `sandline.connect`")
     if not host or not isinstance(host, str):
-        raise InvalidRequest("host names no address; for every interface, write 0.0.0.0")
+        raise InvalidRequest("host must be an address; to listen on every interface, use 0.0.0.0")
     if not isinstance(port, int) or not 0 <= port <= 65535:
-        raise InvalidRequest(f"port is a number from 0 to 65535, not {port!r}")
+        raise InvalidRequest(f"port must be a number from 0 to 65535, not {port!r}")
     for name, value in limits.items():
         if not isinstance(value, int | float) or not 0 < value < math.inf:
-            raise InvalidRequest(f"{name} is a positive number, not {value!r}")
+            raise InvalidRequest(f"{name} must be a positive number, not {value!r}")
 
 
 class _Service:
-    """What all connections share."""
+    """The state that all client connections share."""
 
     def __init__(
         self, box: Sandbox, authorized_keys: StrPath, max_sessions: int, spool: Spool
@@ -130,19 +132,19 @@ class _Service:
         self.closed = False
         self._max_sessions = max_sessions
         self._spool = spool
-        self._seated: set[Channel] = set()
+        self._open_channels: set[Channel] = set()
         self._sessions: set[asyncio.Task[None]] = set()
 
-    def require_room(self) -> None:
-        if len(self._seated) >= self._max_sessions:
+    def require_free_session(self) -> None:
+        if len(self._open_channels) >= self._max_sessions:
             raise asyncssh.ChannelOpenError(
                 asyncssh.OPEN_RESOURCE_SHORTAGE,
                 f"all {self._max_sessions} sessions are in use; wait, or raise --max-sessions",
             )
 
     def start(self, channel: Channel) -> None:
-        self._seated.add(channel)
-        session = asyncio.create_task(first_of(self._answer(channel), channel.until_gone()))
+        self._open_channels.add(channel)
+        session = asyncio.create_task(first_of(self._answer(channel), channel.wait_closed()))
         self._sessions.add(session)
         session.add_done_callback(self._sessions.discard)
         session.add_done_callback(lambda _: self._release(channel))
@@ -165,17 +167,18 @@ class _Service:
             else:
                 status = await relay(self.box, channel)
         except SandlineError as error:
-            # The channel closes with no status, which a client reports as a failure of ssh's own.
+            # Close the channel without an exit status, which ssh reports as its own failure.
             logger.warning("a session failed: %s", error)
             newline = "\r\n" if channel.terminal else "\n"
             await channel.write_stderr(f"sandline: {plain(str(error))}{newline}".encode())
         else:
             await channel.exit(status)
-        self._release(channel)  # now, before the client can ask for its next session
+        # Free the slot now, before the client can ask for its next session.
+        self._release(channel)
 
     def _release(self, channel: Channel) -> None:
         channel.raw.close()
-        self._seated.discard(channel)
+        self._open_channels.discard(channel)
 
 
 class _Client(asyncssh.SSHServer):
@@ -224,7 +227,7 @@ class _Client(asyncssh.SSHServer):
         self._service.logging_in.discard(self._connection)
 
     async def session_requested(self) -> Channel:
-        # Async, so that nothing runs between this check and the session's taking its place.
-        self._service.require_room()
+        # This is async so that no other task runs between the check and the session being counted.
+        self._service.require_free_session()
         allowed = self._grant.terminal and "terminal" in self._service.box.capabilities
         return Channel(allow_terminal=allowed, on_open=self._service.start)

@@ -17,7 +17,10 @@ _TYPE_AND_ID = 5
 
 
 async def answer_sftp(box: Sandbox, spool: Spool, channel: Channel) -> int:
-    """Answer until the input ends. The status is 1 if that cut a request or an upload short."""
+    """Answer SFTP requests until the input ends, and return an exit status.
+
+    The status is 1 if the input ended in the middle of a request or an upload, and otherwise 0.
+    """
     files, stream = Files(channel.raw, box, spool), _Stream(channel)
     protocol = _Protocol(files, stream)
     try:
@@ -30,7 +33,7 @@ async def answer_sftp(box: Sandbox, spool: Spool, channel: Channel) -> int:
 
 
 class _Stream:
-    """As much of `SSHReader` and `SSHWriter` as the protocol uses."""
+    """The parts of `SSHReader` and `SSHWriter` that asyncssh's SFTP handler uses."""
 
     def __init__(self, session: Channel) -> None:
         self.session = session
@@ -50,11 +53,18 @@ class _Stream:
         return bytes(data)
 
     def close(self) -> None:
-        """The session closes the channel, after its status."""
+        """Do nothing. The session closes the channel after it has sent the exit status."""
 
 
 class _Protocol(SFTPServerHandler):
-    # Not fsync, since nothing lands before closing, nor ranges, which bypasses `SFTPServer`.
+    """asyncssh's SFTP handler, with flow control and a record of why each file is closed.
+
+    asyncssh has no public way to add these or to choose the extensions, so pyproject.toml caps its
+    version.
+    """
+
+    # fsync is left out because nothing reaches the sandbox until the file is closed. ranges is left
+    # out because asyncssh answers it without going through `SFTPServer`.
     _extensions = [  # noqa: RUF012
         (b"posix-rename@openssh.com", b"1"),
         (b"hardlink@openssh.com", b"1"),
@@ -73,7 +83,7 @@ class _Protocol(SFTPServerHandler):
 
     async def recv_packet(self) -> SSHPacket:
         self._files.client_is_closing = False
-        await self._stream.session.room()  # asyncssh would queue replies without limit
+        await self._stream.session.wait_writable()  # asyncssh would queue replies without limit
         self._stream.received = 0
         try:
             packet = await super().recv_packet()
