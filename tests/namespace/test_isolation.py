@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import sandline
-from sandline_namespace._create import secrets_hidden
+from sandline_namespace._create import hide_private_files
 from tests.support.processes import is_alive, until
 from tests.support.seccomp import write_filter
 
@@ -81,7 +81,7 @@ async def test_no_other_file_lists_the_hosts_accounts():
 def test_a_directory_is_public_only_if_everyone_can_list_and_enter_it(workspace, mode, hidden):
     (workspace / "d").mkdir()
     (workspace / "d").chmod(mode)
-    assert (str(workspace / "d") in secrets_hidden(str(workspace))) == hidden
+    assert (str(workspace / "d") in hide_private_files(str(workspace))) == hidden
 
 
 async def test_the_hosts_processes_environment_and_descriptors_are_hidden(workspace, monkeypatch):

@@ -1,1 +1,1 @@
-"""The `namespace:` transport for Sandline, found by entry point; just call `sandline.connect`."""
+"""The `namespace:` transport. Call `sandline.connect`, which finds it by its entry point."""

@@ -1,7 +1,10 @@
-"""A program for the host: lay out a sandbox, and become the bubblewrap that keeps it alive.
+"""Creates a namespace sandbox. Runs on the host, as a standalone program.
 
-Its one argument is the plan, as JSON. It prints bubblewrap's description of the namespaces, then
-"ready". It uses only the standard library, since the host may be another machine.
+Its one argument is the plan: the sandbox's settings, as JSON. It builds bubblewrap's arguments and
+execs bubblewrap, which keeps the sandbox alive. The output is bubblewrap's JSON description of the
+namespaces, then the line "ready".
+
+It uses only the standard library, because with `via=` the host is another machine.
 """
 
 from __future__ import annotations
@@ -17,12 +20,12 @@ SYSTEM = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"
 RESOLVER = "/etc/resolv.conf"
 OTHER_ACCOUNT_FILES = ("passwd-", "group-", "subuid", "subuid-", "subgid", "subgid-")
 MAX_LINKS = 40
-# As process 1 it reaps orphans, and no signal from inside can end it.
+# The sandbox's process 1. It reaps orphans, and no signal from inside the sandbox can kill it.
 INIT = "trap '' INT; echo ready; exec >/dev/null 2>&1; while :; do sleep 2147483647 & wait; done"
 
 
-def descriptor(content: bytes) -> str:
-    """How bubblewrap takes data."""
+def memory_file(content: bytes) -> str:
+    """Put `content` in an in-memory file, and return its descriptor for bubblewrap to read."""
     number = os.memfd_create("sandline", 0)
     os.pwrite(number, content, 0)
     return str(number)
@@ -39,8 +42,12 @@ def existing(path: str, role: str, *, directory: bool) -> str:
     return path
 
 
-def secrets_hidden(directory: str) -> Iterator[str]:
-    """Cover what not everyone may read: commands could, if it belongs to whoever starts them."""
+def hide_private_files(directory: str) -> Iterator[str]:
+    """Yield arguments that hide whatever under `directory` is not world-readable.
+
+    Commands have the host user's file access, so they could otherwise read that user's private
+    files.
+    """
     with os.scandir(directory) as entries:
         for entry in entries:
             try:
@@ -51,7 +58,7 @@ def secrets_hidden(directory: str) -> Iterator[str]:
                 if not mode & stat.S_IROTH:
                     yield from ("--ro-bind", os.devnull, entry.path)
             elif mode & 0o005 == 0o005 and os.access(entry.path, os.R_OK | os.X_OK):
-                yield from secrets_hidden(entry.path)
+                yield from hide_private_files(entry.path)
             else:
                 yield from ("--tmpfs", entry.path, "--remount-ro", entry.path)
 
@@ -62,21 +69,21 @@ def host_system(plan: dict[str, Any]) -> Iterator[str]:
             yield from ("--symlink", os.readlink(path), path)
         else:
             yield from ("--ro-bind-try", path, path)
-    yield from secrets_hidden("/etc")
+    yield from hide_private_files("/etc")
     name, uid, home = plan["user"]
     passwd = f"{name}:x:{uid}:{uid}::{home}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"
     group = f"{name}:x:{uid}:\nnogroup:x:65534:\n"
     for path, text in (("/etc/passwd", passwd), ("/etc/group", group)):
-        yield from ("--ro-bind-data", descriptor(text.encode()), os.path.realpath(path))
+        yield from ("--ro-bind-data", memory_file(text.encode()), os.path.realpath(path))
     for file in OTHER_ACCOUNT_FILES:
         if os.path.isfile(path := f"/etc/{file}"):
-            yield from ("--ro-bind-data", descriptor(b""), os.path.realpath(path))
-    if plan["network"]:  # it is often a link into /run
+            yield from ("--ro-bind-data", memory_file(b""), os.path.realpath(path))
+    if plan["network"]:  # resolv.conf is often a symbolic link into /run
         yield from ("--ro-bind-try", RESOLVER, os.path.realpath(RESOLVER))
 
 
 def resolved_within(root: str, path: str) -> str:
-    """Where `path` leads once `root` is /. It need not exist."""
+    """Resolve the symbolic links in `path` as if `root` were /. The path need not exist."""
     reached, names, links = "/", path.split("/"), 0
     while names:
         step = os.path.normpath(os.path.join(reached, names.pop(0)))
@@ -92,8 +99,9 @@ def resolved_within(root: str, path: str) -> str:
     return reached
 
 
-def own_system(plan: dict[str, Any]) -> Iterator[str]:
-    # An overlay even when read-only, so that making mount points leaves the directory as it is.
+def custom_root(plan: dict[str, Any]) -> Iterator[str]:
+    # Use an overlay even for a read-only root, so that creating mount points does not change the
+    # user's directory.
     root = existing(plan["root"], "the root", directory=True)
     yield from ("--overlay-src", root, "--tmp-overlay", "/")
     if plan["network"]:
@@ -101,7 +109,8 @@ def own_system(plan: dict[str, Any]) -> Iterator[str]:
 
 
 def scratch_space(plan: dict[str, Any]) -> Iterator[str]:
-    # Settings in /proc/sys are guarded by user id alone, which root's commands would pass.
+    # /proc/sys is protected only by user id. Make it read-only, or commands could change kernel
+    # settings when the host user is root.
     yield from ("--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys", "--dev", "/dev")
     for path in ("/tmp", "/var/tmp"):
         yield from ("--perms", "1777", "--tmpfs", path)
@@ -109,7 +118,7 @@ def scratch_space(plan: dict[str, Any]) -> Iterator[str]:
         yield from ("--dir" if plan["private_root"] else "--tmpfs", path)
 
 
-def shared(plan: dict[str, Any]) -> Iterator[str]:
+def bind_mounts(plan: dict[str, Any]) -> Iterator[str]:
     binds = []
     if plan["workspace"]:
         source = existing(plan["workspace"], "the workspace", directory=True)
@@ -134,10 +143,10 @@ def arguments(plan: dict[str, Any]) -> Iterator[str]:
     if plan["network"]:
         yield "--share-net"
     if plan["filter"]:
-        yield from ("--seccomp", descriptor(bytes.fromhex(plan["filter"])))
-    yield from own_system(plan) if plan["root"] else host_system(plan)
+        yield from ("--seccomp", memory_file(bytes.fromhex(plan["filter"])))
+    yield from custom_root(plan) if plan["root"] else host_system(plan)
     yield from scratch_space(plan)
-    yield from shared(plan)
+    yield from bind_mounts(plan)
     if not plan["private_root"]:
         yield from ("--remount-ro", "/")
 
@@ -146,7 +155,7 @@ def main() -> None:
     words = b"".join(os.fsencode(word) + b"\0" for word in arguments(json.loads(sys.argv[1])))
     info = os.dup(1)
     os.set_inheritable(info, True)
-    argv = ["bwrap", "--args", descriptor(words), "--info-fd", str(info), "sh", "-c", INIT]
+    argv = ["bwrap", "--args", memory_file(words), "--info-fd", str(info), "sh", "-c", INIT]
     try:
         os.execvpe("bwrap", argv, {"PATH": os.environ.get("PATH", os.defpath)})
     except FileNotFoundError:

@@ -1,8 +1,14 @@
-"""A program for the host: PID NAMESPACE FILTER COUNT NAME=VALUE... ARGV... runs ARGV in a sandbox.
+"""Runs a command in an existing namespace sandbox. Runs on the host, as a standalone program.
 
-nsenter cannot do this. It loads no seccomp filter, and whatever it ran to drop its privileges
-would be a file that the sandbox may have replaced. Here the child is confined before it is born.
-It uses only the standard library, since the host may be another machine.
+Usage: PID NAMESPACE FILTER COUNT NAME=VALUE... ARGV...
+
+PID is the sandbox's first process, and NAMESPACE is the inode of its pid namespace. FILTER is a
+seccomp program in hex, or empty. COUNT is the number of variables that follow.
+
+nsenter cannot do this job. It loads no seccomp filter, and it would have to drop privileges by
+running a file that the sandbox may have replaced. This program drops them before it forks.
+
+It uses only the standard library, because with `via=` the host is another machine.
 """
 
 import ctypes
@@ -40,9 +46,10 @@ def join(pid: str, identity: int) -> None:
         theirs = {kind: os.open(kind, os.O_RDONLY, dir_fd=process) for kind in kinds}
     except (FileNotFoundError, ProcessLookupError):
         sys.exit(GONE)
-    if os.fstat(theirs["pid"]).st_ino != identity:  # the number is another process's by now
+    if os.fstat(theirs["pid"]).st_ino != identity:  # another process has reused the pid
         sys.exit(GONE)
-    # Commands live in a user namespace below the one that owns the rest.
+    # Commands run in a user namespace nested in the one that owns the other namespaces. So join the
+    # owner first, then the others, and the nested one last.
     user, owner = theirs.pop("user"), fcntl.ioctl(theirs["mnt"], NS_GET_USERNS)
     own = {kind: os.stat(f"/proc/self/ns/{kind}").st_ino for kind in theirs}
     different = [number for kind, number in theirs.items() if os.fstat(number).st_ino != own[kind]]
@@ -56,7 +63,8 @@ def confine(last_capability: int, program: bytes) -> None:
         prctl(PR_CAPBSET_DROP, capability)
     call("capset", struct.pack("Ii", CAPABILITY_VERSION, 0), bytes(24))
     prctl(PR_SET_NO_NEW_PRIVS, 1)
-    # Until its exec, the child's memory holds the host's environment.
+    # Until the child execs, its memory holds the host's environment, so keep others from reading
+    # it.
     prctl(PR_SET_DUMPABLE, 0)
     if program:
         buffer = ctypes.create_string_buffer(program)
@@ -65,10 +73,10 @@ def confine(last_capability: int, program: bytes) -> None:
 
 
 def run(argv: "list[str]", environment: "dict[str, str]") -> int:
-    """The child leads a session, and takes over the terminal if there is one."""
+    """Run `argv` in a new session, give it the terminal if there is one, and return its status."""
     has_terminal = os.isatty(0)
     if has_terminal:
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # which giving it up sends
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # giving up the terminal sends HUP
         fcntl.ioctl(0, termios.TIOCNOTTY)
     for number in (signal.SIGHUP, signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
@@ -84,7 +92,7 @@ def run(argv: "list[str]", environment: "dict[str, str]") -> int:
 def main() -> None:
     pid, identity, program, count, *words = sys.argv[1:]
     variables, argv = words[: int(count)], words[int(count) :]
-    sys.path.clear()  # past join(), these would name the sandbox's files
+    sys.path.clear()  # after join(), these paths would lead to the sandbox's files
     try:
         with open("/proc/sys/kernel/cap_last_cap", "rb") as file:
             last_capability = int(file.read())

@@ -1,4 +1,4 @@
-"""Why a namespace did not start, and what to do about it."""
+"""Turns the output of a failed start into an error that says how to fix it."""
 
 import re
 
@@ -21,14 +21,14 @@ _REMEDIES = {
 }
 
 
-def explain(said: str, status: int, options: NamespaceOptions) -> ConnectFailed:
-    said = said.strip()[-400:]
-    remedy = next((text for sign, text in _REMEDIES.items() if re.search(sign, said)), None)
+def explain(stderr: str, status: int, options: NamespaceOptions) -> ConnectFailed:
+    stderr = stderr.strip()[-400:]
+    remedy = next((text for pattern, text in _REMEDIES.items() if re.search(pattern, stderr)), None)
     if remedy:
-        reason = f"{remedy}; it said {said!r}"
-    elif said:
-        reason = said if said.isprintable() else repr(said)
+        reason = f"{remedy}; the output was {stderr!r}"
+    elif stderr:
+        reason = stderr if stderr.isprintable() else repr(stderr)
     else:
-        hint = "; see that the seccomp filter lets a shell run" if options.seccomp else ""
+        hint = "; check that the seccomp filter lets a shell run" if options.seccomp else ""
         reason = f"bubblewrap exited with {status}{hint}"
     return ConnectFailed(f"cannot create the namespace: {reason}")

@@ -1,4 +1,4 @@
-"""The options of `namespace:` targets. Their paths are the host's."""
+"""The options of `namespace:` targets. Paths in them refer to the host."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""The hook that makes `namespace:` a target."""
+"""The connect hook for `namespace:` targets."""
 
 import asyncio
 import dataclasses
@@ -25,7 +25,7 @@ _CREATE, _ENTER = (
 )
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _PRIVATE_WORKSPACE = "/workspace"
-_INSTRUCTION_SIZE, _MOST_INSTRUCTIONS = 8, 4096
+_INSTRUCTION_SIZE, _MAX_INSTRUCTIONS = 8, 4096
 
 
 class _User(NamedTuple):
@@ -45,21 +45,21 @@ async def sandline_connect(request: ConnectRequest[NamespaceOptions]) -> AsyncIt
     async with nullcontext(request.via) if request.via else sandline.connect("local") as host:
         workspace = await _workspace(host, target.path)
         start = workspace or _PRIVATE_WORKSPACE
-        program = (await _filter(host, options.seccomp)).hex()
+        program = (await _read_filter(host, options.seccomp)).hex()
         plan = options.model_dump(include={"mount", "network", "root", "private_root"})
         plan |= {"workspace": workspace, "start": start, "user": user, "path": _PATH}
 
         async with host.spawn([*python, _CREATE, json.dumps(plan | {"filter": program})]) as init:
-            address = await _address(init, options)
+            address = await _wait_until_ready(init, options)
             enter = [*python, _ENTER, *address, program, str(len(environment)), *environment]
 
             def open_shell(shell: ShellRequest) -> AbstractAsyncContextManager[Process]:
                 return host.spawn([*enter, *shell.argv], terminal=shell.terminal)
 
-            # Nothing outlives the namespace, whatever was asked.
+            # No process can outlive the namespace, so keep_background is ignored.
             place = target.model_copy(update={"path": start})
             inside = dataclasses.replace(request, target=place, keep_background=False)
-            # On another sandbox's terminal, that sandbox's shell would stay in control.
+            # No terminals with `via`: the via sandbox's own shell would keep control of them.
             capabilities: set[Capability] = set() if request.via else {"terminal"}
             if not workspace:
                 capabilities.add("disposable")
@@ -76,16 +76,16 @@ async def _workspace(host: Sandbox, path: str | None) -> str | None:
     return path and posixpath.normpath("/" + path.lstrip("/"))
 
 
-async def _filter(host: Sandbox, path: str | None) -> bytes:
-    """Read once, so that a command which can write the file cannot loosen later shells."""
+async def _read_filter(host: Sandbox, path: str | None) -> bytes:
+    """Read the filter once, so that a command cannot weaken it later by editing the file."""
     if path is None:
         return b""
     wrong = InvalidRequest(
-        f"the seccomp filter {path!r} is not a compiled BPF program of 1 to {_MOST_INSTRUCTIONS} "
+        f"the seccomp filter {path!r} is not a compiled BPF program of 1 to {_MAX_INSTRUCTIONS} "
         "instructions; export one with libseccomp's seccomp_export_bpf"
     )
     try:
-        program = await host.read_file(path, limit=_INSTRUCTION_SIZE * _MOST_INSTRUCTIONS)
+        program = await host.read_file(path, limit=_INSTRUCTION_SIZE * _MAX_INSTRUCTIONS)
     except sandline.OutputLimitExceeded:
         raise wrong from None
     except sandline.FileError as error:
@@ -97,17 +97,17 @@ async def _filter(host: Sandbox, path: str | None) -> bytes:
     return program
 
 
-async def _address(init: Process, options: NamespaceOptions) -> tuple[str, str]:
-    """Wait for the namespaces, and return their first process and their identity."""
+async def _wait_until_ready(init: Process, options: NamespaceOptions) -> tuple[str, str]:
+    """Wait for the sandbox to start. Return its first process's pid and its pid namespace's id."""
     description = b""
     try:
         async with asyncio.timeout(options.connect_timeout):
             while (line := await init.stdout.readline()) != b"ready\n":
                 if not line:
-                    said = (await init.stderr.read()).decode(errors="replace")
-                    raise explain(said, await init.wait(), options)
+                    stderr = (await init.stderr.read()).decode(errors="replace")
+                    raise explain(stderr, await init.wait(), options)
                 description += line
     except TimeoutError:
         raise ConnectFailed("the namespace did not start in time; raise connect_timeout") from None
-    facts, _ = json.JSONDecoder().raw_decode(description.decode(errors="replace"))
-    return str(facts["child-pid"]), str(facts["pid-namespace"])
+    info, _ = json.JSONDecoder().raw_decode(description.decode(errors="replace"))
+    return str(info["child-pid"]), str(info["pid-namespace"])
