@@ -55,7 +55,7 @@ async def program(script, alter=lambda data: data):
     async with (
         open_terminal(["sh"], os.environ) as terminal,
         run_on(
-            Tapped(terminal, alter), ["sh", "-c", script], LauncherOptions(), has_link=False
+            Tapped(terminal, alter), ["sh", "-c", script], LauncherOptions(), is_remote=False
         ) as shell,
     ):
         yield shell
@@ -115,8 +115,8 @@ async def test_an_inexact_terminal_is_refused_before_anything_long_is_sent(stty,
     fake("stty", stty)
     async with open_terminal(["sh"], os.environ) as terminal:
         tapped = Tapped(terminal)
-        with pytest.raises(sandline.ConnectFailed, match="cannot be made exact"):
-            async with run_on(tapped, ["true"], LauncherOptions(), has_link=False):
+        with pytest.raises(sandline.ConnectFailed, match="cannot put the terminal in raw mode"):
+            async with run_on(tapped, ["true"], LauncherOptions(), is_remote=False):
                 pass
     assert max(map(len, tapped.typed)) < 600
 
@@ -166,7 +166,7 @@ async def test_an_exported_tmout_does_not_end_a_quiet_command(home):
 async def test_term_to_the_terminals_leader_does_not_cut_the_link(home):
     async with (
         open_terminal(["sh", "-c", 'echo $$ >"$HOME/leader"; exec sh'], os.environ) as terminal,
-        run_on(terminal, ["cat"], LauncherOptions(), has_link=False) as shell,
+        run_on(terminal, ["cat"], LauncherOptions(), is_remote=False) as shell,
     ):
         for _ in range(5):
             await shell.stdin.write(b"x")

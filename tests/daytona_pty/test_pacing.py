@@ -39,7 +39,7 @@ class Acknowledging:
 async def test_frames_of_input_follow_the_links_speed(keepalive, delay, writes, kibs):
     terminal, sizes = Acknowledging(delay), []
     shell = FramedShell(terminal, Framing("nonce"))
-    tasks = [asyncio.create_task(shell.carry(keepalive))]
+    tasks = [asyncio.create_task(shell.run(keepalive))]
     try:
         for kib in kibs:
             if len(sizes) < len(writes):

@@ -1,12 +1,12 @@
-"""The `daytona://` and `pty:` transports. They are found by entry point; call `sandline.connect`.
+"""The `daytona://` and `pty:` transports. `sandline.connect` finds them by their entry points.
 
-_handoff    from a login shell's prompt to a terminal that is known to be exact
-_framing    streams, credit and sequence numbers, without I/O; framer.sh is its far end
-_shell      those two over any terminal, as the launcher's `Shell`
-_local      terminals from ptyprocess
-_daytona    terminals from Daytona, through _v2 or _v0
-_v2_client  finding, creating and deleting sandboxes; _v0_client is its twin
-_v2_images  the registered image for a reference or a context
-_building   one pull or build for all who want it, with its deadline and progress
-_context    a build's directory, and the hash of its content
+_handoff    takes a terminal from its login prompt to raw mode, and checks that it alters no byte
+_framing    the protocol that carries pipes over a terminal, without I/O; framer.sh is its other end
+_shell      combines those two into the launcher's `Shell`, on any terminal
+_local      opens local terminals with ptyprocess
+_daytona    opens Daytona terminals, through _v2 or _v0
+_v2_client  finds, creates and deletes sandboxes in API v2; _v0_client does so in v0
+_v2_images  registers the image for a registry reference or a build directory
+_building   shares one pull or build among connections, with a timeout and progress reports
+_context    finds a build directory and hashes its content
 """

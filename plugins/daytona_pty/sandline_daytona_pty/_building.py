@@ -1,4 +1,7 @@
-"""Waiting for a pull or a build: once for all who want it, with a deadline and with progress."""
+"""Waits for an image pull or build, with a timeout and progress reports.
+
+Connections that want the same image at the same time share one pull or build.
+"""
 
 import asyncio
 import logging
@@ -21,7 +24,7 @@ _running: dict[Hashable, asyncio.Task[Any]] = {}
 
 
 class BuildFailed(Exception):
-    """The service's own words on why an image could not be pulled or built."""
+    """An image could not be pulled or built. The message is Daytona's explanation."""
 
 
 async def prepare(
@@ -46,7 +49,11 @@ async def prepare(
 
 
 async def _once(key: Hashable, make: Callable[[], Coroutine[Any, Any, _T]]) -> _T:
-    """The work uses its caller's client, so it ends with that caller, and a waiter takes over."""
+    """Run `make`, or share the result of a call that is already running for `key`.
+
+    `make` uses its caller's SDK client, so it is cancelled along with that caller. One of the
+    waiting callers then runs its own `make`.
+    """
     key = (asyncio.get_running_loop(), key)
     while task := _running.get(key):
         await asyncio.wait([task])
@@ -62,7 +69,7 @@ async def _once(key: Hashable, make: Callable[[], Coroutine[Any, Any, _T]]) -> _
 
 @asynccontextmanager
 async def reporting(action: str) -> AsyncIterator[None]:
-    """Say what is being waited for, if it takes long. `action` reads as in "to ..."."""
+    """Log progress if the block takes long. `action` completes "waiting for Daytona to ..."."""
 
     async def report() -> None:
         start = time.monotonic()

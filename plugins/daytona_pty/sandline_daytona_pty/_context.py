@@ -42,12 +42,12 @@ class Context:
         return own if own.is_file() else self.root / ".dockerignore"
 
     def digest(self) -> str:
-        """A hash that changes whenever anything that a build could see does."""
+        """Return a hash that changes whenever any file that the build can see changes."""
         try:
             rules = self.ignore_file.read_bytes() if self.ignore_file.is_file() else b""
             recipe = (self.dockerfile_name, self.dockerfile.read_bytes(), rules)
             digest = hashlib.sha256(repr(recipe).encode())
-            ignored = _surely_ignored(rules.decode(errors="replace"))
+            ignored = _definitely_ignored(rules.decode(errors="replace"))
             for entry in self._entries(self.root, ignored):
                 digest.update(repr(entry).encode())
         except OSError as error:
@@ -72,17 +72,18 @@ class Context:
                 yield from self._entries(path, ignored)
 
 
-def _surely_ignored(rules: str) -> re.Pattern[str]:
-    """Match some of what `.dockerignore` excludes, and nothing else.
+def _definitely_ignored(rules: str) -> re.Pattern[str]:
+    """Return a pattern that matches only paths that `.dockerignore` excludes, but maybe not all.
 
-    The SDK decides what is uploaded, but does not tell. Hashing a file too many costs a build,
-    while missing one would give a stale image, so only plain rules are followed.
+    The SDK decides which files to upload and does not report them, so the hash needs its own
+    matching. Hashing an ignored file only costs an extra build, but skipping an uploaded file would
+    give a stale image. So only simple rules are applied.
     """
     patterns: list[str] = []
     for line in rules.split("\n"):
         rule = line.strip()
         if rule.startswith("!"):
-            patterns.clear()  # it may bring back what any earlier rule excluded
+            patterns.clear()  # a ! rule may re-include what any earlier rule excluded
         elif re.fullmatch(r"[\w.*?/ -]+", rule) and "***" not in rule:
             parts = re.findall(r"\*\*/|.", posixpath.normpath(rule).lstrip("/"))
             patterns.append("".join(_WILDCARDS.get(part) or re.escape(part) for part in parts))

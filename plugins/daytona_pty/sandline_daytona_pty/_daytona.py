@@ -1,4 +1,4 @@
-"""The hook that makes `daytona://ID` and `daytona:?image=NAME` targets."""
+"""The connect hook for `daytona://ID` and `daytona:?image=NAME` targets."""
 
 import asyncio
 import importlib
@@ -34,13 +34,15 @@ from sandline_daytona_pty._service import (
     connecting,
     describe,
     logger,
-    remove_strays,
+    remove_leftover_terminals,
 )
 from sandline_daytona_pty._shell import run_on
 
 options_model = DaytonaOptions
 
-_CONNECTIONS = 2048  # in v0 each terminal holds one, and a full pool hangs every request
+# The size of the SDK's connection pool. In v0 each terminal holds one connection, and every request
+# hangs once the pool is full.
+_CONNECTIONS = 2048
 _RETRY_SECONDS = 5
 
 
@@ -56,14 +58,14 @@ async def sandline_connect(request: ConnectRequest[DaytonaOptions]) -> AsyncIter
             with connecting("open a terminal in the sandbox"):
                 terminal = await stack.enter_async_context(remote.open_terminal())
             yield await stack.enter_async_context(
-                run_on(terminal, shell.argv, options, has_link=True)
+                run_on(terminal, shell.argv, options, is_remote=True)
             )
 
     stack = AsyncExitStack()
     try:
-        remote = await _reach(stack, request.target.host, options)
+        remote = await _get_or_create(stack, request.target.host, options)
         remote.require_running()
-        stack.push_async_callback(remove_strays, remote)
+        stack.push_async_callback(remove_leftover_terminals, remote)
         stack.push_async_callback(cancel, asyncio.create_task(_keep_awake(remote)))
         capabilities: set[Capability] = {"link", "private_root"}
         if options.source:
@@ -85,14 +87,16 @@ def _check_target(target: Target, options: DaytonaOptions) -> None:
     has_source = options.source or options.sandbox is not None
     if bool(target.host) == bool(has_source):
         raise InvalidRequest(
-            "a daytona target names one sandbox: write daytona://ID for one that exists, or "
-            "daytona:?image=NAME for a new one"
+            "a daytona target must name one sandbox: write daytona://ID for one that exists, "
+            "or daytona:?image=NAME for a new one"
         )
 
 
-async def _reach(stack: AsyncExitStack, name: str | None, options: DaytonaOptions) -> Remote:
+async def _get_or_create(
+    stack: AsyncExitStack, name: str | None, options: DaytonaOptions
+) -> Remote:
     if options.sandbox is not None:
-        adapter = await _adapter(_generation(options.sandbox))
+        adapter = await _adapter(_api_version(options.sandbox))
         return cast(Remote, adapter.Sandbox(options.sandbox))
 
     api = options.api or ("v2" if HAS_V2 else "v0")
@@ -118,7 +122,7 @@ async def _adapter(api: str) -> ModuleType:
     return await asyncio.to_thread(importlib.import_module, f"sandline_daytona_pty._{api}_client")
 
 
-def _generation(sandbox: object) -> str:
+def _api_version(sandbox: object) -> str:
     if not inspect.iscoroutinefunction(getattr(sandbox, "refresh_data", None)):
         raise InvalidRequest(
             "the sandbox option takes an AsyncSandbox from AsyncDaytona; for any other, write "
@@ -128,7 +132,10 @@ def _generation(sandbox: object) -> str:
 
 
 def _check_endpoint(api: str) -> None:
-    """SDK 2 ignores the old variable, and would send a private server's key to the cloud."""
+    """Refuse to connect if only DAYTONA_API_URL names the server.
+
+    SDK 2 ignores that variable, and would send a private server's API key to Daytona's cloud.
+    """
     variable, old = f"DAYTONA_{api.upper()}_API_URL", os.environ.get("DAYTONA_API_URL", "").strip()
     if HAS_V2 and old.rstrip("/") not in ("", daytona.V0_API_URL) and not os.environ.get(variable):
         raise InvalidRequest(

@@ -1,21 +1,30 @@
-r"""Pipes over a raw terminal: the client's end of framer.sh, without I/O.
+r"""The protocol that carries pipes over a raw terminal. This is the client's end, without I/O.
 
-The far side sends records, `\xf5 NONCE BODY | BODY ;`, where a body is a kind, a number in one
-sequence, a space and a value. It comes twice so that a gap inside it cannot make another one.
-Bytes outside records are output, which is held until a record vouches for its size.
+A terminal has one output stream and no EOF, and Daytona's can drop output. So framer.sh, in the
+sandbox, sends output in frames and follows each with a record that gives its size. The client holds
+the output back until that record confirms that all of it arrived.
 
-    O size      ends a frame of stdout; size 0 is EOF      A   the next frame of input may come
+A record is `\xf5 NONCE BODY | BODY ;`. The body is a kind, a sequence number, a space and a value.
+All kinds share one sequence. The body is sent twice so that losing bytes inside it cannot produce a
+different valid record. Bytes outside records are output.
+
+    O size      ends a frame of stdout; size 0 is EOF      A   the client may send more input
     S           starts a frame of stderr (not numbered)    P   answers a ping
-    E size      ends it; size 0 is EOF                     B   input was lost
-    X status    the program has exited                     F   why it cannot be started
+    E size      ends a frame of stderr; size 0 is EOF      B   input was lost
+    X status    the program has exited                     F   why the program cannot start
 
-The client sends numbered lines, `VERB NUMBER VALUE`: `input` with a size and then the bytes, `eof`,
-`stdout` and `stderr` with credit, `ping`, and `quit`. The far side stays until `quit`, since a
-terminal that closes may drop its last output.
+The client sends numbered lines, `VERB NUMBER VALUE`:
 
-Daytona queues 256 messages for a client and drops the rest, however small they are. So credit is
-counted in messages: a frame costs two, and one for each KiB. A stream may overdraw by one frame,
-and the windows are such that both streams, an acknowledgement and four pongs still fit.
+    input size      a frame of stdin follows               eof    closes stdin
+    stdout credit   allows more stdout                     ping   a heartbeat
+    stderr credit   allows more stderr                     quit   tells framer.sh to exit
+
+framer.sh runs until `quit`, because a terminal that closes may drop its last output.
+
+Flow control: Daytona queues 256 messages for a client, however small they are, and drops the rest.
+So each stream starts with a window of credit, counted in messages, and pauses when that runs out. A
+frame costs two, plus one for each KiB. A stream may exceed its credit by one frame. The windows are
+sized so that both streams, an acknowledgement and four ping replies still fit in the queue.
 """
 
 import functools
@@ -43,7 +52,7 @@ _LONGEST_RECORD = 200
 class Output:
     stream: Stream
     data: bytes
-    """Empty at the stream's end."""
+    """Empty at EOF."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +63,7 @@ class Exit:
 class Framing:
     def __init__(self, nonce: str) -> None:
         self.may_send_input = True
-        """The credit for input is one frame."""
+        """Only one frame of input may be unacknowledged at a time."""
         self._nonce = nonce
         self._marker = b"\xf5" + nonce.encode()
         self._outgoing = bytearray()
@@ -63,14 +72,17 @@ class Framing:
         self._unparsed = b""
         self._stream: Stream = "stdout"
         self._held = {stream: bytearray() for stream in WINDOWS}
-        self._owed = dict.fromkeys(WINDOWS, 0)
+        self._credit_to_return = dict.fromkeys(WINDOWS, 0)
         self._failure: IntegrityError | None = None
 
-    def far_end(self, argv: Sequence[str], patience: float) -> str:
-        """The script that runs `argv`, and gives up after `patience` seconds of silence."""
+    def remote_script(self, argv: Sequence[str], lease: float) -> str:
+        """Return the script that runs `argv` in the sandbox.
+
+        The script exits if the client is silent for `lease` seconds. With 0 it waits forever.
+        """
         windows = " ".join(f"sl_{stream}_window={size}" for stream, size in WINDOWS.items())
         return (
-            f"sl_nonce={self._nonce} sl_frame={OUTPUT_FRAME} sl_patience={math.ceil(patience)} "
+            f"sl_nonce={self._nonce} sl_frame={OUTPUT_FRAME} sl_lease={math.ceil(lease)} "
             f"{windows}\nset -- {shlex.join(argv)}\n{_framer()}"
         )
 
@@ -85,10 +97,10 @@ class Framing:
         self._outgoing += b"\n%s%s\n" % (data, self._nonce.encode())
 
     def return_credit(self, stream: Stream) -> None:
-        """Say that there is room for what has arrived so far. Small amounts are saved up."""
-        if self._owed[stream] >= WINDOWS[stream] // 4:
-            self.send(stream, self._owed[stream])
-            self._owed[stream] = 0
+        """Return the credit for the output received so far. Small amounts are batched."""
+        if self._credit_to_return[stream] >= WINDOWS[stream] // 4:
+            self.send(stream, self._credit_to_return[stream])
+            self._credit_to_return[stream] = 0
 
     def take_outgoing(self) -> bytes:
         data = bytes(self._outgoing)
@@ -96,7 +108,10 @@ class Framing:
         return data
 
     def receive(self, data: bytes) -> Iterator[Output | Exit]:
-        """Yield what is now known to be whole. From a gap on, raise `IntegrityError`."""
+        """Parse terminal output, and yield the events that are complete and verified.
+
+        Once bytes have been lost or added, this and every later call raise `IntegrityError`.
+        """
         if self._failure:
             raise self._failure
         data, start = self._unparsed + data, 0
@@ -112,7 +127,8 @@ class Framing:
             start = end + 1
             if event := self._take(data[body:end]):
                 yield event
-        # Output is always followed by a record, so keeping back a marker's length delays nothing.
+        # The data may end in part of a marker, so hold back a marker's length. That delays nothing,
+        # because output is delivered only when the record after it arrives.
         undecided = max(start, len(data) - len(self._marker))
         self._hold(data[start:undecided])
         self._unparsed = data[undecided:]
@@ -131,7 +147,7 @@ class Framing:
             self._stream = "stderr"
             return None
         if number != self._records_seen:
-            self._fail(f"record {number} came in place of {self._records_seen}")
+            self._fail(f"record {number} arrived instead of {self._records_seen}")
         self._records_seen += 1
         match kind:
             case b"O" | b"E":
@@ -145,7 +161,7 @@ class Framing:
             case b"F":
                 raise ConnectFailed(f"the sandbox cannot be used: {value}; install it, or BusyBox")
             case b"B":
-                self._fail("the far side missed some input")
+                self._fail("the sandbox did not receive some input")
             case _:
                 self._fail("a record is damaged")
         return None
@@ -154,9 +170,9 @@ class Framing:
         stream, self._stream = self._stream, "stdout"
         data = bytes(self._held[stream])
         if size != str(len(data)):
-            self._fail(f"a frame of {size} bytes came as {len(data)}")
+            self._fail(f"a frame of {size} bytes arrived with {len(data)}")
         self._held[stream].clear()
-        self._owed[stream] += 2 + len(data) // 1024
+        self._credit_to_return[stream] += 2 + len(data) // 1024
         return Output(stream, data)
 
     def _fail(self, reason: str) -> NoReturn:

@@ -1,7 +1,8 @@
-"""From an interactive shell's prompt to a script on a terminal that is known to be exact.
+"""The hand-off: takes a terminal from an interactive shell's prompt to running our script.
 
-One short line is typed. It replaces the shell with `sh`, makes the terminal raw and then runs the
-lines that follow. The first of those sends back every byte value. Nothing touches the disk.
+The client types one short line. That line replaces the shell with `sh`, puts the terminal in raw
+mode, and then runs each line that follows. The first of those echoes all 256 byte values, which
+proves that the terminal does not alter data. Nothing is written to disk.
 """
 
 import asyncio
@@ -15,44 +16,47 @@ from sandline_daytona_pty._terminal import Terminal
 _FALLBACK = (
     "-echo -icanon min 1 time 0 -isig -iexten -ixon -ixoff -icrnl -inlcr -igncr -istrip -opost"
 )
-# The answer is put together on the far side, so the line's own echo cannot pass for it.
-# The line ends with the token, so a second copy of it is run as an empty command.
-# Input goes through a pipe because on a terminal, bash reads past the end of a line.
-# With TMOUT, bash would time out every read. TERM is caught, as the terminal ends with this sh.
-_TYPED = (
+# The line that the client types, followed by a random token that becomes $0.
+# - The reply `<token:status>` is built by the shell, so the line's echo cannot be mistaken for it.
+# - The loop drops everything up to the token, so a second copy of this line does nothing.
+# - Input goes through a pipe because on a terminal, bash reads past the end of a line.
+# - TMOUT is unset because bash would apply it to every read.
+# - TERM is trapped because the terminal closes when this sh exits.
+_BOOTSTRAP = (
     " unset HISTFILE; exec env -u TMOUT sh -c 'trap : TERM; "
     f"stty raw -echo -iexten || stty {_FALLBACK}; "
     'echo "<$0:$?>"; (trap "" TERM; exec dd bs=64k 2>/dev/null) | '
     """while read -r sl_line; do eval "${sl_line##*$0}"; done' """
 )
-# Control characters come last, so if one ends the read early, nothing that follows is a command.
+# Control characters come last. If one ends the read early, the bytes after it cannot form a
+# command.
 _EVERY_BYTE = bytes(reversed(range(256)))
-# The padding makes up for swallowed bytes, which would otherwise leave dd waiting.
+# If the terminal drops bytes, the padding fills dd's block so that dd does not wait forever.
 _PROBE = b"dd bs=256 count=1 iflag=fullblock 2>/dev/null || echo no dd with iflag=fullblock\n"
 _PROBE += _EVERY_BYTE + b" " * 256 + b"\n"
 _RETYPE_SECONDS = 2
-_ECHO = re.compile(re.escape(_TYPED) + "[0-9a-f]*")
+_ECHO = re.compile(re.escape(_BOOTSTRAP) + "[0-9a-f]*")
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
 async def hand_off(terminal: Terminal, script: str, timeout: float) -> None:
     """Start `script` under `sh`, or raise `ConnectFailed` without having sent any of it."""
-    screen = _Screen(terminal)
+    output = _StartupOutput(terminal)
     try:
         async with asyncio.timeout(timeout):
-            await _go_raw(screen)
-            await _confirm(screen)
+            await _enter_raw_mode(output)
+            await _check_every_byte(output)
     except TimeoutError:
-        raise screen.failure(
+        raise output.failure(
             "the terminal's shell did not answer in time; it must be bash, zsh, dash or BusyBox, "
-            "with a profile that ends (or raise connect_timeout)"
+            "and its profile must finish (or raise connect_timeout)"
         ) from None
     data = script.encode(errors="surrogateescape")
     await terminal.write(b'eval "$(dd bs=%d count=1 iflag=fullblock 2>/dev/null)"\n' % len(data))
     await terminal.write(data)
 
 
-class _Screen:
+class _StartupOutput:
     def __init__(self, terminal: Terminal) -> None:
         self.terminal = terminal
         self.text = b""
@@ -64,35 +68,38 @@ class _Screen:
         self.text = self.text[-4000:] + chunk
 
     def failure(self, problem: str) -> ConnectFailed:
-        # The echo of our own line may come last, and would crowd out what the profile said.
+        # Remove the echo of the typed line, which could push the profile's output out of the
+        # excerpt.
         text = _ECHO.sub("", _ESCAPES.sub("", self.text.decode(errors="replace")))
         shown = " ".join(text.split())[-200:]
         return ConnectFailed(f"{problem}; it showed {shown!r}" if shown else problem)
 
 
-async def _go_raw(screen: _Screen) -> None:
+async def _enter_raw_mode(output: _StartupOutput) -> None:
     token = secrets.token_hex(4)
     pattern = re.compile(rb"<%s:([0-9]+)>\r?\n" % token.encode())
-    answer, patience = None, _RETYPE_SECONDS
+    answer, timeout = None, _RETYPE_SECONDS
     # A profile may read or flush what was typed ahead of the prompt, so the line is repeated.
     while not answer:
-        await screen.terminal.write(f"{_TYPED}{token}\n".encode())
+        await output.terminal.write(f"{_BOOTSTRAP}{token}\n".encode())
         with suppress(TimeoutError):
-            async with asyncio.timeout(patience):
-                while not (answer := pattern.search(screen.text)):
-                    await screen.read_more()
-        patience *= 2
+            async with asyncio.timeout(timeout):
+                while not (answer := pattern.search(output.text)):
+                    await output.read_more()
+        timeout *= 2
     if answer[1] != b"0":
-        raise screen.failure("the terminal cannot be made exact: stty failed; install a full one")
-    screen.text = screen.text[answer.end() :]
+        raise output.failure(
+            "cannot put the terminal in raw mode: stty failed; install a full stty"
+        )
+    output.text = output.text[answer.end() :]
 
 
-async def _confirm(screen: _Screen) -> None:
-    await screen.terminal.write(_PROBE)
-    while screen.text != _EVERY_BYTE:
-        if not _EVERY_BYTE.startswith(screen.text):
-            raise screen.failure(
-                "the terminal cannot be made exact: it echoes or alters bytes in raw mode; check "
+async def _check_every_byte(output: _StartupOutput) -> None:
+    await output.terminal.write(_PROBE)
+    while output.text != _EVERY_BYTE:
+        if not _EVERY_BYTE.startswith(output.text):
+            raise output.failure(
+                "cannot put the terminal in raw mode: it still echoes or alters bytes; check "
                 "its stty and dd, and that its profile starts no multiplexer"
             )
-        await screen.read_more()
+        await output.read_more()

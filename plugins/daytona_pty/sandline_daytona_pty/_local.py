@@ -48,7 +48,7 @@ async def sandline_connect(request: ConnectRequest[PtyOptions]) -> AsyncIterator
     async def open_shell(shell: ShellRequest) -> AsyncIterator[Shell]:
         async with (
             open_terminal(argv, environment) as terminal,
-            run_on(terminal, shell.argv, options, has_link=False) as pipes,
+            run_on(terminal, shell.argv, options, is_remote=False) as pipes,
         ):
             yield pipes
 
@@ -65,7 +65,8 @@ async def open_terminal(
         yield LocalTerminal(process.fd)
     finally:
         process.delayafterclose = 0
-        process.kill(signal.SIGKILL)  # it leads the session, so its helpers get a HUP
+        # The process is the session leader, so its helper processes get a HUP.
+        process.kill(signal.SIGKILL)
         try:
             await uninterrupted(asyncio.to_thread(process.wait))
         finally:
@@ -73,7 +74,11 @@ async def open_terminal(
 
 
 def _reset_signals() -> None:
-    """Python ignores PIPE and XFSZ, and a shell can never take back what it inherits ignored."""
+    """Restore default signal handling in the child.
+
+    Python ignores PIPE and XFSZ, and a shell cannot re-enable a signal that was ignored when it
+    started.
+    """
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     for number in signal.valid_signals():
         if signal.getsignal(number) == signal.SIG_IGN:
@@ -97,7 +102,7 @@ class LocalTerminal:
                     data += chunk
             except BlockingIOError:
                 continue
-            except OSError:  # EIO is how a terminal says that its last user has gone
+            except OSError:  # EIO means that no process has the terminal open any more
                 pass
             break
         return data

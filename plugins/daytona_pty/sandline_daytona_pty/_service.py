@@ -1,4 +1,4 @@
-"""What the two generations of Daytona's API have in common."""
+"""Code shared by the adapters for Daytona's two API versions, v0 and v2."""
 
 import asyncio
 import logging
@@ -18,8 +18,8 @@ logger = logging.getLogger("sandline")
 HAS_V2 = hasattr(daytona.AsyncDaytona, "v2")
 REQUEST_SECONDS = 30
 RELEASE_SECONDS = 5
-_MESSAGE_SIZE = 32 << 10  # the daemon ends a connection that sends more than 64 KiB at once
-_V0_QUOTA = re.compile(r"Total \w+ limit exceeded")  # a plain 400, known only by its words
+_MESSAGE_SIZE = 32 << 10  # the daemon drops a connection that sends more than 64 KiB at once
+_V0_QUOTA = re.compile(r"Total \w+ limit exceeded")  # a plain 400 with no error code
 
 
 class NotDeleted(ConnectionLost):
@@ -27,10 +27,10 @@ class NotDeleted(ConnectionLost):
 
 
 class Remote(Protocol):
-    """A sandbox, behind one generation's adapter."""
+    """A Daytona sandbox, as the adapter for either API version presents it."""
 
-    strays: set[str]
-    """The names of terminals that we asked for, and do not know to be gone."""
+    terminals_to_remove: set[str]
+    """The names of terminals that we requested and whose removal is not yet confirmed."""
 
     def open_terminal(self) -> AbstractAsyncContextManager[Terminal]: ...
 
@@ -39,7 +39,7 @@ class Remote(Protocol):
     def require_running(self) -> None: ...
 
     async def keep_awake(self) -> float:
-        """Put off its stopping or pausing, and return the seconds until that is next due."""
+        """Postpone the automatic stop or pause. Return the seconds until the next call is due."""
 
 
 def new_name() -> str:
@@ -55,7 +55,7 @@ def not_running(name: str, state: object) -> ConnectFailed:
 
 
 def describe(error: Exception) -> str:
-    """On one line, and inert in a terminal, since the words may be the server's."""
+    """Return the error as one line without control characters, since the server may control it."""
     text = " ".join(str(error).split()) or "no answer in time"
     if len(text) > 400:  # a build's log ends with what went wrong
         text = f"{text[:100]} ... {text[-295:]}"
@@ -64,7 +64,7 @@ def describe(error: Exception) -> str:
 
 @contextmanager
 def connecting(action: str) -> Iterator[None]:
-    """Turn the SDK's errors into `ConnectFailed`. `action` reads as in "could not ..."."""
+    """Turn the SDK's errors into `ConnectFailed`. `action` completes "could not ..."."""
     try:
         yield
     except (daytona.DaytonaError, TimeoutError) as error:
@@ -73,7 +73,10 @@ def connecting(action: str) -> Iterator[None]:
 
 @contextmanager
 def checking_limits() -> Iterator[None]:
-    """Only the service knows the least and the most that a sandbox may be given."""
+    """Turn Daytona's rejection of `cpus` or `memory` into `InvalidRequest`.
+
+    They cannot be checked in advance, because only the service knows the allowed range.
+    """
     try:
         yield
     except daytona.DaytonaBadRequestError as error:
@@ -85,7 +88,7 @@ def checking_limits() -> Iterator[None]:
 
 
 @contextmanager
-def on_the_link() -> Iterator[None]:
+def as_connection_lost() -> Iterator[None]:
     try:
         yield
     except daytona.DaytonaError as error:
@@ -93,7 +96,7 @@ def on_the_link() -> Iterator[None]:
 
 
 async def release(request: Awaitable[object]) -> bool:
-    """Remove a terminal if Daytona can be reached, and say whether it is gone."""
+    """Await a request that removes a terminal, and return whether the terminal is gone."""
     try:
         await asyncio.wait_for(request, RELEASE_SECONDS)
     except daytona.DaytonaNotFoundError:
@@ -104,13 +107,18 @@ async def release(request: Awaitable[object]) -> bool:
     return True
 
 
-async def remove_strays(remote: Remote) -> None:
-    """A terminal whose link broke before its hand-off has no lease, and would stay for ever."""
-    await asyncio.gather(*(release(remote.remove_terminal(name)) for name in remote.strays))
+async def remove_leftover_terminals(remote: Remote) -> None:
+    """Try again to remove the terminals that may still exist.
+
+    A terminal whose connection broke before the hand-off has no lease, so it never exits by itself.
+    """
+    await asyncio.gather(
+        *(release(remote.remove_terminal(name)) for name in remote.terminals_to_remove)
+    )
 
 
 async def delete_created(name: str, request: Awaitable[object], seconds: float = 0) -> None:
-    """Delete a sandbox that we made. It costs money, so a failure is never passed over."""
+    """Delete a sandbox that we created. A failure raises, because the sandbox costs money."""
     try:
         await asyncio.wait_for(request, max(seconds, 2 * REQUEST_SECONDS))
     except daytona.DaytonaNotFoundError:

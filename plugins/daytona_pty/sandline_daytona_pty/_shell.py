@@ -1,4 +1,4 @@
-"""A program on a terminal, with pipes as exact as a local one's: the launcher's `Shell`."""
+"""Runs a program on a terminal with byte-exact pipes, as the launcher's `Shell`."""
 
 import asyncio
 import secrets
@@ -15,20 +15,23 @@ from sandline_daytona_pty._terminal import Terminal
 _MISSED_PINGS = 4
 _QUIT_SECONDS = 1
 _FIRST_INPUT_FRAME = 32 << 10
-_LEAST_INPUT_FRAME = 4 << 10
+_MIN_INPUT_FRAME = 4 << 10
 
 
 @asynccontextmanager
 async def run_on(
-    terminal: Terminal, argv: Sequence[str], options: LauncherOptions, *, has_link: bool
+    terminal: Terminal, argv: Sequence[str], options: LauncherOptions, *, is_remote: bool
 ) -> AsyncIterator["FramedShell"]:
-    """Start `argv` from the terminal's prompt. Leaving closes its pipes, and does not kill it."""
+    """Start `argv` from the terminal's prompt.
+
+    Leaving the block closes the program's pipes, but does not kill it.
+    """
     framing = Framing(secrets.token_hex(8))
-    script = framing.far_end(argv, patience=options.lease if has_link else 0)
-    # Just inside the launcher's own deadline, whose error cannot say what the terminal showed.
+    script = framing.remote_script(argv, lease=options.lease if is_remote else 0)
+    # Time out before the launcher does, because its error cannot show the terminal's output.
     await hand_off(terminal, script, timeout=options.connect_timeout * 0.8)
     shell = FramedShell(terminal, framing)
-    task = asyncio.create_task(shell.carry(options.keepalive if has_link else None))
+    task = asyncio.create_task(shell.run(options.keepalive if is_remote else None))
     try:
         yield shell
     finally:
@@ -52,7 +55,11 @@ class _Output(Pipe):
 
 
 class FramedShell:
-    """The terminal is always read at once. A slow reader holds back credit instead."""
+    """The program's stdin, stdout, stderr and exit status.
+
+    The terminal is read continuously, because Daytona drops output that is not read in time. When
+    the caller reads slowly, the client withholds credit, which pauses the sender.
+    """
 
     def __init__(self, terminal: Terminal, framing: Framing) -> None:
         self.stdin = self
@@ -80,8 +87,8 @@ class FramedShell:
     async def resize(self, columns: int, rows: int, /) -> None:
         """The program has pipes, so there is nothing to resize."""
 
-    async def carry(self, keepalive: float | None) -> None:
-        """Move bytes until cancelled or broken. Whatever is still open then raises the reason."""
+    async def run(self, keepalive: float | None) -> None:
+        """Transfer data until cancelled or an error occurs. Open streams then raise the reason."""
         error: SandlineError = ConnectionLost("the terminal was closed")
         try:
             await together(
@@ -124,7 +131,11 @@ class FramedShell:
                 await self._terminal.write(data)
 
     async def _feed(self, keepalive: float | None) -> None:
-        """Pings queue behind a frame, so frames are kept to what the link carries between two."""
+        """Send stdin, one frame at a time.
+
+        A heartbeat has to wait behind the current frame, so the frame size adapts to what the
+        connection can carry between two heartbeats.
+        """
         size = _FIRST_INPUT_FRAME if keepalive else INPUT_FRAME
         while data := await self._input.read(size):
             sent = time.monotonic()
@@ -133,14 +144,14 @@ class FramedShell:
             self._flush()
             await self._acknowledged.wait()
             if keepalive and time.monotonic() - sent > keepalive / 2:
-                size = max(size // 2, _LEAST_INPUT_FRAME)
-            else:  # a short frame says nothing of how a long one would fare
+                size = max(size // 2, _MIN_INPUT_FRAME)
+            else:  # grow to at most twice the size that was just delivered in time
                 size = max(size, min(2 * len(data), INPUT_FRAME))
         self._framing.send("eof")
         self._flush()
 
     async def _ping(self, keepalive: float | None) -> None:
-        """A pong is numbered, so it also reveals the loss of the last record before it."""
+        """Send heartbeats. Replies are numbered, so one also reveals a lost record before it."""
         missed = 0
         while keepalive:
             self._heard = False

@@ -1,4 +1,4 @@
-"""All that the hand-off and the framing ask of a terminal."""
+"""The interface that the hand-off and the framing need from a terminal."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -11,7 +11,7 @@ _T = TypeVar("_T")
 
 
 class Terminal(Protocol):
-    """A terminal with a shell on it. Either call raises `ConnectionLost` if its link broke."""
+    """A terminal running a shell. Both methods raise `ConnectionLost` if the connection breaks."""
 
     async def read(self) -> bytes:
         """The next output, or b"" once the terminal has closed. Cancelling loses nothing."""
@@ -27,10 +27,11 @@ async def acquire(
     *,
     grace: float | None = None,
 ) -> _T:
-    """Make something that `stack` will release, even if the caller is cancelled meanwhile.
+    """Await `making` and register its result for release on `stack`, even if cancelled.
 
-    Both steps must bound their own time. With `grace`, making is given up that many seconds after
-    a cancellation. Giving up at once would leave behind what a request in flight makes.
+    A request that is abandoned in flight may still create a resource, which nobody would release.
+    So a cancellation waits for `making` to finish, or for at most `grace` seconds if that is given.
+    `making` and `release` must each have their own timeout.
     """
 
     async def finish(made: _T) -> None:

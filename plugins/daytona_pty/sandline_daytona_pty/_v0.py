@@ -13,10 +13,10 @@ from sandline_daytona_pty._service import (
     HAS_V2,
     RELEASE_SECONDS,
     REQUEST_SECONDS,
+    as_connection_lost,
     messages,
     new_name,
     not_running,
-    on_the_link,
     release,
 )
 from sandline_daytona_pty._terminal import Terminal, acquire
@@ -29,7 +29,8 @@ else:
 
 __all__ = ["Sandbox", "sdk"]
 
-# The SDK loads its classes on first use, which is slow. Here that is off the event loop.
+# The SDK loads its classes on first use, which is slow. Trigger that now, while this module is
+# being imported off the event loop.
 AsyncSandbox = sdk.AsyncSandbox
 
 _AWAKE_SECONDS = 20  # a third of the shortest interval after which a sandbox can stop
@@ -37,7 +38,7 @@ _AWAKE_SECONDS = 20  # a third of the shortest interval after which a sandbox ca
 
 class Sandbox:
     def __init__(self, sandbox: "sdk.AsyncSandbox") -> None:
-        self.strays: set[str] = set()
+        self.terminals_to_remove: set[str] = set()
         self._sandbox = sandbox
 
     def require_running(self) -> None:
@@ -53,12 +54,13 @@ class Sandbox:
     async def open_terminal(self) -> AsyncIterator[Terminal]:
         process, name, output = self._sandbox.process, new_name(), Pipe()
         handle = None
-        self.strays.add(name)
+        self.terminals_to_remove.add(name)
 
         async def remove() -> None:
-            # An opening that went unanswered may yet arrive, after its removal.
+            # If the request to open got no answer, it may still take effect after this removal.
+            # Keep the name in that case, so that closing tries again.
             if await release(self.remove_terminal(name)) and handle:
-                self.strays.discard(name)
+                self.terminals_to_remove.discard(name)
 
         async with AsyncExitStack() as stack:
             stack.push_async_callback(lambda: uninterrupted(remove()))
@@ -88,6 +90,6 @@ class _Terminal:
         return await self._output.read(1 << 20)
 
     async def write(self, data: bytes, /) -> None:
-        with on_the_link():
+        with as_connection_lost():
             for message in messages(data):
                 await self._handle.send_input(message)

@@ -41,14 +41,14 @@ class Client:
 
         async def build() -> "sdk.Image":
             nonlocal creation
-            image = await asyncio.to_thread(_declare, options, context)
+            image = await asyncio.to_thread(_define_image, options, context)
             creation = start(image)
             await self._wait_for_image(name, creation, uploads=context is not None)
             return image
 
         image = None
         if not options.snapshot:
-            # The first sandbox goes ahead alone, so that the others find its image cached.
+            # Only the first connection pulls or builds. The others wait, then use the cached image.
             image = await prepare(options, ("v0", context or options.image), build)
         async with asyncio.timeout(options.create_timeout):
             return Sandbox(await asyncio.shield(creation or start(image)))
@@ -68,8 +68,8 @@ class Client:
         params.name, params.labels, params.env_vars = name, dict(LABELS), options.env
         params.auto_stop_interval, params.auto_delete_interval = math.ceil(options.expiry / 60), 0
         params.network_block_all = None if options.network else True
-        # We keep the deadlines. The SDK's would abandon the request, so it must come after the
-        # deletion has had all its time.
+        # We enforce the timeouts ourselves. The SDK's timeout abandons the request, so set it to
+        # expire only after the deletion has had all its time.
         timeout = options.build_timeout + 2 * options.create_timeout + 3 * REQUEST_SECONDS
         creation = asyncio.create_task(self._api.create(params, timeout=timeout))
         self._stack.push_async_callback(
@@ -103,7 +103,7 @@ class Client:
 
     async def _delete(self, name: str, creation: "asyncio.Task[sdk.AsyncSandbox]") -> None:
         try:
-            async with reporting(f"finish making {name}, so that it can be deleted"):
+            async with reporting(f"finish creating {name}, so that it can be deleted"):
                 while not await self._try_deleting(name, creation):  # noqa: ASYNC110
                     await asyncio.sleep(_POLL_SECONDS)
         finally:
@@ -115,7 +115,7 @@ class Client:
         if ended and isinstance(creation.exception(), _REFUSALS):
             return True
         started = creation.result() if ended and not creation.exception() else None
-        # A sandbox that is being made answers 409, until it has started or failed.
+        # Daytona answers 409 to a deletion until the sandbox has started or failed.
         with suppress(daytona.DaytonaConflictError, daytona.DaytonaRateLimitError):
             try:
                 await (started or await self._api.get(name)).delete()
@@ -125,12 +125,13 @@ class Client:
         return False
 
 
-def _declare(options: DaytonaOptions, context: Context | None) -> "sdk.Image":
+def _define_image(options: DaytonaOptions, context: Context | None) -> "sdk.Image":
     try:
         image = _from_context(context) if context else sdk.Image.base(options.image or "")
     except (daytona.DaytonaError, OSError, UnicodeError) as error:
         raise InvalidRequest(f"cannot build {options.build!r}: {error}") from error
-    # The service caches by the Dockerfile's text and the files that it copies.
+    # Daytona caches by the Dockerfile's text and the files that it copies, so a unique comment
+    # forces a rebuild.
     return image.dockerfile_commands(["", f"# {new_name()}"]) if options.rebuild else image
 
 
@@ -140,8 +141,8 @@ def _from_context(context: Context) -> "sdk.Image":
         return sdk.Image.from_dockerfile(context.dockerfile, strict_context=True)
     if context.ignore_file.parent != context.root:
         raise InvalidRequest(
-            f"API v0 would not read {context.ignore_file.name!r}, and so upload what it excludes; "
-            "move its rules to .dockerignore in the build directory"
+            f"API v0 would not read {context.ignore_file.name!r}, and would upload the files "
+            "that it excludes; move its rules to .dockerignore in the build directory"
         )
     text, root = context.dockerfile.read_text(), os.path.join(context.root, "")
     return sdk.Image().dockerfile_commands([text], root, strict_context=True)

@@ -9,10 +9,10 @@ from daytona.v2.sandbox import AsyncSandbox
 
 from sandline_daytona_pty._service import (
     RELEASE_SECONDS,
+    as_connection_lost,
     messages,
     new_name,
     not_running,
-    on_the_link,
     release,
 )
 from sandline_daytona_pty._terminal import Terminal, acquire
@@ -20,7 +20,7 @@ from sandline_daytona_pty._terminal import Terminal, acquire
 
 class Sandbox:
     def __init__(self, sandbox: AsyncSandbox, expiry: int | None = None) -> None:
-        self.strays: set[str] = set()
+        self.terminals_to_remove: set[str] = set()
         self._sandbox = sandbox
         self._expiry = expiry
 
@@ -31,7 +31,8 @@ class Sandbox:
 
     async def keep_awake(self) -> float:
         policy = await self._sandbox.reset_idle_timer()
-        # Setting the same timeout again restarts it. An owner's deadline for deletion stands.
+        # Setting the same timeout again restarts it. Do not postpone a deletion that the sandbox's
+        # owner scheduled.
         timeout = self._expiry or (policy.on_timeout != "delete" and policy.timeout_seconds)
         if timeout:
             await self._sandbox.update_lifecycle_policy(timeout_seconds=timeout)
@@ -40,12 +41,12 @@ class Sandbox:
 
     @asynccontextmanager
     async def open_terminal(self) -> AsyncIterator[Terminal]:
-        self.strays.add(name := new_name())
+        self.terminals_to_remove.add(name := new_name())
 
         async def remove(connection: AsyncPtyConnection) -> None:
             gone, _ = await asyncio.gather(release(connection.handle.delete()), connection.close())
             if gone:
-                self.strays.discard(name)
+                self.terminals_to_remove.discard(name)
 
         async with AsyncExitStack() as stack:
             opening = self._sandbox.pty.attach(name=name, login=True, keep_logs="on_exit_ttl")
@@ -62,10 +63,10 @@ class _Terminal:
         self._connection = connection
 
     async def read(self) -> bytes:
-        with on_the_link():
+        with as_connection_lost():
             return await self._connection.read()
 
     async def write(self, data: bytes, /) -> None:
-        with on_the_link():
+        with as_connection_lost():
             for message in messages(data):
                 await self._connection.write(message)

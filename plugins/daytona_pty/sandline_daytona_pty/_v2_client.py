@@ -49,7 +49,8 @@ class Client:
         else:
             source = options.image or ""
             try:
-                # Only the service can tell a registered name from a registry's.
+                # Try it as a registered image first: the name alone does not show whether it is
+                # one.
                 return await self._start(partial(create, source), options)
             except errors.ImageNotFoundError:
                 if source.startswith("img_"):
@@ -58,11 +59,11 @@ class Client:
         return await self._start(partial(create, image), options)
 
     async def _start(self, create: _Create, options: DaytonaOptions) -> Sandbox:
-        # The first deadline for deletion allows for starting.
+        # The first deletion deadline includes the time that the sandbox may take to start.
         seconds = options.expiry + int(options.create_timeout)
         policy = LifecyclePolicyOptions(timeout_seconds=seconds, on_timeout="delete")
-        # If the SDK waited, a cancellation would lose the sandbox's id. Not waiting also turns off
-        # its retries, so those are done here.
+        # Do not let the SDK wait for the start, or a cancellation would lose the sandbox's id. That
+        # also turns off the SDK's retries, so this class retries instead.
         request = partial(
             create,
             labels=LABELS,
@@ -92,12 +93,13 @@ class Client:
             backoff = min(2 * backoff, _LONGEST_PAUSE)
 
     async def _request(self, create: _Create) -> AsyncSandbox:
-        """Returns as soon as the sandbox has an id."""
+        """Request the sandbox, and return as soon as it has an id."""
         try:
             try:
                 return await create()
             except (errors.SandboxCreateConnectionError, errors.SandboxCreateRequestTimeoutError):
-                return await create()  # if only the answer was lost, this gives the same sandbox
+                # If only the response was lost, the idempotency key returns the same sandbox.
+                return await create()
         except errors.SandboxTerminalStateError as error:
             await self._delete(error.sandbox_id)
             raise

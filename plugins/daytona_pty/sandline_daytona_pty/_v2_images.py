@@ -1,4 +1,7 @@
-"""API v2 starts only registered images. Ours are named after their content, as a cache."""
+"""Registers images for API v2, which starts sandboxes only from registered images.
+
+Each image is named after a hash of its source, so later connections find and reuse it.
+"""
 
 import asyncio
 import hashlib
@@ -20,7 +23,7 @@ _UNNAMED_SECONDS = 86400
 async def register(
     images: AsyncImagesService, options: DaytonaOptions, source: Context | str
 ) -> str:
-    """The id of a ready image that is built from a context, or pulled from a registry."""
+    """Return the id of a ready image, built from a context or pulled from a registry if needed."""
     if isinstance(source, Context):
         name = f"sandline-build-{(await asyncio.to_thread(source.digest))[:32]}"
     else:
@@ -29,7 +32,7 @@ async def register(
     async def make() -> str:
         image = await _find_or_submit(images, name, source, options.rebuild)
         if image.status != "ready":
-            # Longer than the caller's deadline, whose error says what to do.
+            # Let the caller's timeout expire first, because its error says what to do.
             image = await images.get(image.id, wait="ready", timeout=options.build_timeout + 1)
         if image.status != "ready":
             raise BuildFailed(image.error or "it gave no reason")
@@ -43,7 +46,7 @@ async def _find_or_submit(
 ) -> Image:
     with suppress(NotFoundError):
         image = await images.get(name)
-        # One that is still being made is as fresh as a rebuild would be.
+        # An image that is still being pulled or built is as fresh as a rebuild would be.
         if image.status not in _FAILED and not (rebuild and image.status == "ready"):
             return image
         try:
@@ -53,7 +56,7 @@ async def _find_or_submit(
             return await _submit(images, None, source)
     try:
         return await _submit(images, name, source)
-    except ImageNameTakenError:  # by another process, a moment ago
+    except ImageNameTakenError:  # another process has just registered it
         return await images.get(name)
 
 

@@ -1,14 +1,20 @@
 # shellcheck shell=sh disable=SC2154,SC3040
 # Runs "$@" on pipes, and carries them over the raw terminal. _framing.py describes the protocol.
-# Given: sl_nonce, sl_frame (the most bytes in a frame of output), sl_stdout_window,
-# sl_stderr_window, and sl_patience (seconds; 0 to wait for ever).
+# The client sets sl_nonce, sl_frame (the most bytes in a frame of output), sl_stdout_window,
+# sl_stderr_window, and sl_lease (seconds to wait for a silent client; 0 to wait forever).
 # Every name starts with sl_, so that none changes a variable that the program inherits.
 #
-# Descriptors: 0 and 1 the terminal; 3 the program's stdin; 4 the turn to write to it; 6 word from
-# subshells; 5 and 7 credit for stderr and stdout; 8 the next record's number; 9 the
-# lock on that number.
+# File descriptors, once the program has started:
+#   0, 1  the terminal
+#   3     the program's stdin
+#   4     the lock for writing to the program's stdin
+#   5, 7  credit for stderr and for stdout
+#   6     messages from subshells
+#   8     the next record's number
+#   9     the lock on that number
 
-# sl_open FD: the read end of a new pipe. Only bash may keep a here-document in a file.
+# sl_open FD: opens the read end of a new pipe as FD. Other shells make a pipe for a here-document,
+# but bash may use a file, so it gets a process substitution.
 sl_open() {
 	case ${BASH_VERSION-} in
 	'') eval "exec $1<<END$sl_newline.${sl_newline}END" && read -r sl_word <&"$1" ;;
@@ -16,7 +22,7 @@ sl_open() {
 	esac
 }
 
-# sl_queue FD: both ends of a new pipe.
+# sl_queue FD: opens a new pipe as FD, for both reading and writing.
 sl_queue() {
 	sl_open "$1" && eval "exec $1<>/proc/self/fd/$1"
 }
@@ -25,7 +31,8 @@ sl_print() {
 	printf '\365%s%s|%s;' "$sl_nonce" "$1" "$1"
 }
 
-# sl_record KIND VALUE: takes the lock, which is held until the record has reached the terminal.
+# sl_record KIND VALUE: takes the lock and prints the next numbered record. The caller releases the
+# lock once the record has reached the terminal.
 sl_record() {
 	read -r sl_word <&9
 	read -r sl_number <&8
@@ -33,19 +40,20 @@ sl_record() {
 	sl_print "$1$sl_number $2"
 }
 
-sl_say() {
+sl_send() {
 	sl_record "$@"
 	echo >&9
 }
 
-# Stays, since a terminal that closes may drop its last output.
-sl_refuse() {
+# Reports why the program cannot start. Waits before exiting, because a terminal that closes may
+# drop its last output.
+sl_fail() {
 	sl_print "F0 $1"
 	while read -r sl_word; do :; done
 	exit
 }
 
-# Copies what one read gives, and sets sl_size to its length, or to -1.
+# Copies the result of one read to stdout. Sets sl_size to its length, or to -1 on failure.
 sl_copy() {
 	sl_size=-1
 	if [ "$sl_dd_counts" ]; then
@@ -57,10 +65,11 @@ sl_copy() {
 
 sl_stdout_frame() {
 	sl_copy
-	sl_say O "$sl_size"
+	sl_send O "$sl_size"
 }
 
-# Linux never mixes two writes to a terminal, so one write keeps the frame apart from stdout.
+# Sends the whole frame in one write. Linux never interleaves two writes to a terminal, so stdout
+# cannot get into the middle of it.
 sl_stderr_frame() {
 	{
 		sl_print 'S0 '
@@ -72,7 +81,7 @@ sl_stderr_frame() {
 	read -r sl_size <&3
 }
 
-# sl_pump FRAMER WINDOW: send a stream to its end, as credit allows.
+# sl_pump FRAMER WINDOW: sends a stream until EOF, pausing whenever its credit runs out.
 sl_pump() {
 	sl_queue 3
 	sl_credit=$2
@@ -84,8 +93,9 @@ sl_pump() {
 	done
 }
 
-# dd holds the frame in memory, so a program that does not read never holds up the terminal.
-# It writes only once it has read it all, and the frame's first byte is a newline that shows this.
+# Passes one frame of input to the program. dd buffers the frame, so a program that does not read
+# cannot block the terminal. dd writes nothing until it has the whole frame, so the frame's leading
+# newline signals that the terminal can be read again.
 sl_take_input() {
 	dd bs=$(($1 + 1)) count=1 iflag=fullblock <&7 | {
 		read -r sl_word
@@ -93,34 +103,34 @@ sl_take_input() {
 		echo "$sl_word" >&6
 		[ "$sl_word" = "$sl_nonce" ] || exit
 		read -r sl_word <&4
-		sl_say A ''
+		sl_send A ''
 		cat >&3
 		echo >&4
 	}
 }
 
-# The terminal may outlive its client, so silence has to end us too.
-sl_watch() {
+# The terminal may outlive the client, so kill this process group after a whole lease of silence.
+sl_watch_lease() {
 	trap 'sl_heard=yes' USR1
 	sl_heard=yes
 	while [ "$sl_heard" ]; do
 		sl_heard=''
-		sleep "$sl_patience" || sl_heard=yes
+		sleep "$sl_lease" || sl_heard=yes
 	done
 	kill -KILL 0
 }
 
-# Answers the client's lines up to one that is for sl_serve. It runs in a shell with no children,
-# because in BusyBox a child's exit can cut short a read or a write.
+# Handles the client's lines until it reads `input` or `eof`, which it passes to sl_serve. It runs
+# in a subshell with no children, because in BusyBox a child's exit can interrupt a read or a write.
 sl_listen() {
-	while read -r sl_verb sl_place sl_value; do
-		[ "$sl_place" = "$sl_expected" ] || return
+	while read -r sl_verb sl_line_number sl_value; do
+		[ "$sl_line_number" = "$sl_expected" ] || return
 		sl_expected=$((sl_expected + 1))
 		[ "$sl_watcher" ] && kill -USR1 "$sl_watcher"
 		case $sl_verb in
 		stdout) echo "$sl_value" >&7 ;;
 		stderr) echo "$sl_value" >&5 ;;
-		ping) sl_say P '' ;;
+		ping) sl_send P '' ;;
 		input | eof) echo "$sl_verb $sl_expected $sl_value" >&6 && return ;;
 		quit) break ;;
 		*) return 1 ;;
@@ -152,22 +162,22 @@ case $(LC_ALL=C dd count=0 2>&1 </dev/null) in
 *) sl_dd_counts='' sl_counters='tee wc' ;;
 esac
 for sl_word in cat setsid sleep $sl_counters; do
-	command -v "$sl_word" >/dev/null || sl_refuse "it lacks $sl_word"
+	command -v "$sl_word" >/dev/null || sl_fail "it lacks $sl_word"
 done
 for sl_word in 3 4 5 6; do sl_open "$sl_word"; done
-[ -p /proc/self/fd/6 ] || sl_refuse "it lacks /proc, or dash or bash as sh"
+[ -p /proc/self/fd/6 ] || sl_fail "it lacks /proc, or dash or bash as sh"
 
-# Its stdin has a writer from the start, or it might see EOF.
+# Open the program's stdin for writing before it starts, or it might see EOF.
 exec 7>/proc/self/fd/3
-# The second setsid has to fork, so the program is no descendant of the terminal and survives its
-# deletion. With & instead, it would ignore INT and QUIT.
+# The second setsid has to fork, which detaches the program so that it survives the terminal's
+# removal. Starting it with & instead would make it ignore INT and QUIT.
 # shellcheck disable=SC2016
 setsid setsid sh -c 'exec 4>&2 2>/dev/null; (exec "$@" 2>&4 3>&- 4>&-); echo $? >&3' sh "$@" \
 	<&3 >/proc/self/fd/4 2>/proc/self/fd/5 3>/proc/self/fd/6 4<&- 5<&- 6<&- 7<&- 8<&- 9<&-
 exec 3>&7 7>&-
 
-# TERM is ignored so that a command's `pkill dd` does not cut the link. The framing survives
-# `pkill sh` too, but the launcher's own shells do not.
+# TERM is ignored so that a command's `pkill dd` does not break the connection. The framing
+# survives `pkill sh` too, but the launcher's own shells do not.
 export LC_ALL=C
 trap '' TERM USR1
 cd / || exit
@@ -184,19 +194,19 @@ sl_queue 7
 {
 	exec <&4 3>&- 4<&-
 	sl_pump sl_stdout_frame "$sl_stdout_window"
-	read -r sl_word <&6 && sl_say X "$sl_word"
+	read -r sl_word <&6 && sl_send X "$sl_word"
 } &
 sl_queue 4 && echo >&4
 sl_queue 6
 
 sl_watcher=''
-if [ "$sl_patience" != 0 ]; then
-	{ exec 3>&- && sl_watch; } &
+if [ "$sl_lease" != 0 ]; then
+	{ exec 3>&- && sl_watch_lease; } &
 	sl_watcher=$!
 fi
 
 sl_serve
-# Input was lost. Nothing after the gap can be trusted, so wait for the client to end the terminal.
-(sl_say B '')
+# Input was lost. Nothing after the gap can be trusted, so wait for the terminal to close.
+(sl_send B '')
 cat >/dev/null
 kill -KILL 0
