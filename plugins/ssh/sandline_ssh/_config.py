@@ -34,7 +34,11 @@ class _Config(SSHClientConfig):
         name: handler
         for name, handler in SSHClientConfig._handlers.items()
         if not name.startswith(("serveralive", "connecttimeout"))  # our own options set these
-    } | {"stricthostkeychecking": ("StrictHostKeyChecking", SSHClientConfig._set_string)}
+    } | {
+        "stricthostkeychecking": ("StrictHostKeyChecking", SSHClientConfig._set_string),
+        # ssh runs this in a shell, so keep it as one string. asyncssh 2.24.2 would split it.
+        "proxycommand": ("ProxyCommand", SSHClientConfig._set_string),
+    }
 
     def parse(self, path: Path) -> None:
         lines = path.read_text("utf-8-sig", "replace").split("\n")
