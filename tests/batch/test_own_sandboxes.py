@@ -20,7 +20,7 @@ def test_setup_runs_between_the_files_and_the_agent_and_a_failure_has_no_score(r
     assert rig.run() == 1
     failed = ("sandbox_error", None)
     assert rig.verdicts == {"good": ("completed", 1), "bad": failed, "late": failed}
-    assert "exited with 3; it said 'no disk" in rig.rows["bad"].error
+    assert "exited with 3; it printed 'no disk" in rig.rows["bad"].error
     assert "within 0.2 s" in rig.rows["late"].error
     assert rig.endpoint.started == ["cp ready out"]
 

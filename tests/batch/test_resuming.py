@@ -33,7 +33,8 @@ def test_a_torn_line_is_run_again_and_its_trace_is_kept(rig):
 
 
 @pytest.mark.parametrize(
-    ("content", "words"), [("my notes", "line 1 is no result"), ('{"version": 2}\n', "upgrade")]
+    ("content", "words"),
+    [("my notes", "line 1 is not a batch result"), ('{"version": 2}\n', "upgrade")],
 )
 def test_a_file_that_is_not_ours_is_left_alone(rig, content, words):
     rig.write(a="true")

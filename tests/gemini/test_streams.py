@@ -1,10 +1,13 @@
 """What the SDK alone would lose from a stream."""
 
+import gzip
+import json
+
 import pytest
 
 import sandline
 from sandline import UserMessage
-from tests.support.gemini import Endpoint, says
+from tests.support.gemini import Endpoint, Raw, events, says
 
 HELLO = [UserMessage(text="Hello")]
 
@@ -18,6 +21,13 @@ async def ask(endpoint, messages=HELLO, **options):
 async def test_an_error_beside_a_finished_answer_is_an_error(stream):
     with Endpoint(says("Partial") | {"error": {"message": "It broke"}}) as endpoint:
         assert "It broke" in (await ask(endpoint, stream=stream)).error
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_compressed_reply_is_read(stream):
+    body = events([says("Done")]) if stream else json.dumps(says("Done")).encode()
+    with Endpoint(Raw(gzip.compress(body), headers={"Content-Encoding": "gzip"})) as endpoint:
+        assert (await ask(endpoint, stream=stream)).text == "Done"
 
 
 async def test_a_retried_requests_tokens_are_counted():

@@ -1,4 +1,4 @@
-"""An agent's life: started in a sandbox, prompted, and ended with its whole tree."""
+"""Starts an agent in a sandbox, sends it prompts, and terminates its process tree."""
 
 import asyncio
 import os
@@ -14,8 +14,8 @@ import sandline
 from sandline import InvalidRequest, Process, Sandbox, SandlineError
 from sandline.plugin import Secrets, cancel, uninterrupted
 from sandline_acp._client import Client, Permission
+from sandline_acp._transport import StdioTransport
 from sandline_acp._turn import Turn
-from sandline_acp._wire import Wire
 from sandline_agent import Event, RunResult, TraceWriter
 
 _STDERR_KEPT, _STDERR_SHOWN = 16 << 10, 2000
@@ -23,17 +23,20 @@ _CANCEL_SECONDS = 2
 
 
 class AgentFailed(SandlineError):
-    """The agent died, never answered, or answered with an error. Its tree has been ended."""
+    """The agent exited, never answered, or answered with an error.
+
+    Its process tree has already been terminated.
+    """
 
     def __init__(self, message: str, returncode: int | None = None, stderr: str = "") -> None:
         super().__init__(message)
         self.returncode = returncode
         self.stderr = stderr
-        """The tail of it."""
+        """The last part of the agent's stderr."""
 
 
 class Agent:
-    """A running agent with one session open. `connection` is the SDK's own."""
+    """A running agent with one session open. `connection` is the ACP SDK's connection to it."""
 
     session_id: str
 
@@ -47,8 +50,8 @@ class Agent:
         self._stderr = b""
         self._prompting = asyncio.Lock()
         self._draining = asyncio.create_task(process.stderr.forward(self._keep_stderr))
-        self._wire = Wire(process, max_message, secrets.redact)
-        self.connection = acp.connect_to_agent(cast(acp.Client, client), self._wire)
+        self._transport = StdioTransport(process, max_message, secrets.redact)
+        self.connection = acp.connect_to_agent(cast(acp.Client, client), self._transport)
 
     async def prompt(
         self,
@@ -58,9 +61,10 @@ class Agent:
         trace: str | os.PathLike[str] | None = None,
         on_event: Callable[[Event], object] | None = None,
     ) -> RunResult:
-        """Run one turn to its end, and check the result's `status`.
+        """Send a prompt and wait for the agent to finish its turn. Check the result's `status`.
 
-        A timeout or a cancellation sends `session/cancel`, then ends the agent's whole tree.
+        On a timeout or cancellation, this sends `session/cancel` and then terminates the agent's
+        process tree.
         """
         _check_prompt(text, timeout)
         async with self._prompting:
@@ -68,22 +72,22 @@ class Agent:
                 trace, prompt=text, model=self._name, secrets=self._secrets, on_event=on_event
             ) as writer:
                 turn = Turn(writer, self.session_id)
-                self._client.listeners.append(turn.hear)
+                self._client.listeners.append(turn.on_update)
                 try:
                     in_time = await self._ask(text, timeout)
                 except BaseException:
-                    turn.break_off()
+                    turn.record_interruption()
                     raise
                 finally:
-                    self._client.listeners.remove(turn.hear)
+                    self._client.listeners.remove(turn.on_update)
                 if in_time:
-                    return turn.finish(self._wire.stop_reason)
-                turn.break_off()
-                failure = await self._end(f"did not finish within {timeout:g} s")
+                    return turn.finish(self._transport.stop_reason)
+                turn.record_interruption()
+                failure = await self._terminate_with_error(f"did not finish within {timeout:g} s")
                 return writer.end("time_limit", error=str(failure))
 
     async def _ask(self, text: str, timeout: float | None) -> bool:
-        self._wire.stop_reason = None
+        self._transport.stop_reason = None
         block = schema.TextContentBlock(type="text", text=text)
         asking = asyncio.create_task(
             self.connection.prompt(session_id=self.session_id, prompt=[block])
@@ -94,7 +98,7 @@ class Agent:
             if not (in_time := asking.done()):
                 await uninterrupted(self._interrupt(asking))
         if in_time:
-            async with self._explaining("during its turn"):
+            async with self._translate_errors("during its turn"):
                 with suppress(ValidationError):  # a stop reason that is newer than the SDK
                     asking.result()
         if self._client.error:
@@ -115,18 +119,19 @@ class Agent:
 
     async def _open_session(self, cwd: str, timeout: float) -> None:
         try:
-            async with self._explaining("as it started"), asyncio.timeout(timeout):
+            async with self._translate_errors("as it started"), asyncio.timeout(timeout):
                 if await self._initialize(offer_files=True) == "gemini-cli":
-                    # It cannot create a file through a client that truthfully says "not found".
+                    # The Gemini CLI cannot create a file through a client that reports the file
+                    # as not found, so let it use the sandbox's file system directly.
                     await self._initialize(offer_files=False)
                 session = await self.connection.new_session(cwd=cwd, mcp_servers=[])
         except (TimeoutError, ValidationError) as error:
             why = f"gave no ACP answer within {timeout:g} s (does it need a flag such as --acp?)"
-            raise await self._end(why) from error
+            raise await self._terminate_with_error(why) from error
         self.session_id = session.session_id
 
     async def _initialize(self, offer_files: bool) -> str | None:
-        """Return the agent's name for itself."""
+        """Send `initialize`, and return the name that the agent reports."""
         files = schema.FileSystemCapabilities(
             read_text_file=offer_files, write_text_file=offer_files
         )
@@ -137,27 +142,31 @@ class Agent:
         return answer.agent_info.name if answer.agent_info else None
 
     @asynccontextmanager
-    async def _explaining(self, when: str) -> AsyncIterator[None]:
-        """The SDK says no more than "Connection closed"."""
+    async def _translate_errors(self, when: str) -> AsyncIterator[None]:
+        """Replace the SDK's errors, such as "Connection closed", with ones that give the cause."""
         try:
             yield
         except ConnectionError as error:
-            if self._wire.error:
+            if self._transport.error:
                 await self._process.terminate()
-                raise self._wire.error from None
-            raise await self._end(f"exited {when}") from error
+                raise self._transport.error from None
+            raise await self._terminate_with_error(f"exited {when}") from error
         except acp.RequestError as error:
             detail = f"{error}: {error.data}" if error.data else str(error)
-            raise await self._end(f"answered with an error {when} ({detail:.1000})") from error
+            raise await self._terminate_with_error(
+                f"answered with an error {when} ({detail:.1000})"
+            ) from error
 
-    async def _end(self, what: str) -> AgentFailed:
+    async def _terminate_with_error(self, what: str) -> AgentFailed:
         await self._process.terminate()
         await self._client.aclose()
         await self.connection.close()
         code = await self._process.wait()
         tail = self._secrets.redact(self._stderr.decode(errors="replace")).strip()[-_STDERR_SHOWN:]
-        said = f"its stderr ends with {tail!r}" if tail else "its stderr is empty"
-        message = f"the agent {self._secrets.redact(what)}; its status is {code}, and {said}"
+        stderr_note = f"its stderr ends with {tail!r}" if tail else "its stderr is empty"
+        message = (
+            f"the agent {self._secrets.redact(what)}; its exit status is {code}, and {stderr_note}"
+        )
         return AgentFailed(message, code, tail)
 
     async def _keep_stderr(self, chunk: bytes) -> None:
@@ -167,8 +176,8 @@ class Agent:
         try:
             await self.connection.close()
             await self._client.aclose()
-            if not self._wire.error:
-                await self._process.terminate()  # also what an agent that has exited left behind
+            if not self._transport.error:
+                await self._process.terminate()  # also kills what an exited agent left running
         finally:
             await cancel(self._draining)
 
@@ -185,10 +194,13 @@ async def start_agent(
     start_timeout: float = 120,
     max_message: int = 64 << 20,
 ) -> AsyncIterator[Agent]:
-    """Start an agent in a sandbox and open a session. Leaving the block ends its whole tree.
+    """Start an agent in a sandbox and open a session.
 
-    `permission` answers its permission requests: a bool, or a function of the tool call.
-    `on_update` gets each of the SDK's session updates as it arrives.
+    Leaving the block terminates the agent's process tree.
+
+    `permission` answers the agent's permission requests. It is a bool, or a function that takes
+    the tool call and returns a bool. `on_update` is called with each of the SDK's session updates
+    as it arrives.
     """
     if not (start_timeout > 0 and max_message > 0):
         raise InvalidRequest("start_timeout and max_message must be positive")
@@ -220,7 +232,7 @@ async def run_prompt(
     on_event: Callable[[Event], object] | None = None,
     **settings: Any,
 ) -> RunResult:
-    """Start an agent, run one prompt to its end, and end it. `settings` are `start_agent`'s."""
+    """Start an agent, run one prompt, and terminate the agent. `settings` go to `start_agent`."""
     _check_prompt(text, timeout)
     async with start_agent(sandbox, command, **settings) as agent:
         return await agent.prompt(text, timeout=timeout, trace=trace, on_event=on_event)
@@ -234,4 +246,6 @@ def _check_prompt(text: str, timeout: float | None) -> None:
     if not isinstance(text, str) or not text.strip():
         raise InvalidRequest("the prompt is empty; say what the agent is to do")
     if timeout is not None and not timeout > 0:
-        raise InvalidRequest(f"timeout is a positive number of seconds or None: {timeout!r}")
+        raise InvalidRequest(
+            f"timeout must be a positive number of seconds or None, not {timeout!r}"
+        )

@@ -12,7 +12,7 @@ from acp import schema
 from sandline.cli import OpenSandbox, env_option, plain, read_prompt, run_async, sandbox_options
 from sandline.plugin import Secrets
 from sandline_acp._agent import run_prompt, secrets_in
-from sandline_acp._turn import text_of, whole_characters
+from sandline_acp._turn import repair_surrogates, text_of
 from sandline_agent import Event, RunResult, describe
 
 
@@ -24,7 +24,9 @@ from sandline_agent import Event, RunResult, describe
 @click.option(
     "--start-timeout", default=120.0, metavar="SECONDS", help="How long the agent has to start."
 )
-@click.option("--max-message", default=64 << 20, metavar="BYTES", help="The longest message.")
+@click.option(
+    "--max-message", default=64 << 20, metavar="BYTES", help="Limit the size of one message."
+)
 @click.option("--trace", type=click.Path(dir_okay=False), help="Record the run here, as JSONL.")
 @click.option("--cwd", metavar="DIR", help="The session's directory in the sandbox.")
 @env_option
@@ -39,13 +41,13 @@ def acp(
     """
     prompt = read_prompt(prompt)
     on_terminal = sys.stdout.isatty()
-    half_character = ""
+    pending_surrogate = ""
 
     def show_answer(update: Any) -> None:
-        nonlocal half_character
-        text = half_character + text_of(update)
-        half_character = text[-1] if "\ud800" <= text[-1:] <= "\udbff" else ""
-        if text := whole_characters(text.removesuffix(half_character)):
+        nonlocal pending_surrogate
+        text = pending_surrogate + text_of(update)
+        pending_surrogate = text[-1] if "\ud800" <= text[-1:] <= "\udbff" else ""
+        if text := repair_surrogates(text.removesuffix(pending_surrogate)):
             click.echo((plain(text) if on_terminal else text).encode(), nl=False)
 
     def show_activity(event: Event) -> None:
@@ -60,7 +62,7 @@ def acp(
                 prompt,
                 sandbox=box,
                 command=command if len(command) > 1 else command[0],
-                permission=allow or _Asker(secrets_in(settings["env"])),
+                permission=allow or _PermissionPrompt(secrets_in(settings["env"])),
                 on_update=show_answer,
                 on_event=show_activity,
                 **settings,
@@ -69,12 +71,12 @@ def acp(
     return 0 if run_async(main()).status == "completed" else 1
 
 
-class _Asker:
-    """Asks on the terminal, one question at a time. With no terminal, the answer is no."""
+class _PermissionPrompt:
+    """Asks the user for permission, one request at a time. Refuses if there is no terminal."""
 
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def __call__(self, call: schema.ToolCallUpdate) -> bool:
         what = call.title or call.kind or call.tool_call_id
@@ -91,9 +93,9 @@ class _Asker:
 
     async def _ask(self, what: str) -> bool:
         loop, typed = asyncio.get_running_loop(), asyncio.Event()
-        async with self._turn:
+        async with self._lock:
             with open("/dev/tty", "rb", buffering=0) as terminal:  # noqa: ASYNC230
-                termios.tcflush(terminal, termios.TCIFLUSH)  # an earlier y is no answer to this
+                termios.tcflush(terminal, termios.TCIFLUSH)  # discard a "y" typed before the prompt
                 click.echo(f"Allow {what}? [y/N] ", err=True, nl=False)
                 loop.add_reader(terminal, typed.set)
                 try:

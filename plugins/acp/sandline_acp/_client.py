@@ -1,4 +1,4 @@
-"""Answering an agent's requests, inside its sandbox and never on this machine."""
+"""Answers the agent's requests. File and terminal requests always run inside the sandbox."""
 
 import inspect
 import io
@@ -17,7 +17,7 @@ Permission = bool | Callable[[schema.ToolCallUpdate], bool | Awaitable[bool]]
 
 
 @contextmanager
-def _answered_as_an_error() -> Iterator[None]:
+def _as_request_error() -> Iterator[None]:
     try:
         yield
     except FileNotFoundError as error:
@@ -33,9 +33,9 @@ class Client:
         self, box: Sandbox, cwd: str, env: Mapping[str, str], permission: Permission
     ) -> None:
         self.listeners: list[Callable[[str, Any], object]] = []
-        """Each gets a session's id with every update, and every call that asks for permission."""
+        """Called with the session id and each update, or each tool call that needs permission."""
         self.error: Exception | None = None
-        """The first that a listener raised, which the SDK would only log."""
+        """The first exception that a listener raised. The SDK would only log it."""
         self.cancelled = False
         self._box = box
         self._cwd = cwd
@@ -65,7 +65,7 @@ class Client:
         await self.session_update(session_id, tool_call)
         answer = self._permission(tool_call) if callable(self._permission) else self._permission
         allowed = await answer if inspect.isawaitable(answer) else answer
-        # A callback is asked every time, so it never grants "always".
+        # A callback must be asked about every call, so never answer "allow always" for one.
         kinds = ["allow_once", *["allow_always"] * (self._permission is True)]
         for kind in kinds if allowed is True else ["reject_once", "reject_always"]:
             for option in options:
@@ -82,7 +82,7 @@ class Client:
         limit: int | None = None,
         **_: Any,
     ) -> schema.ReadTextFileResponse:
-        with _answered_as_an_error():
+        with _as_request_error():
             lines = io.BytesIO(await self._box.read_file(posixpath.join(self._cwd, path)))
             first = max((line or 1) - 1, 0)
             chosen = itertools.islice(lines, first, None if limit is None else first + limit)
@@ -91,7 +91,7 @@ class Client:
     async def write_text_file(
         self, session_id: str, path: str, content: str, **_: Any
     ) -> schema.WriteTextFileResponse:
-        with _answered_as_an_error():
+        with _as_request_error():
             await self._box.write_file(posixpath.join(self._cwd, path), content)
         return schema.WriteTextFileResponse()
 
@@ -112,29 +112,29 @@ class Client:
         )
         name = f"terminal-{next(self._numbers)}"
         terminal = self._terminals[name] = Terminal(spawn, output_byte_limit)
-        with _answered_as_an_error():
+        with _as_request_error():
             await terminal.process.get()
         return schema.CreateTerminalResponse(terminal_id=name)
 
     async def terminal_output(
         self, session_id: str, terminal_id: str, **_: Any
     ) -> schema.TerminalOutputResponse:
-        with _answered_as_an_error():
+        with _as_request_error():
             return self._terminal(terminal_id).output()
 
     async def wait_for_terminal_exit(
         self, session_id: str, terminal_id: str, **_: Any
     ) -> schema.WaitForTerminalExitResponse:
-        with _answered_as_an_error():
+        with _as_request_error():
             code = await self._terminal(terminal_id).status.get()
         return schema.WaitForTerminalExitResponse(exit_code=code)
 
     async def kill_terminal(self, session_id: str, terminal_id: str, **_: Any) -> None:
-        with _answered_as_an_error():
+        with _as_request_error():
             await (await self._terminal(terminal_id).process.get()).terminate()
 
     async def release_terminal(self, session_id: str, terminal_id: str, **_: Any) -> None:
-        with _answered_as_an_error():
+        with _as_request_error():
             await self._terminal(terminal_id).release()
         self._terminals.pop(terminal_id, None)
 

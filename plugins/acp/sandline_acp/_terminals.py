@@ -8,16 +8,16 @@ from acp import schema
 from sandline import Process
 from sandline.plugin import Outcome, cancel, together
 
-MOST_OUTPUT = 16 << 20
+MAX_OUTPUT = 16 << 20
 
 
 class Terminal:
-    """As ACP has it: both streams in one text, of which the end is kept."""
+    """An ACP terminal: runs a command, merges stdout and stderr, and keeps the latest output."""
 
     def __init__(self, spawn: AbstractAsyncContextManager[Process], limit: int | None) -> None:
         self.process = Outcome[Process]()
         self.status = Outcome[int]()
-        self._limit = MOST_OUTPUT if limit is None else min(limit, MOST_OUTPUT)
+        self._limit = MAX_OUTPUT if limit is None else min(limit, MAX_OUTPUT)
         self._output = bytearray()
         self._truncated = False
         self._code: int | None = None
@@ -41,7 +41,7 @@ class Terminal:
         self._output += chunk
         if (excess := len(self._output) - self._limit) > 0:
             while excess < len(self._output) and self._output[excess] & 0xC0 == 0x80:
-                excess += 1  # the rest of a character
+                excess += 1  # do not split a UTF-8 character
             del self._output[:excess]
             self._truncated = True
 

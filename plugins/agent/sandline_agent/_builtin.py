@@ -1,4 +1,4 @@
-"""The tools that every agent has. Their docstrings are what the model reads."""
+"""The built-in tools. A tool's docstring is sent to the model as its description."""
 
 import io
 import posixpath
@@ -12,14 +12,14 @@ from sandline import CommandResult, CommandTimeout, Sandbox
 from sandline_agent._edit import replace
 from sandline_agent._output import Output
 
-# Without --norc, a bash that finds itself under sshd runs ~/.bashrc, which may print.
-_START = 'command -v bash >/dev/null 2>&1 && exec bash --norc -c "$1"; exec sh -c "$1"'
-# More than is shown is captured, so that a key across the cut is still whole when it is redacted.
-_MARGIN = 16 * 1024
+# Without --norc, bash runs ~/.bashrc when it detects sshd, and that file may print something.
+_EXEC_SHELL = 'command -v bash >/dev/null 2>&1 && exec bash --norc -c "$1"; exec sh -c "$1"'
+# Capture more than is shown, so that a key spanning the truncation point can still be redacted.
+_REDACTION_MARGIN = 16 * 1024
 
 
 class ToolFailed(Exception):
-    """Its message is the whole result, already fit to show."""
+    """A tool failed. The message is the complete result, already redacted and truncated."""
 
 
 @dataclass(frozen=True)
@@ -31,24 +31,24 @@ class SandboxTools:
     cwd: str = ""
 
     async def check_settings(self) -> None:
-        """Raise for a bad `cwd` or `env`, which in a tool's call only the model would hear of."""
+        """Raise now for a bad `cwd` or `env`. In a tool call, only the model would be told."""
         if self.cwd or self.env:
             await self.box.run(":", cwd=self.cwd or None, env=self.env)
 
     async def execute(self, command: str) -> CommandResult:
-        """Run a command without the providers' keys."""
+        """Run a command with the providers' API keys removed from its environment."""
         withheld = [
             name
             for name in self.output.secrets.variables()
             if name not in self.env and name.isascii() and name.isidentifier() and name != "_"
         ]
-        script = "".join(f"unset {name}; " for name in withheld) + _START
+        script = "".join(f"unset {name}; " for name in withheld) + _EXEC_SHELL
         return await self.box.run(
             ["/bin/sh", "-c", script, "sh", f" {command}"],  # a leading - would be an option
             env={**dict.fromkeys(withheld, ""), **self.env},
             cwd=self.cwd or None,
             timeout=self.command_timeout,
-            max_output=self.output.limit + _MARGIN,
+            max_output=self.output.limit + _REDACTION_MARGIN,
             overflow="truncate",
         )
 
@@ -85,7 +85,7 @@ class SandboxTools:
         limit: Annotated[int | None, Field(ge=1, description="How many lines")] = None,
     ) -> str:
         """Read a text file, or some of its lines."""
-        content = await self.box.read_file(self._place(path))
+        content = await self.box.read_file(self._resolve(path))
         if not content:
             return "[the file is empty]"
         total = content.count(b"\n") + (not content.endswith(b"\n"))
@@ -110,27 +110,27 @@ class SandboxTools:
             raise ValueError(
                 "the file holds a key that you see as [redacted]; use edit_file on its other lines"
             )
-        receipt = await self.box.write_file(self._place(path), content)
+        receipt = await self.box.write_file(self._resolve(path), content)
         return f"Wrote {receipt.size} bytes to {path}"
 
     async def edit_file(self, path: str, old: str, new: str, replace_all: bool = False) -> str:
         """Replace the text `old` with `new`. It must occur exactly once, unless `replace_all`."""
-        before = await self.box.read_file(self._place(path))
+        before = await self.box.read_file(self._resolve(path))
         after, count = replace(before, old.encode(), new.encode(), replace_all)
         if after == before:
             raise ValueError("that changes nothing; edits keep line endings, so convert by shell")
-        receipt = await self.box.write_file(self._place(path), after)
+        receipt = await self.box.write_file(self._resolve(path), after)
         places = "1 place" if count == 1 else f"{count} places"
         return f"Edited {places} and wrote {receipt.size} bytes to {path}"
 
-    def _place(self, path: str) -> str:
+    def _resolve(self, path: str) -> str:
         if not path or path.startswith("~/"):
-            return path  # for the sandbox to refuse
+            return path  # unchanged, so that the sandbox rejects it
         return posixpath.join(self.cwd, path)
 
     async def _holds_a_key(self, path: str) -> bool:
         try:
-            text = (await self.box.read_file(self._place(path))).decode(errors="replace")
+            text = (await self.box.read_file(self._resolve(path))).decode(errors="replace")
         except FileNotFoundError:
             return False
         return self.output.secrets.redact(text) != text

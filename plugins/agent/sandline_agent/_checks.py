@@ -1,4 +1,4 @@
-"""Refusing what `run_agent` cannot use, before a model is paid for."""
+"""Validates the arguments of `run_agent` before any model request costs money."""
 
 from sandline import InvalidRequest, Sandbox
 from sandline_agent._prices import Prices
@@ -13,16 +13,20 @@ def check_arguments(
         raise InvalidRequest("the prompt is empty; say what the agent is to do")
     if not _is_a_model(model):
         raise InvalidRequest(
-            "model is a name such as 'openai:gpt-4o', or that of `async with sandline.open_model()`"
+            "model is a name such as 'openai:gpt-4o', or the object that "
+            "`async with sandline.open_model(...)` yields"
         )
     if not isinstance(sandbox, str | Sandbox):
         raise InvalidRequest(
-            "sandbox is a target such as 'local', or the box of `async with sandline.connect(...)`"
+            "sandbox is a target such as 'local', or the object that "
+            "`async with sandline.connect(...)` yields"
         )
     if not (responder is None or callable(responder) or _is_a_model(responder)):
-        raise InvalidRequest("responder is a model, its name, or a function of the messages")
+        raise InvalidRequest(
+            "responder is a model, a model name, or a function that takes messages"
+        )
     if not isinstance(prices, Prices | None):
-        raise InvalidRequest("prices is Prices(input=..., output=...), in USD for a million tokens")
+        raise InvalidRequest("prices is Prices(input=..., output=...), in USD per million tokens")
 
 
 def _is_a_model(model: object) -> bool:

@@ -9,7 +9,7 @@ from sandline.cli import OpenSandbox, plain, read_prompt, run_async, sandbox_opt
 from sandline_agent._events import Event, RunResult
 from sandline_agent._loop import run_agent
 from sandline_agent._models import open_models, secrets_of
-from sandline_agent._options import forget_keys, run_options
+from sandline_agent._options import remove_keys_from_environ, run_options
 from sandline_agent._show import describe
 from sandline_agent._trace import read_trace
 
@@ -39,11 +39,16 @@ def agent(
             click.echo(describe(event), err=True)
 
     async def main() -> RunResult:
-        async with open_models(model, responder) as (client, judge):
-            forget_keys(secrets_of(client, judge))
+        async with open_models(model, responder) as (client, responder_client):
+            remove_keys_from_environ(secrets_of(client, responder_client))
             async with open_sandbox() as box:
                 return await run_agent(
-                    task, model=client, sandbox=box, responder=judge, on_event=show, **settings
+                    task,
+                    model=client,
+                    sandbox=box,
+                    responder=responder_client,
+                    on_event=show,
+                    **settings,
                 )
 
     result = run_async(main())
@@ -63,4 +68,4 @@ def trace(file: str, full: bool) -> None:
     for event in events:
         click.echo(describe(event, full=full))
     if not isinstance(events[-1], RunResult):
-        click.echo("unfinished: the run was killed, or is still going")
+        click.echo("unfinished: the run was killed, or is still running")

@@ -1,4 +1,4 @@
-"""Replacing text in a file's bytes, whatever its line endings."""
+"""Replaces text in a file's bytes, preserving the file's line endings."""
 
 import re
 
@@ -34,7 +34,11 @@ def replace(content: bytes, old: bytes, new: bytes, everywhere: bool) -> tuple[b
 
 
 def _join(old_lines: list[bytes], new_lines: list[bytes], endings: list[bytes]) -> bytes:
-    """Give the lines that close both texts their own endings, and the others those in order."""
+    """Join `new_lines` with the line endings of the text that they replace.
+
+    Trailing lines that both texts share keep their endings. The other lines take the old endings
+    in order, and reuse the last one if there are too few.
+    """
     chosen = [endings[min(index, len(endings) - 1)] for index in range(len(new_lines) - 1)]
     for back in range(1, min(len(old_lines), len(new_lines))):
         if old_lines[-back - 1] != new_lines[-back - 1]:

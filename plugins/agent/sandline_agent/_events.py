@@ -1,4 +1,4 @@
-"""The records of a trace, one to a line."""
+"""The record types of a trace. Each record is one line of JSON."""
 
 from datetime import UTC, datetime
 from typing import Literal
@@ -39,7 +39,7 @@ class Step(_Record):
     type: Literal["step"] = "step"
     role: Literal["agent", "responder"] = "agent"
     number: int
-    """Counts the agent's steps from 1. A responder's has the number of the step that it judged."""
+    """Agent steps count from 1. A responder step has the number of the agent step it judged."""
     step: AgentStep
     seconds: float | None = None
     cost: Cost | None = None
@@ -53,7 +53,7 @@ class Result(_Record):
 
 
 class FollowUp(_Record):
-    """Something said to the model after the prompt."""
+    """A user message that was sent to the model after the first prompt."""
 
     type: Literal["message"] = "message"
     text: str
@@ -74,11 +74,11 @@ class RunResult(_Record):
     """None unless the run completed."""
     error: str | None = None
     stop_reason: StopReason | None = None
-    """That of the agent's last step, as is `finish_reason`."""
+    """This and `finish_reason` come from the agent's last step."""
     finish_reason: str | None = None
     steps: int
     tool_calls: int
-    """Those that were answered."""
+    """The number of tool calls that got a result."""
     usage: Usage
     cost: Cost | None = None
     """None unless the cost of every request is known."""

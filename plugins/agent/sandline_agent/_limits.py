@@ -1,4 +1,4 @@
-"""What bounds a run."""
+"""The limits on a run, and their defaults."""
 
 from typing import Self
 

@@ -52,11 +52,16 @@ async def run_agent(
     trace: str | os.PathLike[str] | None = None,
     on_event: Callable[[Event], object] | None = None,
 ) -> RunResult:
-    """Let `model` work on `prompt` in `sandbox`. Each may be open already, or named by a string.
+    """Let `model` work on `prompt` in `sandbox`, and return how the run ended.
 
-    Check the result's `status`: a broken reply, a limit and a lost sandbox do not raise.
-    `responder` is asked whenever the model stops without a call. It is a model, or a function
-    from the messages to what to say next, or to None to end the run.
+    `model` and `sandbox` can each be a string or an object that is already open.
+
+    Check the result's `status`. A broken reply, a limit or a lost sandbox ends the run without
+    raising an exception.
+
+    `responder` decides whether to continue each time the model stops without calling a tool. It
+    is either a model or a function. The function takes the messages so far, and returns the next
+    user message, or None to end the run.
     """
     check_arguments(prompt, model, sandbox, responder, prices)
     limits = Limits.checked(
@@ -73,7 +78,7 @@ async def run_agent(
             model = await stack.enter_async_context(sandline.open_model(model))
         if isinstance(responder, str):
             responder = await stack.enter_async_context(sandline.open_model(responder))
-        judge_prices = await load_prices(model, responder, prices, max_cost)
+        responder_prices = await load_prices(model, responder, prices, max_cost)
         secrets = secrets_of(model, responder)
         if isinstance(sandbox, str):
             sandbox = await stack.enter_async_context(sandline.connect(sandbox))
@@ -91,9 +96,17 @@ async def run_agent(
             messages: list[Message] = [sandline.SystemMessage(text=system)] if system else []
             messages.append(UserMessage(text=prompt))
             run = _Run(
-                prompt, messages, model, prices, responder, judge_prices, toolbox, limits, writer
+                prompt,
+                messages,
+                model,
+                prices,
+                responder,
+                responder_prices,
+                toolbox,
+                limits,
+                writer,
             )
-            return await run.to_the_end(builtin)
+            return await run.run_to_end(builtin)
 
 
 @dataclass
@@ -108,7 +121,7 @@ class _Run:
     limits: Limits
     trace: TraceWriter
 
-    async def to_the_end(self, builtin: SandboxTools) -> RunResult:
+    async def run_to_end(self, builtin: SandboxTools) -> RunResult:
         try:
             async with asyncio.timeout(self.limits.timeout) as clock:
                 await builtin.check_settings()
@@ -167,7 +180,7 @@ class _Run:
         if (budget := self.limits.max_cost) is None or not self.trace.steps:
             return
         if not (cost := self.trace.cost):
-            raise _Ended("cost_limit", "a step's cost is unknown, so the limit cannot be kept")
+            raise _Ended("cost_limit", "a step's cost is unknown, so max_cost cannot be enforced")
         if cost.usd >= budget:
             raise _Ended("cost_limit", f"the run has cost ${cost.usd:g}; its limit is ${budget:g}")
 
@@ -198,8 +211,8 @@ class _Run:
         self._check_cost()
         question = _responder.question(self.prompt, answer)
         step = await self._ask(self.responder, question, [], "responder")
-        go_on = _responder.verdict(step.text) if step.stop_reason == "done" else None
-        if go_on is None:
+        should_continue = _responder.verdict(step.text) if step.stop_reason == "done" else None
+        if should_continue is None:
             why = step.error or f"it said {step.text[:100]!r}"
             raise _Ended("error", f"the responder gave no verdict: {why}")
-        return _responder.GO_ON if go_on else None
+        return _responder.CONTINUE_MESSAGE if should_continue else None

@@ -1,4 +1,4 @@
-"""A run's model and its responder: their names, keys and prices."""
+"""Opens a run's model and responder, and looks up their names, API keys and prices."""
 
 import asyncio
 import functools
@@ -18,9 +18,9 @@ async def open_models(
 ) -> AsyncIterator[tuple[ModelClient, ModelClient | None]]:
     async with (
         sandline.open_model(model) as client,
-        sandline.open_model(responder) if responder else nullcontext() as judge,
+        sandline.open_model(responder) if responder else nullcontext() as responder_client,
     ):
-        yield client, judge
+        yield client, responder_client
 
 
 def label(model: object) -> str:
@@ -37,7 +37,7 @@ def secrets_of(*models: object) -> Secrets:
 async def load_prices(
     model: object, responder: object, prices: Prices | None, max_cost: float | None
 ) -> Prices | None:
-    """Refuse a cost limit that could not be kept, and return the responder's prices."""
+    """Return the responder's prices. Raise if `max_cost` is set and a model has no prices."""
     same = (label(responder), _endpoint(responder)) == (label(model), _endpoint(model))
     responder_prices = prices if same else None
     usage = sandline.Usage(input_tokens=1, output_tokens=1)
@@ -50,7 +50,7 @@ async def load_prices(
         if max_cost is not None and not cost:
             raise InvalidRequest(
                 f"a cost limit needs prices, and {why_unpriced(label(client), client.endpoint)}; "
-                "give your own prices, or drop the limit"
+                "pass your own prices, or remove the limit"
             )
     return responder_prices
 

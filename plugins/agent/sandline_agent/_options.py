@@ -1,4 +1,4 @@
-"""What the commands that run agents have in common."""
+"""Options and helpers shared by `sandline agent` and `sandline batch`."""
 
 import ctypes
 import logging
@@ -25,7 +25,7 @@ def _parse_prices(context: object, parameter: object, text: str | None) -> Price
         return Prices.model_validate({name.strip(): rate.strip() for name, rate in pairs})
     except ValueError:
         raise click.BadParameter(
-            "write USD for a million tokens, as in input=0.3,output=2.5,cached=0.03."
+            "give prices in USD per million tokens, as in input=0.3,output=2.5,cached=0.03."
         ) from None
 
 
@@ -37,46 +37,49 @@ def _quiet(_context: click.Context, _option: click.Parameter, quiet: bool) -> bo
 
 _RUN_OPTIONS: list[Callable[[Any], Any]] = [
     click.option("--model", required=True, metavar="PROVIDER:NAME", help="The model to ask."),
-    click.option("--system", metavar="TEXT", help="Standing instructions for the model."),
+    click.option("--system", metavar="TEXT", help="The system prompt."),
     click.option(
-        "--max-steps", type=click.IntRange(min=1), default=MAX_STEPS, help="Limit the replies."
+        "--max-steps",
+        type=click.IntRange(min=1),
+        default=MAX_STEPS,
+        help="Limit the number of model replies.",
     ),
     click.option(
-        "--timeout", type=_POSITIVE, metavar="SECONDS", help="Limit an agent's whole run."
+        "--timeout", type=_POSITIVE, metavar="SECONDS", help="Time limit for an agent's whole run."
     ),
     click.option(
-        "--max-cost", type=_POSITIVE, metavar="USD", help="Ask no more once a run spent this."
+        "--max-cost", type=_POSITIVE, metavar="USD", help="Stop once a run has cost this much."
     ),
     click.option(
         "--prices",
         metavar="input=USD,output=USD",
         callback=_parse_prices,
-        help="Your own prices for a million tokens; also cached= and cache_write=.",
+        help="Your own prices per million tokens; also cached= and cache_write=.",
     ),
     click.option(
         "--command-timeout",
         type=_POSITIVE,
         default=COMMAND_TIMEOUT,
         metavar="SECONDS",
-        help="Limit each command.",
+        help="Time limit for each command.",
     ),
     click.option(
         "--max-tool-output",
         type=click.IntRange(min=100),
         default=MAX_TOOL_OUTPUT,
         metavar="BYTES",
-        help="Cut longer tool results.",
+        help="Truncate tool results that are longer than this.",
     ),
     click.option(
         "--malformed-retries",
         type=click.IntRange(min=0),
         default=0,
-        help="Ask again after a malformed call, this often in a row.",
+        help="Retry after a malformed tool call, up to this many times in a row.",
     ),
     click.option(
         "--responder",
         metavar="PROVIDER:NAME",
-        help="A model that says whether to go on after a stop.",
+        help="A model that decides whether the agent should continue when it stops.",
     ),
     click.option("-q", "--quiet", is_flag=True, callback=_quiet, help="Show no progress."),
     env_option,
@@ -90,10 +93,13 @@ def run_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-def forget_keys(secrets: Secrets) -> None:
-    """Once the models hold their keys, see that not even a transport's helpers inherit one."""
+def remove_keys_from_environ(secrets: Secrets) -> None:
+    """Remove API keys from the environment, so that no subprocess inherits one.
+
+    That includes the subprocesses of a transport. Call this after the models have read their keys.
+    """
     for variable in secrets.variables():
-        if sys.platform == "linux":  # /proc/PID/environ would go on showing the original
+        if sys.platform == "linux":  # zero the value too, or /proc/PID/environ would still show it
             getenv = ctypes.CDLL(None).getenv
             getenv.restype = ctypes.c_void_p
             if address := getenv(os.fsencode(variable)):

@@ -1,4 +1,4 @@
-"""Making a tool's output fit to show to a model."""
+"""Redacts and truncates a tool's output before the model sees it."""
 
 from dataclasses import dataclass
 
@@ -11,9 +11,9 @@ class Output:
     secrets: Secrets
 
     def fit(self, data: bytes, *, dropped: int = 0, limit: int | None = None) -> str:
-        """Text with no key, and with a count in place of the middle if it is too long.
+        """Decode `data` and redact keys. If it is too long, replace its middle with a byte count.
 
-        `dropped` bytes are already missing from the middle of `data`.
+        `dropped` is the number of bytes that are already missing from the middle of `data`.
         """
         limit = self.limit if limit is None else limit
         redacted = self.secrets.redact(data.decode(errors="surrogateescape"))

@@ -1,4 +1,4 @@
-"""What a step cost, and who says so."""
+"""Computes a step's cost from the caller's prices or from the genai-prices table."""
 
 from typing import Annotated
 
@@ -12,7 +12,7 @@ _TABLE_NAMES = {"gemini": "google"}
 
 
 class Prices(Options):
-    """USD for a million tokens. The cache prices default to that of other input."""
+    """Prices in USD per million tokens. `cached` and `cache_write` default to the `input` price."""
 
     input: _Rate
     output: _Rate
@@ -23,7 +23,7 @@ class Prices(Options):
 class Cost(Value):
     usd: float
     source: str
-    """`caller`, or `genai-prices` and its version."""
+    """Where the prices came from: `caller`, or `genai-prices` and its version."""
 
 
 def cost_of(step: AgentStep, prices: Prices | None) -> Cost | None:

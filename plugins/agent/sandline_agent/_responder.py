@@ -1,8 +1,8 @@
-"""Asking a model whether an agent that stopped has finished."""
+"""Asks a second model, the responder, whether an agent that stopped has finished its task."""
 
 from sandline import Message, SystemMessage, UserMessage
 
-GO_ON = "Yes, go on until the task is done."
+CONTINUE_MESSAGE = "Yes, go on until the task is done."
 
 _INSTRUCTIONS = """\
 An agent was given a task, and has stopped with the message below. Reply with one word.
@@ -16,5 +16,5 @@ def question(task: str, answer: str) -> list[Message]:
 
 
 def verdict(text: str) -> bool | None:
-    """Whether to go on, or None if the reply is neither word."""
+    """Return True for CONTINUE, False for STOP, and None for any other reply."""
     return {"CONTINUE": True, "STOP": False}.get(text.strip(" \r\n\t.*`\"'").upper())

@@ -1,4 +1,4 @@
-"""A trace's records as text for a terminal."""
+"""Formats a trace's records for a terminal."""
 
 import json
 
@@ -11,7 +11,10 @@ _LINES, _CHARACTERS = 8, 600
 
 
 def describe(event: Event, *, full: bool = False) -> str:
-    """A heading and indented text, shortened unless `full`. No control character is left live."""
+    """Format a record as a heading and indented text, with control characters escaped.
+
+    Long text is shortened unless `full` is true.
+    """
     heading, passages = _parts(event, full)
     lines = [plain(heading).replace("\n", "\\n")]
     for passage in filter(None, passages):

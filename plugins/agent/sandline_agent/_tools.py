@@ -1,4 +1,4 @@
-"""From typed Python functions to tools, and from calls to results."""
+"""Turns typed Python functions into tools, and runs the model's calls to them."""
 
 import asyncio
 import inspect
@@ -22,7 +22,7 @@ class _Tool:
         name = getattr(function, "__name__", "")
         if not callable(function) or not _NAME.fullmatch(name):
             raise InvalidRequest(
-                f"a tool is a function with an ASCII name of at most 64 characters: {function!r}"
+                f"a tool must be a function with an ASCII name of up to 64 characters: {function!r}"
             )
         self._function = function
         try:
@@ -30,7 +30,7 @@ class _Tool:
             schema = self._arguments.model_json_schema()
         except (NameError, TypeError, pydantic.PydanticUserError) as error:
             why = str(error).partition("\n")[0]
-            raise InvalidRequest(f"the tool {name} cannot be described: {why}") from error
+            raise InvalidRequest(f"cannot build a schema for the tool {name}: {why}") from error
         del schema["title"]
         self.spec = ToolSpec(
             name=name, description=inspect.getdoc(function) or "", parameters=schema
@@ -67,7 +67,7 @@ def _arguments_model(function: Callable[..., object]) -> type[pydantic.BaseModel
             raise TypeError(f"its parameter {name!r} needs a type annotation")
         if isinstance(parameter.default, pydantic.fields.FieldInfo):
             raise TypeError(f"write its parameter {name!r} as Annotated[TYPE, Field(...)]")
-        # The prefix lets a parameter have a name that pydantic keeps, such as `json`.
+        # The prefix lets a parameter have a name that pydantic reserves, such as `json`.
         default = ... if parameter.default is parameter.empty else parameter.default
         fields[f"p_{name}"] = (hints[name], default)
     config = pydantic.ConfigDict(extra="forbid", alias_generator=lambda name: name[2:])
@@ -75,7 +75,7 @@ def _arguments_model(function: Callable[..., object]) -> type[pydantic.BaseModel
 
 
 class Toolbox:
-    """The built-in tools and the caller's. One of the caller's replaces a built-in namesake."""
+    """The built-in tools plus the caller's, which replace built-in tools of the same name."""
 
     def __init__(self, sandbox: SandboxTools, functions: Sequence[Callable[..., object]]) -> None:
         builtin: list[Callable[..., object]] = [
@@ -94,7 +94,7 @@ class Toolbox:
         self.specs = [tool.spec for tool in self._tools.values()]
 
     async def dispatch(self, call: ToolCall) -> ToolResult:
-        """Run a call. Every failure but the loss of the sandbox is a result for the model."""
+        """Run a tool call. A lost sandbox raises; any other failure becomes an error result."""
         try:
             if call.name not in self._tools:
                 raise ValueError(f"no tool is named {call.name!r}; use {', '.join(self._tools)}")

@@ -35,15 +35,16 @@ SANDBOX_LOST = (
     sandline.SandboxClosed,
 )
 
-_OPENING = b'{"type": "start"'
+_TRACE_PREFIX = b'{"type": "start"'
 _Event = TypeVar("_Event", bound=Event)
 
 
 class TraceWriter:
     """Records one run and keeps its totals. Each record is flushed, with keys redacted.
 
-    With no `path` nothing is written. An earlier trace at `path` is replaced; any other file is
-    refused. If an exception leaves the block before `end`, the trace ends with a fitting status.
+    If `path` is None, nothing is written. An earlier trace at `path` is replaced, but any other
+    kind of file there raises `InvalidRequest`. If the block exits before you call `end`, the
+    writer ends the trace itself, with the status `cancelled`, `sandbox_lost` or `error`.
     """
 
     def __init__(
@@ -57,7 +58,9 @@ class TraceWriter:
         on_event: Callable[[Event], object] | None = None,
     ) -> None:
         if inspect.iscoroutinefunction(on_event):
-            raise InvalidRequest("on_event is a plain function of the event, and is not awaited")
+            raise InvalidRequest(
+                "on_event is never awaited; pass a plain function, not an async one"
+            )
         self._path = None if path is None else Path(path)
         self._start = Start(prompt=prompt, model=model, system=system)
         self._secrets = secrets or Secrets()
@@ -72,7 +75,7 @@ class TraceWriter:
     def __enter__(self) -> Self:
         self._began = time.monotonic()
         if self._path:
-            _make_room(self._path)
+            _prepare_path(self._path)
         self._file = self._path.open("wb") if self._path else None
         try:
             self._record(self._start)
@@ -97,12 +100,12 @@ class TraceWriter:
 
     @property
     def steps(self) -> int:
-        """How many the agent has taken."""
+        """The number of steps that the agent has taken."""
         return self._steps
 
     @property
     def cost(self) -> Cost | None:
-        """The total so far, if every part of it is known."""
+        """The total cost so far, or None if the cost of any request is unknown."""
         known = [cost for cost in self._costs if cost]
         if not known or len(known) < len(self._costs):
             return None
@@ -125,7 +128,7 @@ class TraceWriter:
         self._record(Step(role=role, number=self._steps, step=step, seconds=seconds, cost=cost))
 
     def abandoned_request(self) -> None:
-        """Note a request whose reply was not awaited, which leaves the totals unknown."""
+        """Record that you stopped waiting for a reply. Total usage and cost become unknown."""
         self._usages.append(Usage())
         self._costs.append(None)
 
@@ -162,7 +165,7 @@ class TraceWriter:
         fields["time"] = event.time.isoformat()
         if self._file:
             line = json.dumps(fields, ensure_ascii=False) + "\n"
-            self._file.write(line.encode(errors="backslashreplace"))  # which is JSON's escape too
+            self._file.write(line.encode(errors="backslashreplace"))  # gives valid JSON escapes
             self._file.flush()
         safe: Any = type(event).model_validate(fields)
         if self._on_event:
@@ -184,16 +187,16 @@ class TraceWriter:
             self._file.close()
 
 
-def _make_room(path: Path) -> None:
+def _prepare_path(path: Path) -> None:
     if path.is_file():
         with path.open("rb") as existing:
-            if not _OPENING.startswith(existing.read(len(_OPENING))):
+            if not _TRACE_PREFIX.startswith(existing.read(len(_TRACE_PREFIX))):
                 raise InvalidRequest(f"{path} exists and is not a trace; choose another name")
     path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def read_trace(path: str | os.PathLike[str]) -> list[Event]:
-    """The records of a trace. That of a run which crashed, or still goes on, has no `end`."""
+    """Return a trace's records. If the run crashed or is still running, there is no `end`."""
     data = Path(path).read_bytes()
     encoding = json.detect_encoding(data)  # a copy made by a Windows shell is UTF-16
     lines = data.decode(encoding, errors="replace").split("\n")
@@ -206,15 +209,15 @@ def read_trace(path: str | os.PathLike[str]) -> list[Event]:
             fields = json.loads(line)
         except (ValueError, RecursionError):
             if events and number == len(lines):
-                break  # the writer died within its last line
+                break  # the writer crashed partway through its last line
             fields = None
         if not events:
             _check_start(path, fields)
         try:
             events.append(adapter.validate_python(fields))
         except ValidationError as error:
-            if error.errors()[0]["type"] != "union_tag_invalid":  # else a newer kind of record
-                why = "is not a trace record; if it is unedited, upgrade sandline-agent"
+            if error.errors()[0]["type"] != "union_tag_invalid":  # skip unknown record types
+                why = "is not a trace record; if nobody edited the file, upgrade sandline-agent"
                 raise InvalidRequest(f"{path}: line {number} {why}") from None
     if not events:
         raise InvalidRequest(f"{path} is empty; write a trace with `sandline agent --trace FILE`")
@@ -224,11 +227,11 @@ def read_trace(path: str | os.PathLike[str]) -> list[Event]:
 def _check_start(path: object, fields: object) -> None:
     if not isinstance(fields, dict) or fields.get("type") != "start":
         raise InvalidRequest(
-            f"{path} is not a trace: its first line is no start record; name a file that --trace "
-            "wrote, or one in a batch's traces/"
+            f"{path} is not a trace: line 1 has no start record; name a file that --trace "
+            "wrote, or one in a batch's traces/ directory"
         )
     if fields.get("version") != VERSION:
         raise InvalidRequest(
-            f"{path} has trace version {fields.get('version')!r}, and this reads version "
-            f"{VERSION}; upgrade sandline-agent"
+            f"{path} has trace version {fields.get('version')!r}, but this release reads "
+            f"version {VERSION}; upgrade sandline-agent"
         )

@@ -1,4 +1,4 @@
-"""One request through the SDK, which neither retries it nor reads the reply."""
+"""Sends requests through the SDK. Sandline does the retrying and parses the raw reply itself."""
 
 import os
 from collections.abc import Sequence
@@ -26,14 +26,14 @@ class Messages:
             raise InvalidRequest("anthropic has no API key; set ANTHROPIC_API_KEY")
         key = request.api_key.get_secret_value() if request.api_key else None
         self.sdk = anthropic.AsyncAnthropic(
-            api_key="unused",  # or the SDK would look for a login; the header below replaces it
+            api_key="unused",  # stops the SDK looking for a login; the header below has the key
             base_url=request.base_url or "https://api.anthropic.com",
             max_retries=0,
             timeout=None,
         )
         self._messages = self.sdk.messages.with_streaming_response
         self._request = request
-        # The SDK has these from the environment.
+        # The SDK takes these headers from the environment. Withhold them from an untrusted URL.
         custom = [] if request.trusted else os.getenv("ANTHROPIC_CUSTOM_HEADERS", "").split("\n")
         self._headers: dict[str, str | anthropic.Omit] = {
             **{line.partition(":")[0].strip(): anthropic.omit for line in custom},

@@ -11,7 +11,7 @@ class AnthropicOptions(ModelOptions):
     max_output_tokens: int = Field(default=16384, gt=0)
     """The API requires a limit."""
     thinking: Literal["adaptive", "disabled"] | PositiveInt | None = None
-    """A number is a budget of tokens."""
+    """A number sets the thinking budget, in tokens."""
     effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
     cache: bool = False
-    """Whether to cache the prompt, which makes a first request dearer and later ones cheaper."""
+    """Whether to cache the prompt. The first request then costs more, and later ones cost less."""

@@ -1,4 +1,4 @@
-"""Reading a message. A stream is first folded into the whole that it stands for."""
+"""Parses a Messages API reply. Stream events are first merged into one complete message."""
 
 import copy
 import json
@@ -44,17 +44,17 @@ def normalize(chunks: list[Any]) -> AgentStep:
                     CallDraft(block.get("name"), block.get("id"), arguments, complete)
                 )
 
-    word = str(message.end.get("stop_reason") or "")
-    if word:
+    reason = str(message.end.get("stop_reason") or "")
+    if reason:
         meanings = STOP_REASONS
-        if word == "schema_enforcement_failed" and not draft.calls:
-            meanings = {word: "error"}  # it was the answer that broke its schema
+        if reason == "schema_enforcement_failed" and not draft.calls:
+            meanings = {reason: "error"}  # no tool call, so the answer violated its schema
         details = as_object(message.end.get("stop_details"))
-        draft.finish(word, meanings, details.get("explanation") or details.get("category"))
+        draft.finish(reason, meanings, details.get("explanation") or details.get("category"))
     if message.open and not draft.calls:
         draft.resume()
-    was_cut = STOP_REASONS.get(word) == "length"
-    draft.turn = [block for block in message.blocks.values() if _is_replayable(block, was_cut)]
+    truncated = STOP_REASONS.get(reason) == "length"
+    draft.turn = [block for block in message.blocks.values() if _is_replayable(block, truncated)]
     draft.usage = _usage(message.tokens)
     return draft.build()
 
@@ -78,7 +78,7 @@ class _Message:
                 self._note_end(event, event.get("usage"))
             case "message_start":
                 self._begin(start := as_object(event.get("message")))
-                # Its count of output is a placeholder, until message_delta.
+                # This output count is a placeholder. The real one comes in message_delta.
                 self.tokens = as_object(start.get("usage")) | {"output_tokens": None}
             case "message_delta":
                 self._note_end(as_object(event.get("delta")), event.get("usage"))
@@ -126,14 +126,18 @@ def _decoded(arguments: object) -> object:
     try:
         return json.loads(arguments) if isinstance(arguments, str) else arguments
     except (ValueError, RecursionError):
-        return None  # a cut or broken call, which is never sent back
+        return None  # a truncated or malformed call, which is never sent back
 
 
-def _is_replayable(block: Json, was_cut: bool) -> bool:
-    """The API refuses blank text, a thought cut before its signature, and half a server call."""
+def _is_replayable(block: Json, truncated: bool) -> bool:
+    """Whether the API will accept this block in a later request.
+
+    It rejects blank text, thinking that was truncated before its signature, and an incomplete
+    call to a server-side tool.
+    """
     if block.get("type") == "text":
         return bool(as_text(block.get("text")).strip())
-    return not was_cut or bool(block.get("signature")) or block.get("type") == "redacted_thinking"
+    return not truncated or bool(block.get("signature")) or block.get("type") == "redacted_thinking"
 
 
 def _usage(tokens: Json) -> Usage:

@@ -1,4 +1,4 @@
-"""A conversation in the wire form of the Messages API."""
+"""Converts a conversation to the request format of the Messages API."""
 
 from collections.abc import Sequence
 
@@ -24,7 +24,7 @@ def request_body(
         "cache_control": {"type": "ephemeral"} if options.cache else None,
         "stream": options.stream or None,
         **options.extra_body,
-        "tools": declared + as_list(options.extra_body.get("tools")) or None,  # the server's own
+        "tools": declared + as_list(options.extra_body.get("tools")) or None,  # server-side tools
     }
     return {name: value for name, value in body.items() if value is not None}
 
@@ -36,7 +36,7 @@ def _thinking(setting: str | int | None) -> Json | None:
 
 
 def _turns(messages: Sequence[Message]) -> list[Json]:
-    """A step's results share one turn, and so do the parts of a paused reply."""
+    """Build `messages`. A step's tool results share one turn, as do the parts of a paused reply."""
     turns: list[Json] = []
     ids: list[str] = []
     for number, message in enumerate(messages):

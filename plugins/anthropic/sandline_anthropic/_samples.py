@@ -1,4 +1,4 @@
-"""Replies for the scenarios of the contract suite. They are written, not recorded."""
+"""Sample replies for the contract suite. They are synthetic, not recorded from the service."""
 
 import json
 
@@ -67,16 +67,16 @@ def _events(index: int, block: Json) -> list[Json]:
     ]
 
 
-def _reply(word: str, blocks: list[Json], usage: Json | None = _TOKENS) -> Sample:
+def _reply(reason: str, blocks: list[Json], usage: Json | None = _TOKENS) -> Sample:
     start: Json = {"type": "message", "role": "assistant", "content": [], "usage": usage}
     return Sample(
-        body=start | {"content": blocks, "stop_reason": word},
+        body=start | {"content": blocks, "stop_reason": reason},
         stream=[
             {"type": "message_start", "message": start},
             *(event for index, block in enumerate(blocks) for event in _events(index, block)),
-            {"type": "message_delta", "delta": {"stop_reason": word}, "usage": usage},
+            {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage},
             {"type": "message_stop"},
         ],
-        finish_reason=word,
+        finish_reason=reason,
         replayed=[{"role": "assistant", "content": blocks}],
     )

@@ -1,4 +1,4 @@
-"""One request through google-genai, with everything that it would do unasked turned off."""
+"""Sends requests through google-genai, with its automatic retries, calls and continuation off."""
 
 import asyncio
 import os
@@ -23,35 +23,52 @@ from sandline_gemini._options import GeminiOptions
 
 
 @dataclass
-class _Overheard:
+class _Recording:
+    """The latest HTTP response that the current step has received."""
+
     reply: RawReply = field(default_factory=lambda: RawReply(normalize))
     status: int = 200
     headers: httpx2.Headers | None = None
 
 
-_overheard: ContextVar[_Overheard] = ContextVar("overheard")
+_recording: ContextVar[_Recording] = ContextVar("recording")
 
 
-async def _overhear(response: httpx2.Response) -> None:
-    """Keep a reply's bytes: the SDK has no raw stream, and drops some of the errors in one."""
-    heard, original = _overheard.get(), response.aiter_bytes
-    heard.reply = reply = RawReply(normalize)  # this may follow a redirect
-    heard.status, heard.headers = response.status_code, response.headers
+class _RecordingStream(httpx2.AsyncByteStream):
+    """Yields a response's decompressed body, and copies each chunk into `reply`."""
 
-    async def copying(chunk_size: int | None = None) -> AsyncIterator[bytes]:
-        del response.aiter_bytes  # a second reading repeats the first
-        async for data in original(chunk_size):
-            reply.feed(data)
+    def __init__(self, response: httpx2.Response, reply: RawReply) -> None:
+        self._source = httpx2.Response(
+            response.status_code, headers=response.headers, stream=response.stream
+        )
+        self._reply = reply
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for data in self._source.aiter_bytes():
+            self._reply.feed(data)
             yield data
 
-    response.aiter_bytes = copying  # type: ignore[method-assign, assignment]
+    async def aclose(self) -> None:
+        await self._source.aclose()
+
+
+async def _record_response(response: httpx2.Response) -> None:
+    """An httpx2 response hook that records the body while the SDK reads it.
+
+    The SDK drops some of the errors that a stream reports, and gives no access to the raw stream.
+    """
+    recording = _recording.get()
+    recording.reply = RawReply(normalize)  # discards the body of an earlier redirect
+    recording.status, recording.headers = response.status_code, response.headers
+    response.stream = _RecordingStream(response, recording.reply)
+    response.headers.pop("Content-Encoding", None)  # the new stream is already decompressed
 
 
 @asynccontextmanager
 async def open_gemini(request: ModelRequest[GeminiOptions]) -> AsyncIterator["Gemini"]:
-    # Left to itself the SDK picks aiohttp where that is installed, with other errors and retries.
+    # By default the SDK uses aiohttp if it is installed, which has different errors and retries.
     http = await asyncio.to_thread(
-        httpx2.AsyncClient, timeout=None, event_hooks={"response": [_overhear]}
+        httpx2.AsyncClient, timeout=None, event_hooks={"response": [_record_response]}
     )
     async with http:
         with await asyncio.to_thread(_client, request, http) as client:
@@ -61,10 +78,11 @@ async def open_gemini(request: ModelRequest[GeminiOptions]) -> AsyncIterator["Ge
 
 def _client(request: ModelRequest[GeminiOptions], http: httpx2.AsyncClient) -> genai.Client:
     options = request.options
-    # Given no key, the SDK takes the environment's, and weighs it against a login to Vertex.
+    # Pass only an explicit key. Without one, the SDK chooses between the environment's key and
+    # a Vertex login.
     key = request.api_key.get_secret_value() if options.api_key and request.api_key else None
     if not (key or request.trusted or options.project):
-        key = "none"
+        key = "none"  # stops the SDK from sending the environment's key to an untrusted URL
     try:
         client = genai.Client(
             api_key=key,
@@ -85,20 +103,24 @@ def _client(request: ModelRequest[GeminiOptions], http: httpx2.AsyncClient) -> g
             ) from None
         raise InvalidRequest(f"gemini: {error}") from error
     if options.api == "interactions":
-        _ = client.aio.interactions  # a slow import, best done off the event loop
+        _ = client.aio.interactions  # triggers a slow import here, off the event loop
     return client
 
 
 def _check_url(request: ModelRequest[GeminiOptions], client: genai.Client) -> None:
-    """The SDK heeds only its service's variable, and steps must not name the other one's host."""
+    """Raise if steps would report a different host from the one that the SDK contacts.
+
+    The Gemini API and Vertex each have a URL variable. The SDK reads only the variable of the
+    service in use, but `request.base_url` may have come from the other one.
+    """
     if request.options.base_url or not request.base_url:
         return
     own, other = ("VERTEX", "GEMINI") if client.vertexai else ("GEMINI", "VERTEX")
     used = os.getenv(f"GOOGLE_{own}_BASE_URL", "").strip()
     if urlsplit(used).netloc != urlsplit(request.base_url).netloc:
         raise InvalidRequest(
-            f"GOOGLE_{own}_BASE_URL applies to this model, and the other service's URL differs; "
-            f"unset GOOGLE_{other}_BASE_URL, or give base_url"
+            f"this model uses GOOGLE_{own}_BASE_URL, but GOOGLE_{other}_BASE_URL names a different "
+            f"host; unset GOOGLE_{other}_BASE_URL, or pass base_url"
         )
 
 
@@ -110,32 +132,33 @@ class Gemini:
 
     async def step(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> AgentStep:
         ask = self._interact if self._options.api == "interactions" else self._generate
-        _overheard.set(heard := _Overheard())
+        _recording.set(recording := _Recording())
         try:
             await ask(*_requests.split_continuation(messages), tools)
         except (auth.DefaultCredentialsError, auth.RefreshError) as error:
             raise InvalidRequest(f"gemini cannot log in to Vertex: {error}") from error
-        except Exception as error:  # the errors of Interactions have no public classes
-            if heard.status < 300 and not isinstance(error, errors.APIError):
+        except Exception as error:  # the Interactions API has no public exception classes
+            if recording.status < 300 and not isinstance(error, errors.APIError):
                 if cause := _broken_connection(error):
-                    raise heard.reply.broken(cause) from None
-                heard.reply.finish()  # raises if the reply itself says what went wrong
+                    raise recording.reply.broken(cause) from None
+                recording.reply.finish()  # raises if the reply itself reports an error
                 raise
-        return heard.reply.finish(heard.status, heard.headers)
+        return recording.reply.finish(recording.status, recording.headers)
 
     async def _generate(
         self, messages: Sequence[Message], token: str | None, tools: Sequence[ToolSpec]
     ) -> None:
         options = self._options
-        # The SDK's types would refuse a part newer than they are, and respell signatures.
-        verbatim = _given(contents=_requests.contents(messages), continuationToken=token)
+        # The conversation goes in extra_body, because the SDK's types would reject kinds of part
+        # that they do not know, and would re-encode signatures.
+        verbatim = _without_none(contents=_requests.contents(messages), continuationToken=token)
         declarations = [
             types.FunctionDeclaration(
                 name=tool.name, description=tool.description, parameters_json_schema=tool.parameters
             )
             for tool in tools
         ]
-        thinking = _given(
+        thinking = _without_none(
             thinking_level=options.thinking_level, include_thoughts=options.include_thoughts or None
         )
         config = types.GenerateContentConfig(
@@ -160,13 +183,13 @@ class Gemini:
         self, messages: Sequence[Message], token: str | None, tools: Sequence[ToolSpec]
     ) -> None:
         options = self._options
-        generation = _given(
+        generation = _without_none(
             max_output_tokens=options.max_output_tokens,
             temperature=options.temperature,
             thinking_level=options.thinking_level,
             thinking_summaries="auto" if options.include_thoughts else None,
         )
-        request = _given(
+        request = _without_none(
             model=self._name,
             input="replaced",
             extra_body={"input": _requests.steps(messages)} | options.extra_body,
@@ -185,7 +208,7 @@ class Gemini:
                     pass
 
 
-def _given(**settings: object) -> Json:
+def _without_none(**settings: object) -> Json:
     return {name: value for name, value in settings.items() if value is not None}
 
 

@@ -1,4 +1,4 @@
-"""Reading a generateContent reply. A whole one is a stream of one chunk."""
+"""Parses a generateContent reply. A reply that was not streamed counts as a single chunk."""
 
 from sandline import Usage
 from sandline.plugin import CallDraft, StepDraft, as_list, as_object, as_text
@@ -12,24 +12,24 @@ _UNSPECIFIED = "FINISH_REASON_UNSPECIFIED"
 def read_content(chunks: list[Json], draft: StepDraft) -> None:
     parts = _Parts(draft)
     tokens: dict[str, int] = {}
-    words = set()
+    reasons = set()
     continuation = None
     for chunk in map(camel, chunks):
         draft.model = as_text(chunk.get("modelVersion")) or draft.model
-        tokens |= counts(camel(chunk.get("usageMetadata")))  # running totals, some left out
+        tokens |= counts(camel(chunk.get("usageMetadata")))  # running totals; may be partial
         candidate = _first_candidate(chunk)
         parts.add(as_list(as_object(candidate.get("content")).get("parts")))
         continuation = candidate.get("continuationToken") or continuation
-        if word := str(candidate.get("finishReason") or ""):
-            words.add(word)
-            if word != _UNSPECIFIED:
-                draft.finish(word, FINISH_REASONS, candidate.get("finishMessage"))
+        if reason := str(candidate.get("finishReason") or ""):
+            reasons.add(reason)
+            if reason != _UNSPECIFIED:
+                draft.finish(reason, FINISH_REASONS, candidate.get("finishMessage"))
         feedback = camel(chunk.get("promptFeedback"))
         if block := str(feedback.get("blockReason") or ""):
             draft.finish(block, {block: "blocked"}, _prompt_block(feedback))
         if "error" in chunk:
             draft.note_error(chunk["error"], ERROR_CODES)
-    if words == {_UNSPECIFIED}:  # on a chunk that is not the last, it only means "not yet"
+    if reasons == {_UNSPECIFIED}:  # if another reason came too, this only meant "not finished"
         draft.finish(_UNSPECIFIED, FINISH_REASONS)
     draft.usage = _usage(tokens)
     if parts.kept or continuation:
@@ -47,7 +47,7 @@ def _first_candidate(chunk: Json) -> Json:
 
 
 class _Parts:
-    """The model's turn, put together again from chunks."""
+    """Reassembles the parts of the model's turn from stream chunks."""
 
     def __init__(self, draft: StepDraft) -> None:
         self.kept: list[Json] = []
@@ -66,9 +66,9 @@ class _Parts:
                 self._draft.has_media = True
             if text or part.keys() - {"text", "thought", "thoughtSignature"}:
                 self._draft.resume()
-            if position == 0 and self.kept and _same_passage(self.kept[-1], part):
+            if position == 0 and self.kept and _can_join(self.kept[-1], part):
                 self.kept[-1]["text"] += text
-            elif text or not _is_plain(part):  # Gemini refuses an empty part
+            elif text or not _is_plain(part):  # Gemini rejects an empty part on replay
                 self.kept.append(part)
 
     def _add_call(self, part: Json) -> None:
@@ -82,7 +82,7 @@ class _Parts:
         first, call, arguments = self._open
         for name, value in part.items():
             first.setdefault(name, value)
-        goes_on = bool(piece.pop("willContinue", False))
+        continues = bool(piece.pop("willContinue", False))
         fragments = as_list(piece.pop("partialArgs", None))
         whole = first["functionCall"]
         for name, value in piece.items():
@@ -91,8 +91,8 @@ class _Parts:
         for fragment in fragments:
             arguments.add(whole.setdefault("args", {}), camel(fragment))
         call.id, call.arguments = whole.get("id"), whole.get("args")
-        call.complete = not goes_on and arguments.complete
-        if not goes_on:
+        call.complete = not continues and arguments.complete
+        if not continues:
             self._open = None
 
 
@@ -100,8 +100,8 @@ def _is_plain(part: Json) -> bool:
     return part.keys() <= {"text", "thought"}
 
 
-def _same_passage(before: Json, part: Json) -> bool:
-    """A signed part is never joined to another, since its signature covers it alone."""
+def _can_join(before: Json, part: Json) -> bool:
+    """Whether two text parts can be joined. A signature covers one part, so signed ones cannot."""
     return (
         _is_plain(before)
         and _is_plain(part)
@@ -114,13 +114,14 @@ def _usage(tokens: dict[str, int]) -> Usage:
         tokens.get(f"{name}TokenCount") for name in ("prompt", "candidates", "thoughts")
     )
     sent = None if prompt is None else prompt + tokens.get("toolUsePromptTokenCount", 0)
-    made = (answer or 0) + (thoughts or 0)
-    # Gemini leaves out a count of zero. Only a total that the rest accounts for proves one.
+    generated = (answer or 0) + (thoughts or 0)
+    # Gemini omits counts that are zero. A missing count is known to be zero only if the other
+    # counts add up to the total.
     total = tokens.get("totalTokenCount")
-    zero = 0 if sent is not None and total is not None and total <= sent + made else None
+    zero = 0 if sent is not None and total is not None and total <= sent + generated else None
     return Usage(
         input_tokens=sent,
         cached_tokens=tokens.get("cachedContentTokenCount", zero),
-        output_tokens=zero if answer is None and thoughts is None else made,
+        output_tokens=zero if answer is None and thoughts is None else generated,
         reasoning_tokens=zero if thoughts is None else thoughts,
     )

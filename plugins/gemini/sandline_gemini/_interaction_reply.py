@@ -1,4 +1,4 @@
-"""Reading an Interactions reply. A stream is first folded into the whole that it stands for."""
+"""Parses an Interactions reply. Stream events are first merged into one complete reply."""
 
 import json
 
@@ -16,7 +16,8 @@ def read_interaction(chunks: list[Json], draft: StepDraft) -> None:
         stream.add(chunk)
     whole = stream.whole
     steps = list(stream.steps.values()) or [as_object(step) for step in as_list(whole.get("steps"))]
-    # An answer fetched later also lists the input, and what came before that is an earlier turn.
+    # An interaction fetched later also lists its inputs. Only the steps after the last input
+    # belong to this turn.
     inputs = [n for n, s in enumerate(steps) if s.get("type") in ("user_input", "function_result")]
     steps = steps[inputs[-1] + 1 :] if inputs else steps
 
@@ -55,7 +56,7 @@ def _decoded(text: str) -> object:
     try:
         return json.loads(text or "{}")
     except (ValueError, RecursionError):
-        return text  # the kernel refuses the call, so this is never sent back
+        return text  # the kernel rejects the call as malformed, so this is never sent back
 
 
 def _texts(content: object) -> list[str]:
@@ -69,10 +70,10 @@ class _Stream:
         self.open: dict[tuple[int, str], Json] = {}
         self.errors: list[object] = []
         self.ended = False
-        self._hop = 0  # a continued interaction numbers its steps from 0 again
+        self._segment = 0  # a continued interaction numbers its steps from 0 again
 
     def add(self, event: Json) -> None:
-        key = self._hop, str(event.get("index"))
+        key = self._segment, str(event.get("index"))
         if event.get("error") is not None or event.get("event_type") == "error":
             self.errors.append(event.get("error") or "")
         match event.get("event_type"):
@@ -82,7 +83,7 @@ class _Stream:
             case "interaction.created" | "interaction.completed" as kind:
                 self.whole |= as_object(event.get("interaction"))
                 self.ended = kind == "interaction.completed"
-                self._hop += 1
+                self._segment += 1
             case "interaction.status_update":
                 self.whole["status"] = event.get("status")
             case "step.start":
@@ -108,7 +109,7 @@ def _extend(step: Json, delta: Json) -> None:
             _append(step, "summary", as_object(delta.get("content")))
         case kind if kind == "text" or kind in _MEDIA:
             _append(step, "content", delta)
-        case kind if kind == step.get("type"):  # a step of a tool that the server runs
+        case kind if kind == step.get("type"):  # a step of a server-side tool
             step |= delta
 
 

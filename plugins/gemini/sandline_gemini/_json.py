@@ -1,4 +1,4 @@
-"""The SDK's objects and spellings, as the JSON on the wire."""
+"""Converts the SDK's objects and field names to the JSON that the API sends."""
 
 import base64
 import enum
@@ -18,7 +18,7 @@ def counts(value: Json) -> dict[str, int]:
 
 
 def camel(value: object) -> Json:
-    """An object's own fields under their wire names, since the SDK's dumps use snake_case."""
+    """Convert top-level keys to the API's camelCase, since the SDK dumps them in snake_case."""
     return {
         re.sub("_([a-z])", lambda found: found[1].upper(), name) if "_" in name else name: item
         for name, item in as_object(value).items()

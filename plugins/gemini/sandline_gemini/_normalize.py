@@ -1,4 +1,4 @@
-"""Telling the two APIs' replies apart."""
+"""Detects whether a reply came from generateContent or Interactions, and parses it."""
 
 from sandline import AgentStep
 from sandline.plugin import StepDraft

@@ -9,7 +9,7 @@ class GeminiOptions(ModelOptions):
     api: Literal["generate_content", "interactions"] = "generate_content"
     api_version: str | None = None
     vertex: bool | None = None
-    """None leaves it to GOOGLE_GENAI_USE_VERTEXAI."""
+    """Whether to use Vertex. With None, GOOGLE_GENAI_USE_VERTEXAI decides."""
     project: str | None = None
     location: str | None = None
     thinking_level: Literal["minimal", "low", "medium", "high"] | None = None

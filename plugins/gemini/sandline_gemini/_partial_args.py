@@ -1,4 +1,4 @@
-"""Arguments that Vertex streams in pieces, each with the JSON path where it belongs."""
+"""Reassembles tool-call arguments that Vertex streams as fragments, each with a JSON path."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The entry point. Normalising never imports the SDK, which takes a second to load."""
+"""The plugin entry point. Only opening a model imports the SDK, which takes a second to load."""
 
 import asyncio
 import importlib

@@ -1,9 +1,9 @@
-"""What each of Gemini's words for the end of a reply means."""
+"""Maps Gemini's finish reasons, statuses and error codes to Sandline's stop reasons."""
 
 from sandline import StopReason
 
 FINISH_REASONS: dict[str, StopReason] = {
-    "STOP": "done",  # also ends a turn of calls
+    "STOP": "done",  # Gemini also sends this after tool calls
     "MAX_TOKENS": "length",
     "CONTINUATION": "paused",
     "MALFORMED_FUNCTION_CALL": "malformed_tool_call",
@@ -42,7 +42,7 @@ STATUSES: dict[str, StopReason] = {
     "queued": "error",
 }
 
-# The SDK lists no error codes for Interactions. Any that is not here is a plain error.
+# The SDK lists no error codes for Interactions. A code not listed here becomes "error".
 ERROR_CODES: dict[str, StopReason] = {
     "malformed_tool_call": "malformed_tool_call",
     **{

@@ -1,4 +1,4 @@
-"""A conversation in the wire form of each API."""
+"""Converts a conversation to the request format of each of the two APIs."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from sandline import AgentStep, Message, SystemMessage, ToolResult, UserMessage
 from sandline.plugin import as_object
 from sandline_gemini._json import Json
 
-# What Gemini accepts in place of a signature on a call that it did not make.
+# Gemini accepts this in place of a signature on a tool call that another model made.
 _UNSIGNED = "skip_thought_signature_validator"
 
 
@@ -15,7 +15,10 @@ def system_text(messages: Sequence[Message]) -> str | None:
 
 
 def split_continuation(messages: Sequence[Message]) -> tuple[Sequence[Message], str | None]:
-    """A paused reply is continued by repeating its request, with the token that it gave."""
+    """Return the messages to send and, if the last reply was paused, its continuation token.
+
+    Gemini continues a paused reply when it receives the original request again with that token.
+    """
     last = messages[-1]
     if not _is_paused(last) or not isinstance(last, AgentStep):
         return messages, None
@@ -31,7 +34,7 @@ def _is_paused(message: Message) -> bool:
 
 
 def contents(messages: Sequence[Message]) -> list[Json]:
-    """For generateContent, which wants a turn's calls in one content, and their results too."""
+    """Build generateContent's `contents`. A turn's calls share one entry, as do their results."""
     turns: list[Json] = []
     calls: list[Json] = []
     parts: list[Json]
@@ -73,7 +76,7 @@ def _response(call: Json, result: ToolResult) -> Json:
 
 
 def steps(messages: Sequence[Message]) -> list[Json]:
-    """For Interactions. The server stores nothing, so every step goes back each time."""
+    """Build the Interactions `input`. The server stores nothing, so it includes every step."""
     sent: list[Json] = []
     names: dict[str, str] = {}
     for message in messages:
@@ -98,7 +101,7 @@ def steps(messages: Sequence[Message]) -> list[Json]:
 
 def _steps(step: AgentStep) -> list[Json]:
     if "steps" in as_object(step.turn):
-        ids = iter(call.id for call in step.tool_calls)  # the same, unless Gemini gave none
+        ids = iter(call.id for call in step.tool_calls)  # Gemini's ids, or ours if it gave none
         return [
             own | {"id": next(ids)} if own.get("type") == "function_call" else own
             for own in step.turn["steps"]

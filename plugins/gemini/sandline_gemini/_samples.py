@@ -1,4 +1,4 @@
-"""Replies for the scenarios of the contract suite. They are written, not recorded."""
+"""Sample replies for the contract suite. They are synthetic, not recorded from the service."""
 
 import json
 
@@ -33,20 +33,20 @@ def _content_replies() -> dict[str, Sample]:
         "totalTokenCount": 130,
     }
 
-    def chunk(parts: list[Json], word: str | None = None, usage: Json | None = None) -> Json:
+    def chunk(parts: list[Json], reason: str | None = None, usage: Json | None = None) -> Json:
         candidate: Json = {"content": {"role": "model", "parts": parts}} if parts else {}
-        body = {"candidates": [candidate | ({"finishReason": word} if word else {})]}
+        body = {"candidates": [candidate | ({"finishReason": reason} if reason else {})]}
         return body | ({"usageMetadata": usage} if usage else {})
 
-    def reply(word: str, parts: list[Json], usage: Json | None = tokens) -> Sample:
+    def reply(reason: str, parts: list[Json], usage: Json | None = tokens) -> Sample:
         stream = []
         for part in parts:
             pieces = [{"text": piece} for piece in _PIECES] if part == text else [part]
             stream += [chunk([piece]) for piece in pieces]
         return Sample(
-            body=chunk(parts, word, usage),
-            stream=[*stream, chunk([], word, usage)],
-            finish_reason=word,
+            body=chunk(parts, reason, usage),
+            stream=[*stream, chunk([], reason, usage)],
+            finish_reason=reason,
             replayed=[{"role": "model", "parts": parts}],
         )
 

@@ -1,4 +1,4 @@
-"""One request through the SDK, which neither retries it nor reads the reply."""
+"""Sends requests through the SDK. Sandline does the retrying and parses the raw reply itself."""
 
 import os
 from collections.abc import Sequence
@@ -19,10 +19,10 @@ class ChatCompletions:
     def __init__(self, request: ModelRequest[OpenAIOptions]) -> None:
         if not request.api_key and not request.base_url:
             raise InvalidRequest(
-                "openai has no API key; set OPENAI_API_KEY, or give base_url for another server"
+                "openai has no API key; set OPENAI_API_KEY, or pass base_url for another server"
             )
         self.sdk = openai.AsyncOpenAI(
-            api_key="unused",  # or the SDK would look for one; the header below replaces it
+            api_key="unused",  # stops the SDK looking for a key; `_headers` sets the real one
             base_url=request.base_url or "https://api.openai.com/v1",
             max_retries=0,
             timeout=None,
@@ -51,7 +51,7 @@ class ChatCompletions:
 
 def _headers(request: ModelRequest[OpenAIOptions]) -> dict[str, str | openai.Omit]:
     withheld = []
-    if not request.trusted:  # the SDK has these from the environment
+    if not request.trusted:  # withhold the headers that the SDK takes from the environment
         custom = os.getenv("OPENAI_CUSTOM_HEADERS", "").split("\n")
         withheld = [line.partition(":")[0].strip() for line in custom]
         withheld += ["OpenAI-Organization", "OpenAI-Project"]

@@ -1,4 +1,4 @@
-"""Putting the assistant's message together. A whole one is a stream of one delta."""
+"""Builds the assistant's message from deltas. A message that was not streamed is one delta."""
 
 import copy
 from typing import Any
@@ -7,10 +7,10 @@ from sandline.plugin import as_list, as_object, as_text
 
 Json = dict[str, Any]
 REASONING_FIELDS = ("reasoning_content", "reasoning")
-_PIECEWISE = ("content", "refusal", "reasoning_details", *REASONING_FIELDS)
+_CONCATENATED_FIELDS = ("content", "refusal", "reasoning_details", *REASONING_FIELDS)
 
 
-class Assembly:
+class MessageBuilder:
     def __init__(self) -> None:
         self.message: Json = {}
         self.calls: list[Json] = []
@@ -23,13 +23,13 @@ class Assembly:
                 for position, piece in enumerate(map(as_object, pieces)):
                     is_new = whole or (position > 0 and piece.get("index") is None)
                     self._add_call(piece, is_new)
-            elif name == "function_call" and value:  # the form before tool_calls
+            elif name == "function_call" and value:  # the older form of tool_calls
                 self._add_call({"function": value}, whole)
-            elif value and name in _PIECEWISE:
+            elif value and name in _CONCATENATED_FIELDS:
                 self.message[name] = _joined(self.message.get(name), value)
             elif value:
                 self.message[name] = value
-            elif value == "" and name in REASONING_FIELDS:  # DeepSeek wants even that back
+            elif value == "" and name in REASONING_FIELDS:  # DeepSeek needs it back even if empty
                 self.message.setdefault(name, value)
 
     def _add_call(self, piece: Json, is_new: bool) -> None:
@@ -48,12 +48,15 @@ class Assembly:
             so_far = function["arguments"]
             if isinstance(so_far, str) and isinstance(arguments, str):
                 function["arguments"] += arguments
-            elif arguments != "":  # as a list they are a malformed call, rather than a part of one
+            elif arguments != "":  # keep both in a list, so the call is rejected as malformed
                 function["arguments"] = [so_far, arguments] if so_far else arguments
 
 
 def _starts_another(call: Json, piece: Json) -> bool:
-    """Some servers give every call the same index, or none, and some no id either."""
+    """Whether `piece` starts a new tool call instead of continuing `call`.
+
+    Some servers give every call the same index or no index, and some omit the id too.
+    """
     begun, function = call["function"], as_object(piece.get("function"))
     if not (begun["name"] and function.get("name")):
         return False
@@ -66,7 +69,7 @@ def _starts_another(call: Json, piece: Json) -> bool:
 
 
 def _joined(before: Any, piece: Any) -> Any:
-    """Text, or a list of typed parts in which a passage may be spread over several."""
+    """Append a delta to a field: either text, or typed parts whose text may span several deltas."""
     if before is None:
         return piece
     if isinstance(before, str) and isinstance(piece, str):
@@ -74,10 +77,10 @@ def _joined(before: Any, piece: Any) -> Any:
     parts = as_parts(before)
     for part in as_parts(piece):
         last = parts[-1] if parts else {}
-        passages = part.keys() & {"text", "summary", "thinking"}
+        text_fields = part.keys() & {"text", "summary", "thinking"}
         same = all(last.get(name) == part.get(name) for name in ("type", "index"))
-        if parts and same and not last.get("signature") and (passages or part.get("signature")):
-            more = {name: _joined(last.get(name), part[name] or "") for name in passages}
+        if parts and same and not last.get("signature") and (text_fields or part.get("signature")):
+            more = {name: _joined(last.get(name), part[name] or "") for name in text_fields}
             last |= {name: value for name, value in part.items() if value} | more
         else:
             parts.append(part)

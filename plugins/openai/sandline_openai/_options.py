@@ -5,4 +5,4 @@ from sandline.plugin import ModelOptions
 
 class OpenAIOptions(ModelOptions):
     reasoning_effort: str | None = None
-    """Passed on as it is, since servers know different words."""
+    """Sent without validation, because servers accept different values."""

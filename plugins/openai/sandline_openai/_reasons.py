@@ -1,9 +1,9 @@
-"""What the words mean with which servers end a reply. All are in lower case."""
+"""Maps servers' finish reasons and error codes, in lower case, to Sandline's stop reasons."""
 
 from sandline import StopReason
 
-_WORDS: dict[StopReason, str] = {
-    # Servers that front another vendor's model pass on that vendor's words.
+_BY_MEANING: dict[StopReason, str] = {
+    # A proxy for another vendor's model may pass on that vendor's finish reasons.
     "done": "stop end_turn eos eos_token stop_sequence",
     "tool_calls": "tool_calls function_call tool_use",
     "length": "length incomplete max_output_tokens max_tokens model_context_window_exceeded "
@@ -13,7 +13,7 @@ _WORDS: dict[StopReason, str] = {
     "recitation refusal safety spii",
     "error": "error abort cancelled failed insufficient_system_resource malformed_response other",
 }
-FINISH_REASONS = {word: meaning for meaning, words in _WORDS.items() for word in words.split()}
+FINISH_REASONS = {name: meaning for meaning, names in _BY_MEANING.items() for name in names.split()}
 
 ERROR_CODES: dict[str, StopReason] = {
     "tool_use_failed": "malformed_tool_call",
@@ -24,9 +24,12 @@ ERROR_CODES: dict[str, StopReason] = {
 ERROR_STATUSES = {"insufficient_quota": 402, "rate_limit_exceeded": 429, "server_error": 500}
 
 
-def meaning_of(word: str) -> StopReason | None:
-    """Gemini's endpoint writes `function_call_filter: MALFORMED_FUNCTION_CALL`."""
-    kind, _, detail = word.lower().partition(":")
+def meaning_of(reason: str) -> StopReason | None:
+    """Return the stop reason for a finish reason, or None if it is unknown.
+
+    Gemini's endpoint sends two-part reasons: `function_call_filter: MALFORMED_FUNCTION_CALL`.
+    """
+    kind, _, detail = reason.lower().partition(":")
     if not detail:
         return FINISH_REASONS.get(kind)
     meanings = (FINISH_REASONS.get(part.strip()) for part in (kind, detail))

@@ -1,4 +1,4 @@
-"""A conversation in the wire form of chat completions."""
+"""Converts a conversation to the request format of chat completions."""
 
 import json
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ def request_body(
     request: ModelRequest[OpenAIOptions], messages: Sequence[Message], tools: Sequence[ToolSpec]
 ) -> Json:
     options = request.options
-    # OpenAI's newer models refuse max_tokens, and some other servers ignore its successor.
+    # OpenAI's newer models reject max_tokens, and some other servers ignore max_completion_tokens.
     limit = "max_tokens" if request.endpoint else "max_completion_tokens"
     body = {
         "messages": [_message(message) for message in messages],
@@ -47,7 +47,7 @@ def _turn(step: AgentStep) -> Json:
 
 
 def _call(call: ToolCall, given: Json) -> Json:
-    """As the server gave it, with an id and arguments where it gave none."""
+    """Return the call as the server sent it, adding an id and arguments if they were missing."""
     arguments = as_object(given.get("function")).get("arguments")
     if not arguments or not isinstance(arguments, str):
         arguments = json.dumps(call.arguments, ensure_ascii=False)

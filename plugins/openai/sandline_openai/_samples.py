@@ -1,4 +1,4 @@
-"""Replies for the scenarios of the contract suite. They are written, not recorded."""
+"""Sample replies for the contract suite. They are synthetic, not recorded from the service."""
 
 from sandline.plugin import Sample, Samples
 from sandline_openai._message import Json
@@ -61,9 +61,10 @@ def _deltas(message: Json) -> list[Json]:
     return [{"choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas]
 
 
-def _reply(word: str, fields: Json, usage: Json | None = _TOKENS, native: str = "") -> Sample:
+def _reply(reason: str, fields: Json, usage: Json | None = _TOKENS, native: str = "") -> Sample:
     message = {"role": "assistant", **fields}
-    end = {"index": 0, "finish_reason": word} | ({"native_finish_reason": native} if native else {})
+    end: Json = {"index": 0, "finish_reason": reason}
+    end |= {"native_finish_reason": native} if native else {}
     return Sample(
         body={"choices": [end | {"message": message}], "usage": usage},
         stream=[
@@ -71,6 +72,6 @@ def _reply(word: str, fields: Json, usage: Json | None = _TOKENS, native: str = 
             {"choices": [end | {"delta": {}}]},
             {"choices": [], "usage": usage},
         ],
-        finish_reason=word,
+        finish_reason=reason,
         replayed=[message],
     )

@@ -1,1 +1,1 @@
-"""Many tasks, each an agent's run and a check, with one row of results apiece."""
+"""Runs an agent on many tasks, scores each with a check command, and writes one row per task."""

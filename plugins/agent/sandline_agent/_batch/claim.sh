@@ -1,6 +1,8 @@
 # shellcheck shell=sh
 # claim.sh MARKER NEW [in_place]: print a directory that no other attempt has worked in.
-# Only one mkdir of the marker can succeed, however many tasks or batches try.
+# That is the new subdirectory NEW or, with in_place, the current directory. Creating MARKER claims
+# the current directory: only one mkdir can succeed, however many tasks or batches try.
+# Exits with 100 if the directory is already claimed, unless it was empty at the time.
 set -e
 marker=$1 new=$2
 
@@ -14,7 +16,7 @@ if [ "$3" ] && [ ! -d "$marker/was-empty" ]; then
 			exec echo .
 		fi
 	done
-	# A later attempt can start as cleanly in a new directory.
+	# The directory is empty, so a later attempt can use a new subdirectory instead.
 	mkdir "$marker/was-empty"
 	exec echo .
 fi

@@ -18,17 +18,17 @@ from sandline_agent._batch.run import Batch, Changed
 from sandline_agent._batch.settings import Settings
 from sandline_agent._batch.store import open_store
 from sandline_agent._batch.targets import locate_paths
-from sandline_agent._batch.tasks import Task, read_tasks, with_places
+from sandline_agent._batch.tasks import Task, read_tasks, resolve_in_place
 from sandline_agent._batch.worker import Executor, open_worker
 from sandline_agent._limits import Limits
-from sandline_agent._options import forget_keys, run_options
+from sandline_agent._options import remove_keys_from_environ, run_options
 
-_DESCRIPTORS_A_TASK = 64
+_OPEN_FILES_PER_TASK = 64
 
 
 class _Batch(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        # In `--ray tasks.jsonl`, the file is no address.
+        # In `--ray tasks.jsonl`, the file is the TASKS argument, not Ray's address.
         for index, (word, following) in enumerate(itertools.pairwise(args)):
             if word == "--ray" and Path(following).is_file():
                 args[index] = "--ray="
@@ -36,15 +36,17 @@ class _Batch(click.Command):
 
 
 @click.command(cls=_Batch, context_settings={"show_default": True})
-@click.option("--on", metavar="TARGET", help="The sandbox for tasks that name none.")
+@click.option("--on", metavar="TARGET", help="The sandbox for tasks that have no target.")
 @click.option("--via", metavar="TARGET", help="Reach every sandbox through this one.")
 @click.option(
     "-o",
     "--output",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Where results and traces go; for tasks.jsonl, tasks.results beside it.",
+    help="The directory for results and traces. For tasks.jsonl, the default is tasks.results.",
 )
-@click.option("-j", "--concurrency", type=click.IntRange(min=1), default=4, help="Tasks at once.")
+@click.option(
+    "-j", "--concurrency", type=click.IntRange(min=1), default=4, help="How many tasks run at once."
+)
 @click.option("--retry-failed", is_flag=True, help="Also rerun the tasks that failed.")
 @click.option(
     "--changed",
@@ -57,7 +59,7 @@ class _Batch(click.Command):
     is_flag=False,
     flag_value="",
     metavar="[ADDRESS]",
-    help="Run on this Ray cluster, or on a new instance here.",
+    help="Run on this Ray cluster, or on a new local Ray instance.",
 )
 @run_options
 @click.argument("tasks", type=click.Path(dir_okay=False, path_type=Path))
@@ -72,11 +74,11 @@ def batch(
     quiet: bool,
     **options: Any,
 ) -> int:
-    """Run and score a file of tasks. The same command resumes.
+    """Run and score a file of tasks. Run the same command again to resume.
 
     Each line of TASKS is like {"id": "a", "prompt": "...", "check": "test -e done"}.
-    Exits with 0 if no task failed, whatever the scores; 1 if some did; or 125 if it could not
-    start or go on.
+    Exits with 0 if no task failed, whatever the scores; 1 if some did; or 125 if the batch could
+    not start or continue.
     """
     for target in filter(None, [on, options["via"]]):
         Target.parse(target)
@@ -87,13 +89,14 @@ def batch(
     directory = output or tasks.with_suffix(".results")
     task_digests = digests.task_digests(listed, directory)
     if ray is None:
-        _allow_descriptors(min(concurrency, len(listed)) * _DESCRIPTORS_A_TASK)
+        _raise_open_file_limit(min(concurrency, len(listed)) * _OPEN_FILES_PER_TASK)
 
     async def main() -> int:
-        async with (_here if ray is None else on_ray.open_ray_worker)(settings) as executor:
+        open_executor = _open_local_worker if ray is None else on_ray.open_ray_worker
+        async with open_executor(settings) as executor:
             digest = digests.settings_digest(settings, executor.endpoint)
             with open_store(directory) as store:
-                job = Batch(with_places(listed, on), on, task_digests, digest, executor, store)
+                job = Batch(resolve_in_place(listed, on), on, task_digests, digest, executor, store)
                 await _run(job, await job.prepare(retry_failed, changed), concurrency, quiet)
         rows = [store.rows[task.id] for task in listed]
         out_of_date = sum(bool(job.change_in(row)) for row in rows)
@@ -105,9 +108,9 @@ def batch(
 
 
 @asynccontextmanager
-async def _here(settings: Settings) -> AsyncIterator[Executor]:
+async def _open_local_worker(settings: Settings) -> AsyncIterator[Executor]:
     async with open_worker(settings) as worker:
-        forget_keys(worker.secrets)
+        remove_keys_from_environ(worker.secrets)
         yield worker
 
 
@@ -124,14 +127,16 @@ async def _run(job: Batch, pending: list[Task], concurrency: int, quiet: bool) -
             await job.run(pending, concurrency, show)
     except OSError as error:
         why = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
-        raise SandlineError(f"{why}; {state()}; mend that, and the same command resumes") from None
+        raise SandlineError(
+            f"{why}; {state()}; fix that, then rerun the command to resume"
+        ) from None
     except asyncio.CancelledError:
-        click.echo(f"sandline: stopped; {state()}, and the same command resumes", err=True)
+        click.echo(f"sandline: stopped; {state()}; rerun the command to resume", err=True)
         raise
 
 
-def _allow_descriptors(wanted: int) -> None:
-    """Running out of them would fail an agent's commands, and so lower its score."""
+def _raise_open_file_limit(wanted: int) -> None:
+    """Raise the open-file limit. Hitting it would fail an agent's commands and lower its score."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < wanted:
         if 0 <= hard < wanted:

@@ -1,6 +1,7 @@
-"""Telling whether a row still answers to its task and to the batch's settings.
+"""Digests that show whether a task or the batch's settings changed after a row was written.
 
-Digests are stored, so what is not set counts for nothing: a new setting must default to None.
+Rows store their digests, so adding a setting must not change existing digests. Settings that are
+None are left out of the digest, which means that a new setting must default to None.
 """
 
 import hashlib
@@ -15,7 +16,7 @@ from sandline_agent._batch.settings import Settings
 from sandline_agent._batch.targets import with_paths
 from sandline_agent._batch.tasks import Task
 
-# Credentials and patience change no result, and are what one mends before trying again.
+# Credentials, timeouts and retries do not affect a result, and users change them before a rerun.
 _IGNORED_OPTIONS = {
     *("api_key", "api_key_env", "password", "passphrase", "identity", "known_hosts"),
     *("retries", "max_retry_delay", "timeout", "connect_timeout", "keepalive", "lease"),
@@ -24,7 +25,7 @@ _IGNORED_OPTIONS = {
 
 
 def task_digests(tasks: Iterable[Task], output: Path) -> dict[str, str]:
-    """Files count by their contents, so the task file and its files may move."""
+    """Digest each task. Local files are hashed by content, not by path, so they can be moved."""
     contents: dict[str, str] = {}
     digests = {}
     for task in tasks:
@@ -34,10 +35,10 @@ def task_digests(tasks: Iterable[Task], output: Path) -> dict[str, str]:
                     f"the task {task.id!r:.100} would be given the results, which are inside "
                     f"{source}; choose another --output"
                 )
-            contents[source] = _tree(Path(source))
+            contents[source] = _content_digest(Path(source))
         fields = task.with_sources(contents).model_dump(exclude_defaults=True)
-        target = with_paths(fields["target"], "file", lambda path: _tree(Path(path)))
-        digests[task.id] = _digest(fields | {"target": _place(target)})
+        target = with_paths(fields["target"], "file", lambda path: _content_digest(Path(path)))
+        digests[task.id] = _digest(fields | {"target": _target_fields(target)})
     return digests
 
 
@@ -46,25 +47,27 @@ def settings_digest(settings: Settings, endpoint: str | None) -> str:
     fields = settings.model_dump(exclude_none=True)
     fields |= {role: _model(name) for role, name in named.items() if name}
     fields["env"] = {n: Secrets.is_secret_name(n) or value for n, value in settings.env.items()}
-    return _digest(fields | {"via": settings.via and _place(settings.via), "endpoint": endpoint})
+    return _digest(
+        fields | {"via": settings.via and _target_fields(settings.via), "endpoint": endpoint}
+    )
 
 
 def _model(model: str) -> object:
     name, _, query = model.strip().partition("?")
-    return name, _place(f"model?{query}")
+    return name, _target_fields(f"model?{query}")
 
 
-def _place(target: str) -> object:
+def _target_fields(target: str) -> object:
     place, options = Target.parse(target)
     kept = {name: value for name, value in options.items() if name not in _IGNORED_OPTIONS}
     return place.model_dump(exclude_none=True), kept
 
 
-def _tree(path: Path) -> str:
+def _content_digest(path: Path) -> str:
     if path.is_symlink():
         return _digest(os.readlink(path))
     if path.is_dir():
-        return _digest({child.name: _tree(child) for child in path.iterdir()})
+        return _digest({child.name: _content_digest(child) for child in path.iterdir()})
     if not path.is_file():
         return ""
     with path.open("rb") as file:

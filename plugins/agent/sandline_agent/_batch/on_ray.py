@@ -1,4 +1,4 @@
-"""Running tasks on Ray, which places and retries them. Files and traces travel with the calls."""
+"""Runs tasks on Ray. A remote call carries the task's files to a node and returns its trace."""
 
 import asyncio
 import functools
@@ -19,19 +19,25 @@ from urllib.parse import urlsplit
 from sandline import ConnectFailed, InvalidRequest, PluginError, SandlineError
 from sandline_agent._batch.settings import Settings
 from sandline_agent._batch.tasks import Task
-from sandline_agent._batch.worker import MISTAKES, Outcome, Worker, open_worker, trace_failure
+from sandline_agent._batch.worker import (
+    CONFIGURATION_ERRORS,
+    Outcome,
+    Worker,
+    open_worker,
+    trace_failure,
+)
 
 _T = TypeVar("_T")
 
 # A task mostly waits for its model. Ray retries one only when its process or its node dies.
-_PLACEMENT = {"num_cpus": 0.25, "max_retries": 3, "scheduling_strategy": "SPREAD"}
+_REMOTE_OPTIONS = {"num_cpus": 0.25, "max_retries": 3, "scheduling_strategy": "SPREAD"}
 _CONNECT_SECONDS = 30
 _CLEANUP_SECONDS = 60
 
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
-    """An empty address means that of RAY_ADDRESS, or else a new instance on this machine."""
+    """Connect to Ray. An empty address means RAY_ADDRESS or, without it, a new local instance."""
     address = address or os.getenv("RAY_ADDRESS") or "local"
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     if address == "local":  # despite its name, this keeps Ray to loopback on Linux too
@@ -39,10 +45,10 @@ def connected(address: str) -> Iterator[None]:
     try:
         import ray
     except ImportError:
-        raise PluginError("--ray needs Ray; install sandline-agent with its extra, [ray]") from None
+        raise PluginError("--ray needs Ray; install sandline-agent with the [ray] extra") from None
     try:
         if address not in ("local", "auto") and "://" not in address:
-            _knock(address)
+            _check_reachable(address)
         own = {"include_dashboard": False} if address == "local" else {}
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
     except (OSError, RuntimeError, ValueError) as error:
@@ -53,17 +59,17 @@ def connected(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
-def _knock(address: str) -> None:
-    """Ray would go on trying a wrong address for many minutes."""
+def _check_reachable(address: str) -> None:
+    """Fail quickly if nothing listens at `address`. Ray would keep retrying for many minutes."""
     parts = urlsplit(f"//{address}")
     if not parts.hostname or not parts.port:
-        raise ValueError("an address is HOST:PORT, auto or a ray:// URL")
+        raise ValueError("the address must be HOST:PORT, auto or a ray:// URL")
     socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
 
 
 @asynccontextmanager
 async def open_ray_worker(settings: Settings) -> AsyncIterator["_RayWorker"]:
-    yield _RayWorker(settings, *await _or_refuse(_call(settings, _identify)))
+    yield _RayWorker(settings, *await _translate_errors(_call(settings, _identify)))
 
 
 @dataclass(frozen=True)
@@ -74,7 +80,7 @@ class _RayWorker:
 
     async def probe(self, task: Task) -> None:
         archive = await asyncio.to_thread(_pack, task.sources)
-        await _or_refuse(_call(self.settings, _probe, task, archive))
+        await _translate_errors(_call(self.settings, _probe, task, archive))
 
     async def attempt(self, task: Task, trace: Path) -> Outcome:
         from ray.exceptions import RayError
@@ -101,7 +107,7 @@ async def _call(settings: Settings, job: Callable[..., Awaitable[_T]], *argument
         result: _T | SandlineError = await asyncio.shield(pending)
     except asyncio.CancelledError:
         ray.cancel(reference)
-        # Disconnecting kills the job, so it gets time to close its sandbox first.
+        # Disconnecting kills the job, so first give it time to close its sandbox.
         await asyncio.wait([pending], timeout=_CLEANUP_SECONDS)
         if not pending.cancel() and not pending.cancelled():
             pending.exception()
@@ -115,10 +121,10 @@ async def _call(settings: Settings, job: Callable[..., Awaitable[_T]], *argument
 def _remote() -> Any:
     import ray
 
-    return ray.remote(**_PLACEMENT)(_on_a_node)
+    return ray.remote(**_REMOTE_OPTIONS)(_on_a_node)
 
 
-async def _or_refuse(call: Awaitable[_T]) -> _T:
+async def _translate_errors(call: Awaitable[_T]) -> _T:
     from ray.exceptions import RayError
 
     try:
@@ -128,7 +134,7 @@ async def _or_refuse(call: Awaitable[_T]) -> _T:
             f"a Ray worker failed ({_last_line(error)}); each node needs Sandline and its plugins"
         ) from None
     except SandlineError as error:
-        kind = InvalidRequest if isinstance(error, MISTAKES) else SandlineError
+        kind = InvalidRequest if isinstance(error, CONFIGURATION_ERRORS) else SandlineError
         raise kind(f"on a Ray worker: {error}") from None
 
 
@@ -155,7 +161,7 @@ def _on_a_node(settings: Settings, job: Callable[..., Awaitable[object]], *argum
     try:
         return asyncio.run(main())
     except SandlineError as error:
-        return error  # Ray would wrap a raised one in its traceback
+        return error  # returned, because Ray would wrap a raised error in a traceback
 
 
 async def _identify(worker: Worker) -> tuple[str, str | None]:
@@ -171,7 +177,7 @@ async def _attempt(
     worker: Worker, task: Task, packed: bytes, endpoint: str | None
 ) -> tuple[Outcome, bytes]:
     if worker.endpoint != endpoint:
-        raise SandlineError("the nodes' variables name different endpoints; give base_url=")
+        raise SandlineError("the nodes' environments set different model endpoints; pass base_url=")
     with _unpacked(task, packed) as (task, scratch):
         trace = Path(scratch, "trace.jsonl")
         return await worker.attempt(task, trace), trace.read_bytes()
@@ -182,7 +188,7 @@ def _unpacked(task: Task, packed: bytes) -> Iterator[tuple[Task, str]]:
     """The task with its sources on this node, and the temporary directory that holds them."""
     with tempfile.TemporaryDirectory(prefix="sandline-") as scratch:
         with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
-            archive.extraction_filter = lambda member, _: member  # our own, with any links
+            archive.extraction_filter = lambda member, _: member  # trusted archive: keep its links
             archive.extractall(scratch)
         moved = {s: f"{scratch}/{number}" for number, s in enumerate(dict.fromkeys(task.sources))}
         yield task.with_sources(moved), scratch

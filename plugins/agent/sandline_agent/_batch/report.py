@@ -16,7 +16,7 @@ from sandline_agent._show import count
 
 @contextmanager
 def progress(done: int, total: int, quiet: bool) -> Iterator[Callable[[TaskResult], None]]:
-    """A line for each task, and on a terminal a bar below them. `quiet` leaves only failures."""
+    """Print a line per task, plus a progress bar on a terminal. `quiet` prints only failures."""
     from rich import console, progress
 
     columns = (

@@ -1,6 +1,7 @@
 # shellcheck shell=sh
-# restore.sh DIRECTORY [STAGED PATH]...: undo what an agent may have done to keep its check from
-# running, then move each staged file to its path inside DIRECTORY. No link is followed.
+# restore.sh DIRECTORY [STAGED PATH]...: move each STAGED file to its PATH inside DIRECTORY.
+# The agent may have removed or replaced a directory, or taken away its permissions, which would
+# stop the check from running. So each directory is repaired first. Symlinks are never followed.
 set -e
 unset CDPATH
 

@@ -14,7 +14,7 @@ from sandline_agent._prices import Cost
 
 VERSION = 1
 FILE_NAME = "results.jsonl"
-_OPENING = b'{"version": '
+_PREFIX = b'{"version": '
 
 Ending = Literal["completed", "output_limit", "step_limit", "time_limit", "cost_limit"]
 Failure = Literal["provider_error", "sandbox_error", "check_error", "worker_error"]
@@ -47,9 +47,9 @@ class TaskResult(Value):
     model: str
     endpoint: str | None = None
     directory: str | None = None
-    """Where it worked, relative to its target's directory."""
+    """The task's working directory, relative to its target's directory."""
     trace: str
-    """Relative to the directory of the results."""
+    """The path of the trace, relative to the output directory."""
     metadata: dict[str, JsonValue] = Field(default_factory=dict)
     task_digest: str
     settings_digest: str
@@ -57,23 +57,23 @@ class TaskResult(Value):
 
     @property
     def failed(self) -> bool:
-        """Whether something other than the agent kept it from a score."""
+        """Whether the provider, sandbox, check or worker failed, leaving the task unscored."""
         return self.status in get_args(Failure)
 
 
 def read_results(path: str | os.PathLike[str]) -> list[TaskResult]:
-    """The rows of a batch, from its directory or its `results.jsonl`. It may still be running."""
+    """Read the rows from a batch's output directory or `results.jsonl`, even while it runs."""
     file = Path(path, FILE_NAME) if os.path.isdir(path) else Path(path)
     return [row for row, _ in read_lines(file)]
 
 
 def as_line(row: TaskResult) -> bytes:
-    # In ASCII, so that no reader takes a U+2028 for the end of the line.
+    # ASCII only, so that no reader mistakes U+2028 for a line break.
     return json.dumps(row.model_dump(), default=datetime.isoformat).encode() + b"\n"
 
 
 def read_lines(path: Path) -> list[tuple[TaskResult, bytes]]:
-    """Each row and the line that holds it. A last line that a crash cut is left out."""
+    """Return each row with its raw line, skipping a last line that a crash truncated."""
     data = path.read_bytes()
     text = data.decode(json.detect_encoding(data), "surrogateescape")
     lines = text.encode(errors="surrogateescape").split(b"\n")
@@ -85,12 +85,14 @@ def read_lines(path: Path) -> list[tuple[TaskResult, bytes]]:
             fields = json.loads(line)
         except (ValueError, RecursionError):
             # A power cut can leave NULs in place of the last bytes.
-            if number == len(lines) and _OPENING.startswith(line.rstrip(b"\0")[: len(_OPENING)]):
+            if number == len(lines) and _PREFIX.startswith(line.rstrip(b"\0")[: len(_PREFIX)]):
                 break
             fields = None
         row = _row(fields, f"{path}: line {number}")
         if row.id in rows:
-            raise InvalidRequest(f"{path}: line {number} repeats {row.id!r:.100}; remove one row")
+            raise InvalidRequest(
+                f"{path}: line {number} repeats the id {row.id!r:.100}; remove one row"
+            )
         rows[row.id] = row, line + b"\n"
     return list(rows.values())
 
@@ -98,11 +100,11 @@ def read_lines(path: Path) -> list[tuple[TaskResult, bytes]]:
 def _row(fields: object, place: str) -> TaskResult:
     if isinstance(fields, dict) and fields.get("version", VERSION) != VERSION:
         raise InvalidRequest(
-            f"{place} has version {fields['version']!r:.20}, and this reads version {VERSION}; "
-            "upgrade sandline-agent"
+            f"{place} has version {fields['version']!r:.20}, but this release reads "
+            f"version {VERSION}; upgrade sandline-agent"
         )
     try:
         return TaskResult.model_validate(fields)
     except ValidationError:
-        fix = "mend it or move the file, or if it is unedited, upgrade sandline-agent"
-        raise InvalidRequest(f"{place} is no result of a batch; {fix}") from None
+        fix = "fix the line or move the file, or if nobody edited it, upgrade sandline-agent"
+        raise InvalidRequest(f"{place} is not a batch result; {fix}") from None

@@ -1,4 +1,4 @@
-"""Deciding which tasks are to run, and running them."""
+"""Decides which tasks need to run, and runs them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from sandline.plugin import Target, together
 from sandline_agent._batch.results import TaskResult
 from sandline_agent._batch.store import Store
 from sandline_agent._batch.tasks import Task
-from sandline_agent._batch.worker import MISTAKES, Executor
+from sandline_agent._batch.worker import CONFIGURATION_ERRORS, Executor
 from sandline_agent._show import count
 
 Changed = Literal["refuse", "rerun", "keep"]
@@ -25,7 +25,7 @@ class Batch:
     store: Store
 
     def change_in(self, row: TaskResult) -> str | None:
-        """Why this row is not what its task would give now."""
+        """Return why this row is out of date, or None if it is current."""
         if row.id not in self.task_digests:
             return "is no longer in the task file"
         if row.model != self.executor.model:
@@ -37,7 +37,7 @@ class Batch:
         return None
 
     async def prepare(self, retry_failed: bool, changed: Changed) -> list[Task]:
-        """The tasks that are to run. If it raises, every row is where it was."""
+        """Return the tasks that need to run. If this raises, no row has been moved."""
         rows = self.store.rows
         replacing = [row.id for row in rows.values() if retry_failed and row.failed]
         stale = [r for r in rows.values() if self.change_in(r) and not (retry_failed and r.failed)]
@@ -66,8 +66,13 @@ class Batch:
             try:
                 await self.executor.probe(first)
             except SandlineError as error:
-                # One sandbox that is down makes one failed row, and holds up no other.
-                if isinstance(error, MISTAKES) or only_one or first.target == self.default_target:
+                # A sandbox that is down should fail only its own tasks. Stop the batch only for a
+                # configuration error, or if this is the default or only target.
+                if (
+                    isinstance(error, CONFIGURATION_ERRORS)
+                    or only_one
+                    or first.target == self.default_target
+                ):
                     raise InvalidRequest(
                         f"the task {first.id!r:.100} cannot run: {error}"
                     ) from None
@@ -77,13 +82,13 @@ class Batch:
     ) -> None:
         waiting = iter(tasks)
 
-        async def take_turns() -> None:
+        async def run_waiting_tasks() -> None:
             for task in waiting:
                 row = await self._attempt(task)
                 self.store.add(row)
                 on_row(row)
 
-        await together(*(take_turns() for _ in range(min(concurrency, len(tasks)))))
+        await together(*(run_waiting_tasks() for _ in range(min(concurrency, len(tasks)))))
 
     async def _attempt(self, task: Task) -> TaskResult:
         trace = self.store.new_trace(task.id)

@@ -1,4 +1,4 @@
-"""What all the tasks of a batch share."""
+"""The settings that all the tasks of a batch share."""
 
 from pydantic import Field
 

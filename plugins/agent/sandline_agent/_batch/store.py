@@ -1,4 +1,4 @@
-"""The output directory. A kill at any moment leaves it fit to resume from."""
+"""Manages the output directory, so that a batch can resume after being killed at any moment."""
 
 import fcntl
 import hashlib
@@ -35,12 +35,12 @@ class Store:
         self._lines = {row.id: line for row, line in found}
 
     def begin(self, replacing: Collection[str]) -> None:
-        """Move these tasks' rows to `replaced.jsonl`, and drop a last line that a crash cut."""
+        """Move these tasks' rows to `replaced.jsonl`, and drop a truncated last line."""
         (self.directory / "traces").mkdir(exist_ok=True)
         if replacing:
             archive = self.directory / "replaced.jsonl"
             old = archive.read_bytes().splitlines(keepends=True) if archive.exists() else []
-            # A crash between the two writes brings the same lines here again.
+            # Remove duplicates: after a crash between the two writes, these lines come here again.
             _rewrite(archive, dict.fromkeys([*old, *(self._lines[name] for name in replacing)]))
         for name in replacing:
             del self.rows[name], self._lines[name]
@@ -57,7 +57,7 @@ class Store:
         self.rows[row.id] = row
 
     def new_trace(self, task_id: str) -> str:
-        """A name that no attempt has used. The hash keeps apart ids that read alike."""
+        """Return an unused trace name. The hash separates ids that sanitise to the same text."""
         readable = re.sub(r"[^A-Za-z0-9]+", "-", task_id)[:40].strip("-") or "task"
         stem = f"traces/{readable}-{hashlib.sha256(task_id.encode()).hexdigest()[:16]}"
         names = (f"{stem}.{attempt}.jsonl" for attempt in itertools.count(1))

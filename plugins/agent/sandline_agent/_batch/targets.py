@@ -1,4 +1,4 @@
-"""The paths on this machine that a task's target names."""
+"""Finds and rewrites the local paths in a target's `build=` and `file=` options."""
 
 import os
 import re
@@ -25,7 +25,7 @@ def with_paths(target: str, option: str, change: Callable[[str], str]) -> str:
 
 
 def locate_paths(target: str, base: Path) -> str:
-    """Make its paths absolute. Relative ones start at `base`."""
+    """Make the target's local paths absolute, resolving relative ones against `base`."""
 
     def locate(name: str) -> str:
         if not name or not os.path.exists(path := base / os.path.expanduser(name)):
@@ -40,5 +40,5 @@ def locate_paths(target: str, base: Path) -> str:
 
 def _pattern(target: str, option: str) -> re.Pattern[str]:
     place, _ = Target.parse(target)
-    makes_one = place.scheme in _SCHEMES[option] and not place.host
-    return re.compile(rf"(?<=[?&]{option}=)[^&]*" if makes_one else "(?!)")
+    creates_sandbox = place.scheme in _SCHEMES[option] and not place.host
+    return re.compile(rf"(?<=[?&]{option}=)[^&]*" if creates_sandbox else "(?!)")

@@ -1,4 +1,4 @@
-"""The task file."""
+"""Reads and validates the task file."""
 
 import difflib
 import json
@@ -20,7 +20,7 @@ _log = logging.getLogger("sandline")
 _PROBLEMS_SHOWN = 20
 _LONGEST_COMMAND = 20_000
 _DEEPEST_METADATA = 100
-_FILES = 'an object from paths in the sandbox to local paths, or to {"text": "..."}'
+_FILES = 'an object that maps sandbox paths to local paths or to {"text": "..."}'
 _OTHER_NAMES = {"task_id": "id", "instruction": "prompt", "task": "prompt", "sandbox": "target"}
 
 
@@ -32,7 +32,7 @@ Files = dict[str, str | Text]
 
 
 class Task(Options):
-    """One line. The descriptions complete the sentence "FIELD must be ..."."""
+    """One line of the task file. In errors, each description completes "FIELD must be ..."."""
 
     model_config = ConfigDict(strict=True)
 
@@ -52,7 +52,7 @@ class Task(Options):
 
     @property
     def sources(self) -> list[str]:
-        """The local files and directories that it needs."""
+        """The local files and directories that the task needs."""
         given = (*self.files.values(), *self.check_files.values(), *paths_in(self.target, "build"))
         return [source for source in given if isinstance(source, str)]
 
@@ -66,7 +66,7 @@ class Task(Options):
 
 
 def read_tasks(path: Path, default_target: str | None) -> list[Task]:
-    """Check the whole file. In what it returns, sources are absolute."""
+    """Validate the whole file, and return its tasks with their local paths made absolute."""
     tasks: list[Task] = []
     lines_of: dict[str, int] = {}
     problems = []
@@ -82,7 +82,7 @@ def read_tasks(path: Path, default_target: str | None) -> list[Task]:
         except ValueError as problem:
             problems.append(f"{path}: line {number}: {problem}")
             if line.strip() in ("[", "{"):
-                break  # the rest of an indented document would say nothing new
+                break  # this is multi-line JSON, so later lines would repeat the same error
     if len(problems) > 1:
         for shown in problems[:_PROBLEMS_SHOWN]:
             _log.warning("%s", shown)
@@ -93,8 +93,8 @@ def read_tasks(path: Path, default_target: str | None) -> list[Task]:
     return tasks
 
 
-def with_places(tasks: list[Task], default_target: str | None) -> list[Task]:
-    """Unless it says otherwise, a task works in place if its target is its alone."""
+def resolve_in_place(tasks: list[Task], default_target: str | None) -> list[Task]:
+    """Default `in_place` to true if no other task, and not `--on`, has the same target."""
     users = Counter([default_target, *(task.target for task in tasks)])
     return [
         task.model_copy(update={"in_place": users[task.target] == 1})
@@ -110,8 +110,11 @@ def _lines(path: Path) -> list[str]:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         number = data.count(b"\n", 0, error.start) + 1
-        raise InvalidRequest(f"{path}: line {number} is not UTF-8; save the file as that") from None
-    # Not splitlines(), since U+2028 may stand in a string. Joined files keep each one's BOM.
+        raise InvalidRequest(
+            f"{path}: line {number} is not UTF-8; save the file as UTF-8"
+        ) from None
+    # splitlines() would also split at U+2028, which a JSON string may contain. Any line may start
+    # with a BOM if the file was concatenated from several.
     return [line.lstrip("\ufeff") for line in re.split("\r\n?|\n", text)]
 
 
@@ -123,11 +126,11 @@ def _fields(line: str) -> dict[str, Any]:
     except json.JSONDecodeError as error:
         raise ValueError(f"column {error.colno}: {error.msg}; {one_a_line}") from None
     except UnicodeEncodeError:
-        raise ValueError("a string holds half of a surrogate pair; mend its \\u escape") from None
+        raise ValueError("a string holds half of a surrogate pair; fix its \\u escape") from None
     except RecursionError:
-        raise ValueError("it is nested too deeply; flatten it") from None
+        raise ValueError("the JSON is nested too deeply; flatten it") from None
     if not isinstance(fields, dict):
-        raise ValueError(f"it is no object; {one_a_line}")
+        raise ValueError(f"the line is not a JSON object; {one_a_line}")
     return {name: value for name, value in fields.items() if value is not None}
 
 
@@ -143,7 +146,7 @@ def _task(fields: dict[str, Any], default_target: str | None) -> Task:
         if name not in Task.model_fields:
             close = difflib.get_close_matches(name.lower(), Task.model_fields, n=1)
             meant = _OTHER_NAMES.get(name.lower(), close and close[0])
-            advice = f"did you mean {meant!r}?" if meant else 'put your own under "metadata"'
+            advice = f"did you mean {meant!r}?" if meant else 'put custom fields under "metadata"'
             raise ValueError(f"there is no field {name!r:.100}; {advice}")
     if type(fields.get("id")) is int:
         fields["id"] = str(fields["id"])
@@ -155,22 +158,22 @@ def _task(fields: dict[str, Any], default_target: str | None) -> Task:
         fault = "must be" if name in fields else "is missing; it must be"
         raise ValueError(f'"{name}" {fault} {Task.model_fields[name].description}') from None
     except ValueError:
-        raise ValueError("it holds NaN or an infinite number, which JSON has not") from None
+        raise ValueError("JSON does not allow NaN or infinity; use a finite number") from None
 
     if _depth(task.metadata) > _DEEPEST_METADATA:
         raise ValueError(f'"metadata" is nested over {_DEEPEST_METADATA} deep; flatten it')
     Target.parse(task.target)
-    if not task.check and (idle := fields.keys() & {"check_files", "score_from"}):
-        raise ValueError(f'"{min(idle)}" needs a "check"; add one')
+    if not task.check and (unused := fields.keys() & {"check_files", "score_from"}):
+        raise ValueError(f'"{min(unused)}" needs a "check"; add one')
     for name, command in {"setup": task.setup or "", "check": task.check or ""}.items():
         if "\0" in command or len(command.encode()) > _LONGEST_COMMAND:
             raise ValueError(
-                f'"{name}" holds a NUL or passes {_LONGEST_COMMAND:,} bytes; use a script'
+                f'"{name}" contains a NUL or exceeds {_LONGEST_COMMAND:,} bytes; use a script'
             )
     for destination, source in task.files.items():
-        _check_destination(destination, may_be_top=isinstance(source, str))
+        _check_destination(destination, allow_task_directory=isinstance(source, str))
     for destination in task.check_files:
-        _check_destination(destination, may_be_top=False)
+        _check_destination(destination, allow_task_directory=False)
     return task
 
 
@@ -179,11 +182,16 @@ def _depth(value: object) -> int:
     return 1 + max(map(_depth, inner), default=0) if isinstance(inner, list) else 0
 
 
-def _check_destination(path: str, may_be_top: bool) -> None:
+def _check_destination(path: str, allow_task_directory: bool) -> None:
     outside = path.startswith(("/", "~/")) or ".." in path.split("/")
-    if not path or "\0" in path or outside or (posixpath.normpath(path) == "." and not may_be_top):
+    if (
+        not path
+        or "\0" in path
+        or outside
+        or (posixpath.normpath(path) == "." and not allow_task_directory)
+    ):
         raise ValueError(
-            f"{path!r:.100} is no place inside the task's directory; write a path such as 'src/a'"
+            f"{path!r:.100} is not inside the task's directory; write a path such as 'src/a'"
         )
 
 
@@ -191,11 +199,11 @@ def _locate(source: str, base: Path) -> str:
     path = base / source
     try:
         found = source and (path.is_file() or path.is_dir())
-    except OSError:  # a name that is too long, for one
+    except OSError:  # for example, the name is too long
         found = False
     if not found:
         raise ValueError(
-            f"there is no file or directory {source!r:.100}; a path starts at the task file's "
-            'directory, and contents are written {"text": "..."}'
+            f"there is no file or directory {source!r:.100}; paths are relative to the task "
+            'file, and inline contents are written as {"text": "..."}'
         )
     return str(path.resolve())

@@ -1,4 +1,4 @@
-"""Running one task, from opening its sandbox to its score."""
+"""Runs one task: opens its sandbox, runs the agent, and scores the result."""
 
 import logging
 import shlex
@@ -25,20 +25,20 @@ from sandline_agent._trace import TraceWriter
 _log = logging.getLogger("sandline")
 
 _CHECK_OUTPUT_KEPT = 2000
-_FROM_THE_RUN = {
+_RUN_RESULT_FIELDS = {
     *("status", "error", "answer", "stop_reason", "finish_reason"),
     *("steps", "tool_calls", "usage", "cost"),
 }
 
-MISTAKES = (sandline.InvalidRequest, sandline.PluginError, sandline.Unsupported)
-"""Errors that trying again cannot mend."""
+CONFIGURATION_ERRORS = (sandline.InvalidRequest, sandline.PluginError, sandline.Unsupported)
+"""Errors that a retry cannot fix."""
 
 Outcome = dict[str, Any]
-"""The fields of a `TaskResult` that only running the task can tell."""
+"""The fields of a `TaskResult` that are known only after the task has run."""
 
 
 class Executor(Protocol):
-    """A `Worker`, here or elsewhere."""
+    """Runs tasks, either in this process (`Worker`) or on Ray."""
 
     @property
     def model(self) -> str: ...
@@ -53,25 +53,27 @@ class Executor(Protocol):
 
 @asynccontextmanager
 async def open_worker(settings: Settings) -> AsyncIterator["Worker"]:
-    async with open_models(settings.model, settings.responder) as (client, judge):
-        await load_prices(client, judge, settings.prices, settings.limits.max_cost)
-        yield Worker(settings, client, judge)
+    async with open_models(settings.model, settings.responder) as (client, responder):
+        await load_prices(client, responder, settings.prices, settings.limits.max_cost)
+        yield Worker(settings, client, responder)
 
 
 class Worker:
-    def __init__(self, settings: Settings, client: ModelClient, judge: ModelClient | None) -> None:
+    def __init__(
+        self, settings: Settings, client: ModelClient, responder: ModelClient | None
+    ) -> None:
         self.settings = settings
         self.client = client
-        self.judge = judge
+        self.responder = responder
         self.model = label(client)
         self.endpoint = client.endpoint
-        self.secrets = secrets_of(client, judge)
+        self.secrets = secrets_of(client, responder)
 
     def connect(self, task: Task) -> AbstractAsyncContextManager[Sandbox]:
         return sandline.connect(task.target, via=self.settings.via)
 
     async def probe(self, task: Task) -> None:
-        """Raise if the task's sandbox could not do what an attempt needs. It is left as it was."""
+        """Raise if the task's sandbox cannot support an attempt. Leaves the sandbox unchanged."""
         async with self.connect(task) as box:
             await box.run("true", env=self.settings.env)
             await (await Workspace.claim(box, in_place=False)).release()
@@ -79,14 +81,17 @@ class Worker:
                 await box.end_processes()
 
     async def attempt(self, task: Task, trace: Path) -> Outcome:
-        """Only cancellation and this machine's own `OSError`s, such as a full disk, are raised."""
+        """Run the task once, and report any failure in the outcome.
+
+        Only cancellation and local `OSError`s, such as a full disk, propagate.
+        """
         began = time.monotonic()
         attempt = _Attempt(self, task, trace, {})
         try:
             await attempt.run()
         except SandlineError as error:
             attempt.fail("sandbox_error", str(error))
-        except Exception as error:  # a plugin's bug must not bar the other tasks for good
+        except Exception as error:  # a bug in a plugin must not block the other tasks
             if isinstance(error, OSError) and not isinstance(error, TimeoutError | ConnectionError):
                 raise
             attempt.fail("worker_error", f"{type(error).__name__}: {error}")
@@ -113,7 +118,7 @@ class _Attempt:
         )
 
     async def run(self) -> None:
-        settled = False
+        finished = False
         try:
             async with self.worker.connect(self.task) as box:
                 workspace = await Workspace.claim(box, in_place=bool(self.task.in_place))
@@ -121,11 +126,11 @@ class _Attempt:
                 await workspace.put(self.task.files)
                 if self.task.setup:
                     await self._set_up(workspace, self.task.setup)
-                if await self._let_the_agent_work(workspace) and self.task.check:
+                if await self._run_agent(workspace) and self.task.check:
                     await self._check(workspace, self.task.check)
-                settled = True
+                finished = True
         except SandlineError as error:
-            if not settled:
+            if not finished:
                 raise
             _log.warning("%s: its sandbox did not close cleanly: %s", self.task.id, error)
 
@@ -135,29 +140,29 @@ class _Attempt:
             result = await shell.execute(command)
             problem = result.returncode and f"exited with {result.returncode}"
         except CommandTimeout as error:
-            result, problem = error.result, f"did not end within {self.task.setup_timeout:g} s"
+            result, problem = error.result, f"did not finish within {self.task.setup_timeout:g} s"
         if problem:
-            said = _shortened(result, output)
-            raise SandlineError(f"the setup {problem}; it said {said.stdout + said.stderr!r}")
+            kept = _shortened(result, output)
+            raise SandlineError(f"the setup {problem}; it printed {kept.stdout + kept.stderr!r}")
 
     def _shell(self, workspace: Workspace, timeout: float) -> tuple[SandboxTools, Output]:
         output, env = Output(_CHECK_OUTPUT_KEPT, self.worker.secrets), self.worker.settings.env
         return SandboxTools(workspace.box, output, env, timeout, workspace.directory), output
 
-    async def _let_the_agent_work(self, workspace: Workspace) -> bool:
-        """Whether it had a fair try."""
+    async def _run_agent(self, workspace: Workspace) -> bool:
+        """Run the agent. Return False if the sandbox or the provider failed."""
         settings = self.worker.settings
         result = await run_agent(
             self.task.prompt,
             model=self.worker.client,
-            responder=self.worker.judge,
+            responder=self.worker.responder,
             sandbox=workspace.box,
             cwd=workspace.directory,
             system=settings.system,
             env=settings.env,
             prices=settings.prices,
             trace=self.trace,
-            on_event=self._note,
+            on_event=self._on_event,
             **settings.limits.model_dump(),
         )
         if result.status == "sandbox_lost":
@@ -171,9 +176,9 @@ class _Attempt:
             return True
         return False
 
-    def _note(self, event: Event) -> None:
-        if isinstance(event, RunResult):  # which comes also when the run raises
-            self.outcome.update(event.model_dump(include=_FROM_THE_RUN))
+    def _on_event(self, event: Event) -> None:
+        if isinstance(event, RunResult):  # this event arrives even if run_agent raises
+            self.outcome.update(event.model_dump(include=_RUN_RESULT_FIELDS))
 
     async def _check(self, workspace: Workspace, command: str) -> None:
         await workspace.prepare_check(self.task)
@@ -182,18 +187,22 @@ class _Attempt:
             result = await shell.execute(command)
         except CommandTimeout as error:
             result = error.result
-            self.fail("check_error", f"the check did not end within {timeout:g} s")
+            self.fail("check_error", f"the check did not finish within {timeout:g} s")
         else:
             try:
-                await _require_syntax(shell, command, result)
+                await _check_syntax(shell, command, result)
                 self.outcome["score"] = score_of(self.task, result)
             except ValueError as error:
                 self.fail("check_error", str(error))
         self.outcome["check"] = _shortened(result, output)
 
 
-async def _require_syntax(shell: SandboxTools, command: str, result: CommandResult) -> None:
-    """A shell exits with 2 at a syntax error, as many programs do at a wrong answer."""
+async def _check_syntax(shell: SandboxTools, command: str, result: CommandResult) -> None:
+    """Raise if the check has a syntax error.
+
+    A shell exits with 2 on a syntax error, but so do many programs on a wrong answer. To tell
+    them apart, parse the command without running it.
+    """
     parse_only = f'"$0" -n -c {shlex.quote(f" {command}")}'
     if result.returncode == 2 and (await shell.execute(parse_only)).returncode:
         raise ValueError("the check has a syntax error")

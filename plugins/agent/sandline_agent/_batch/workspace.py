@@ -40,23 +40,23 @@ class Workspace:
         return cls(box, result.stdout.decode().strip())
 
     async def release(self) -> None:
-        """Give back a directory in which nothing was done."""
+        """Undo `claim`, for a directory in which the agent did nothing."""
         ours = _MARKER if self.directory == "." else self.directory
         await self.box.run(["rm", "-rf", "--", ours], check=True)
 
     async def put(self, files: Files) -> None:
         for destination, source in files.items():
             if isinstance(source, Text):
-                await self.box.write_file(self._place(destination), source.text)
+                await self.box.write_file(self._resolve(destination), source.text)
             else:
-                await self.box.upload(source, self._place(destination))
+                await self.box.upload(source, self._resolve(destination))
 
     async def prepare_check(self, task: Task) -> None:
-        """Nothing that the agent left, running or lying in their place, may alter these files."""
+        """Install `check_files` so that processes and files left by the agent cannot alter them."""
         if not task.keep_processes:
             await self.box.end_processes()
         await self._restore()
-        # By way of other names, since on this machine a path may be its own source.
+        # Upload under temporary names: on a local target, a destination may be its own source.
         parents_first = sorted(task.check_files, key=posixpath.normpath)
         staged = {path: f".sandline-{secrets.token_hex(8)}" for path in parents_first}
         if staged:
@@ -64,7 +64,7 @@ class Workspace:
             moves = ((name, posixpath.normpath(path)) for path, name in staged.items())
             await self._restore(*itertools.chain(*moves))
 
-    def _place(self, destination: str) -> str:
+    def _resolve(self, destination: str) -> str:
         return posixpath.join(self.directory, posixpath.normpath(destination))
 
     async def _restore(self, *moves: str) -> None:
@@ -72,7 +72,7 @@ class Workspace:
 
 
 def score_of(task: Task, check: CommandResult) -> float:
-    """Raises ValueError if the check gave no verdict."""
+    """Return the check's score, or raise ValueError if it did not produce one."""
     status = check.returncode
     if status in (126, 127):
         raise ValueError(f"the check could not start a program (exit status {status})")
@@ -81,7 +81,9 @@ def score_of(task: Task, check: CommandResult) -> float:
     if task.score_from == "status":
         return float(status == 0)
     if status:
-        raise ValueError(f"the check was to print a score, but exited with {status}")
+        raise ValueError(
+            f"the check must exit with 0 and print a score, but it exited with {status}"
+        )
     try:
         score = float(check.stdout.rstrip().rpartition(b"\n")[2])
     except ValueError:

@@ -1,4 +1,4 @@
-"""A process's stdin and stdout as the SDK's transport of messages."""
+"""Carries the SDK's JSON-RPC messages over the agent process's stdin and stdout."""
 
 import asyncio
 import json
@@ -25,12 +25,12 @@ logger = logging.getLogger("sandline.acp")
 Json = dict[str, Any]
 
 
-class Wire:
+class StdioTransport:
     def __init__(self, process: Process, limit: int, redact: Callable[[str], str]) -> None:
         self.error: SandlineError | None = None
-        """Why the messages ended, unless the agent's exit did it. The SDK would not say."""
+        """Why the transport failed, which the SDK does not report. None if the agent exited."""
         self.stop_reason: object = None
-        """The last that the agent sent, which the SDK refuses if it is new."""
+        """The agent's latest stop reason. Kept here because the SDK rejects unknown ones."""
         self._arrived: deque[Json] = deque()
         self._process = process
         self._limit = limit
@@ -44,7 +44,7 @@ class Wire:
             )
             if "result" not in message:
                 raise InvalidRequest(why)
-            error = {"code": -32603, "message": why}  # or the agent would wait for ever
+            error = {"code": -32603, "message": why}  # without a reply, the agent would hang
             line = json.dumps({"jsonrpc": "2.0", "id": message["id"], "error": error}).encode()
         try:
             await self._process.stdin.write(line + b"\n")
@@ -58,10 +58,10 @@ class Wire:
             while not self._arrived:
                 if not (line := await self._process.stdout.readline(limit=self._limit)):
                     return None
-                await asyncio.sleep(0)  # so that a flood is handled as it comes, and can be ended
+                await asyncio.sleep(0)  # let handlers and cancellation run during a flood
                 self._arrived += filter(self._is_understood, self._messages_in(line))
         except OutputLimitExceeded:
-            why = f"the agent sent a message past max_message ({self._limit:,} bytes); raise it"
+            why = f"the agent's message exceeds max_message ({self._limit:,} bytes); increase it"
             self.error = OutputLimitExceeded(why)
             return None
         except SandlineError as error:
@@ -73,7 +73,7 @@ class Wire:
         return message
 
     def _messages_in(self, line: bytes) -> Iterator[Json]:
-        """Noise without a newline may be glued before or after a message."""
+        """Yield the JSON-RPC messages in a line, skipping other output before or after them."""
         rest = line.decode(errors="replace")
         while '"jsonrpc"' in rest:
             for start in sorted({rest.find('{"'), rest.find('{"jsonrpc"'), rest.find("{")} - {-1}):
@@ -83,31 +83,31 @@ class Wire:
                         break
             else:
                 if not line.endswith(b"\n"):
-                    break  # it died within its last message, which its exit will explain
-                raise IntegrityError(f"the agent sent a damaged message: {self._shown(rest)}")
+                    break  # the agent died mid-message, and its exit is reported instead
+                raise IntegrityError(f"the agent sent a damaged message: {self._excerpt(rest)}")
             self._skip(rest[:start])
             yield message
             rest = rest[end:]
         self._skip(rest)
 
     def _is_understood(self, message: Json) -> bool:
-        """For an update that it does not know, the SDK would log a traceback that quotes it."""
+        """False for an update that the SDK does not know, which it would quote in a traceback."""
         if message.get("method") == "session/update":
             try:
                 schema.SessionNotification.model_validate(message.get("params"))
             except ValidationError:
                 logger.warning(
-                    "skipped an unknown update: %s", self._shown(str(message.get("params")))
+                    "skipped an unknown update: %s", self._excerpt(str(message.get("params")))
                 )
                 return False
         return True
 
-    def _skip(self, noise: str) -> None:
-        if noise.strip():
-            logger.warning("skipped noise on the agent's stdout: %s", self._shown(noise))
+    def _skip(self, text: str) -> None:
+        if text.strip():
+            logger.warning("skipped agent output that is not JSON-RPC: %s", self._excerpt(text))
 
-    def _shown(self, text: str) -> str:
+    def _excerpt(self, text: str) -> str:
         return repr(self._redact(text[:4000]).strip()[:200])
 
     async def close(self) -> None:
-        """The process belongs to whoever started it."""
+        """Do nothing: the code that started the process also terminates it."""
