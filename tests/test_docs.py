@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from sandline._launcher.warden import TOOLS
+from sandline._builtin.launchers.sh.supervisor import TOOLS
 from tests.contract import certificates
 from tests.support.plugins import install
 

@@ -13,7 +13,7 @@ import pytest
 
 import sandline
 import sandline.sync
-from sandline import _discovery
+from sandline._core import discovery
 from sandline.cli._main import main
 from sandline_agent import run_agent
 
@@ -151,8 +151,8 @@ def test_sync_was_not_imported(monkeypatch):
 
 
 async def test_a_plugin_was_not_installed(monkeypatch):
-    monkeypatch.setattr(_discovery, "installed", lambda kind: [])
-    monkeypatch.setattr(_discovery, "load", _discovery.load.__wrapped__)
+    monkeypatch.setattr(discovery, "installed", lambda kind: [])
+    monkeypatch.setattr(discovery, "load", discovery.load.__wrapped__)
     with pytest.raises(sandline.PluginError, match="not installed; install the sandline-ssh"):
         async with sandline.connect("ssh://127.0.0.1"):
             pass

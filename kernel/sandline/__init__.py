@@ -3,7 +3,7 @@
 import typing as _typing
 
 from sandline._connect import connect
-from sandline._errors import (
+from sandline._core.errors import (
     CommandFailed,
     CommandTimeout,
     ConnectFailed,
@@ -19,11 +19,7 @@ from sandline._errors import (
     StreamConsumed,
     Unsupported,
 )
-from sandline._process import Process
-from sandline._sandbox import Sandbox
-from sandline._steps.client import ModelClient
-from sandline._steps.entry import normalize_step, open_model
-from sandline._steps.values import (
+from sandline._core.model_values import (
     AgentStep,
     Message,
     StopReason,
@@ -34,8 +30,12 @@ from sandline._steps.values import (
     Usage,
     UserMessage,
 )
-from sandline._streams import Reader, Writer
-from sandline._values import CommandResult, Receipt, Transfer
+from sandline._core.values import CommandResult, Receipt, Transfer
+from sandline._models.client import ModelClient
+from sandline._models.providers import normalize_step, open_model
+from sandline._sandbox.process import Process
+from sandline._sandbox.sandbox import Sandbox
+from sandline._sandbox.streams import Reader, Writer
 
 __version__ = "0.1.0"
 

@@ -1,28 +1,28 @@
 """From a target string to an open sandbox."""
 
-from __future__ import annotations
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 
-import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
-
-from sandline import _discovery
-from sandline._checks import StrPath, check_word
-from sandline._commands import Commands
-from sandline._defaults import Defaults
-from sandline._errors import InvalidRequest, PluginError, Unsupported
-from sandline._habits import used_as
-from sandline._hooks import Hooks
-from sandline._hookspecs import (
+from sandline._builtin.defaults import Defaults
+from sandline._builtin.files.plugin import FileScripts
+from sandline._core import discovery
+from sandline._core.errors import InvalidRequest, PluginError
+from sandline._core.hooks import Hooks
+from sandline._core.hookspecs import (
     sandline_connect,
-    sandline_prune,
     sandline_spawn,
     sandline_wait_status,
 )
-from sandline._requests import ConnectRequest, PruneRequest
-from sandline._sandbox import Sandbox
-from sandline._target import Options, Target, parse_options
-from sandline._tasks import uninterrupted
+from sandline._core.target import Target
+from sandline._core.tasks import uninterrupted
+from sandline._core.usage_errors import used_as
+from sandline._core.validation import StrPath, check_word
+from sandline._sandbox.process_table import Commands
+from sandline._sandbox.sandbox import Sandbox
+from sandline._sandbox.transports import ConnectRequest, load_transport
+
+_BUILTIN_PLUGINS = (Defaults, FileScripts)
+"""These implement each hook that a connection leaves out."""
 
 
 @used_as("async with sandline.connect(...) as box:")
@@ -53,12 +53,12 @@ async def connect(
             raise InvalidRequest(f"directory is absolute, as in /dir or /~/dir, not {path!r}")
         place = place.model_copy(update={"path": path})
     name = place.scheme
-    transport, settings = await _load(place, query | dict(options or {}), via is not None)
+    transport, settings = await load_transport(place, query | dict(options or {}), via is not None)
 
     async with AsyncExitStack() as stack:
         if isinstance(via, str):
             # A container engine leaves daemons that other sandboxes on its host still need.
-            plugin = _discovery.load("transport", name)
+            plugin = discovery.load("transport", name)
             keep = keep_background or getattr(plugin, "keep_background_on_via", False)
             via = await stack.enter_async_context(connect(via, keep_background=keep))
         request = ConnectRequest(
@@ -69,48 +69,9 @@ async def connect(
         if not hasattr(connection, "capabilities"):
             raise PluginError(f"the {name} plugin's connection lacks a `capabilities` attribute")
         commands = Commands(hooks, frozenset(connection.capabilities))
-        hooks.add_defaults(Defaults(commands))
+        for builtin in _BUILTIN_PLUGINS:
+            hooks.add_defaults(builtin(commands))
         try:
             yield Sandbox(commands, getattr(connection, "services", {}))
         finally:
             await uninterrupted(commands.close())
-
-
-async def _load(place: Target, options: dict[str, object], has_via: bool) -> tuple[Hooks, Options]:
-    """The target's transport, and its options once that transport has accepted them."""
-    name = place.scheme
-    plugin = await asyncio.to_thread(_discovery.load, "transport", name)  # SDKs import slowly
-    transport = Hooks(name, plugin, required=[sandline_connect])
-    settings = parse_options(getattr(plugin, "options_model", Options), options, name)
-    if (place.host or place.user or place.port) and not getattr(plugin, "accepts_host", True):
-        raise InvalidRequest(f"{name} takes a directory and no host: write {name}:/dir")
-    if has_via and not getattr(plugin, "accepts_via", False):
-        raise Unsupported(f"the {name} transport cannot go through another sandbox; leave out via")
-    return transport, settings
-
-
-def find_prunable() -> list[str]:
-    """The installed transports that have `sandline_prune`."""
-    names = []
-    for entry in _discovery.installed("transport"):
-        with suppress(PluginError):  # `sandline plugins` reports a broken one
-            if hasattr(_discovery.load("transport", entry.name), sandline_prune.__name__):
-                names.append(entry.name)
-    return names
-
-
-async def prune_target(
-    target: str, via: str | None, report: Callable[[str], None], *, dry_run: bool, images: bool
-) -> None:
-    place, query = Target.parse(target)
-    transport, settings = await _load(place, query, via is not None)
-    if not hasattr(_discovery.load("transport", place.scheme), sandline_prune.__name__):
-        raise Unsupported(
-            f"{place.scheme} targets cannot be pruned; name an engine, as in --on docker:, and "
-            "another machine with --via"
-        )
-    async with connect(via, keep_background=True) if via else nullcontext() as host:
-        request = PruneRequest(
-            target=place, options=settings, via=host, report=report, dry_run=dry_run, images=images
-        )
-        await transport.call(sandline_prune, request)

@@ -1,17 +1,24 @@
 """Everything that a plugin needs beyond `sandline` itself."""
 
-from sandline._hookspecs import hookimpl
-from sandline._launcher.launcher import launch
-from sandline._launcher.shell import LauncherOptions, Shell, ShellRequest
-from sandline._option_types import MemorySize, Mount, PathText, Repeated, Variables
-from sandline._pipe import Pipe
-from sandline._requests import (
+from sandline._builtin.launchers.sh.launcher import launch
+from sandline._builtin.launchers.shell import LauncherOptions, Shell, ShellRequest
+from sandline._core.hookspecs import hookimpl
+from sandline._core.model_requests import (
+    Model,
+    ModelOptions,
+    ModelRequest,
+    NormalizeRequest,
+    RequestFailed,
+    Sample,
+    Samples,
+)
+from sandline._core.option_types import MemorySize, Mount, PathText, Repeated, Variables
+from sandline._core.pipe import Pipe
+from sandline._core.requests import (
     Capability,
     Connection,
-    ConnectRequest,
     EndRequest,
     ForwardRequest,
-    PruneRequest,
     RawProcess,
     ReadRequest,
     Sink,
@@ -21,22 +28,14 @@ from sandline._requests import (
     WaitRequest,
     WriteRequest,
 )
-from sandline._steps.draft import CallDraft, StepDraft
-from sandline._steps.lenient import as_count, as_list, as_object, as_text
-from sandline._steps.provider import (
-    Model,
-    ModelOptions,
-    ModelRequest,
-    NormalizeRequest,
-    RequestFailed,
-    Sample,
-    Samples,
-)
-from sandline._steps.reply import RawReply
-from sandline._steps.secrets import Secrets
-from sandline._target import Options, Target
-from sandline._tasks import Outcome, cancel, together, uninterrupted
-from sandline._values import Value
+from sandline._core.target import Options, Target
+from sandline._core.tasks import Outcome, cancel, together, uninterrupted
+from sandline._core.values import Value
+from sandline._models.draft import CallDraft, StepDraft
+from sandline._models.json_fields import as_count, as_list, as_object, as_text
+from sandline._models.reply import RawReply
+from sandline._models.secrets import Secrets
+from sandline._sandbox.transports import ConnectRequest, PruneRequest
 
 __all__ = [
     "CallDraft",

@@ -11,13 +11,13 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager, cont
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 import sandline
-from sandline._background import Background, Scope, background
-from sandline._checks import StrPath
-from sandline._errors import InvalidRequest, SandboxClosed
-from sandline._habits import Guiding, used_as
-from sandline._requests import CHUNK, Capability
-from sandline._streams import DEFAULT_LIMIT
-from sandline._tasks import in_thread
+from sandline._core.errors import InvalidRequest, SandboxClosed
+from sandline._core.loop_thread import Background, Scope, background
+from sandline._core.requests import CHUNK, Capability
+from sandline._core.tasks import in_thread
+from sandline._core.usage_errors import Guiding, used_as
+from sandline._core.validation import StrPath
+from sandline._sandbox.streams import DEFAULT_LIMIT
 
 __all__ = ["Process", "Reader", "Sandbox", "Writer", "connect"]
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import click
 import pydantic
 
-from sandline import _hookspecs
+from sandline._core import hookspecs
 
 RECORDS = Path(__file__).with_name("surface")
 PLUGINS = sorted(path.name for path in Path(__file__).parents[2].glob("plugins/*/sandline_*"))
@@ -49,7 +49,7 @@ def facts(package):
         elif entry.group in ("sandline.transports", "sandline.providers"):
             found.update(_settings(f"{entry.name}:", entry.load()))
     if package == "sandline":
-        for name, hook in vars(_hookspecs).items():
+        for name, hook in vars(hookspecs).items():
             if name.startswith("sandline_"):
                 found.update(_function(f"hook {name}", hook))
     return found

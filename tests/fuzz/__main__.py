@@ -10,8 +10,8 @@ from pathlib import Path
 import atheris
 
 _PARSERS = [
-    "sandline._launcher.markers",
-    "sandline._target",
+    "sandline._builtin.launchers.sh.markers",
+    "sandline._core.target",
     "sandline_agent._show",
     "sandline_agent._trace",
     "sandline_daytona_pty._framing",

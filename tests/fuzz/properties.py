@@ -20,8 +20,8 @@ from sandline import (
     ToolResult,
     Usage,
 )
-from sandline._launcher.markers import Marker, Scanner
-from sandline._target import parse_options
+from sandline._builtin.launchers.sh.markers import Marker, Scanner
+from sandline._core.target import parse_options
 from sandline.plugin import Target
 from sandline_agent import TraceWriter, read_trace
 from sandline_agent._show import describe

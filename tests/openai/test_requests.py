@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from sandline import SystemMessage, ToolResult, ToolSpec, UserMessage
-from sandline._steps.destination import model_request
+from sandline._models.credentials import model_request
 from sandline_openai import _provider
 from sandline_openai._requests import request_body
 from tests.support.chat import OpenAI, Raw

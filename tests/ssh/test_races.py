@@ -11,8 +11,8 @@ import asyncssh
 import pytest
 
 import sandline
-from sandline._launcher.warden import Warden
-from sandline._launcher.worker import Worker
+from sandline._builtin.launchers.sh.supervisor import Warden
+from sandline._builtin.launchers.sh.worker import Worker
 from sandline_contract import FaultProxy
 from tests.support import sshd
 from tests.support.processes import is_alive, until

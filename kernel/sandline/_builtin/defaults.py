@@ -2,20 +2,16 @@
 
 import asyncio
 
-from sandline._commands import Commands
-from sandline._errors import Unsupported
-from sandline._files.single import read_file, write_file
-from sandline._hookspecs import hookimpl, sandline_forward_stream
-from sandline._requests import (
+from sandline._core.errors import Unsupported
+from sandline._core.hookspecs import hookimpl, sandline_forward_stream
+from sandline._core.requests import (
     CHUNK,
     EndRequest,
     ForwardRequest,
-    ReadRequest,
     WaitRequest,
-    WriteRequest,
 )
-from sandline._tasks import together
-from sandline._values import Receipt
+from sandline._core.tasks import together
+from sandline._sandbox.process_table import Commands
 
 
 class Defaults:
@@ -45,11 +41,3 @@ class Defaults:
     async def sandline_end_processes(self, request: EndRequest) -> None:
         name = self._commands.hooks.name
         raise Unsupported(f"this {name} sandbox ends background processes only by closing")
-
-    @hookimpl(trylast=True)
-    async def sandline_write_file(self, request: WriteRequest) -> Receipt:
-        return await write_file(self._commands, request)
-
-    @hookimpl(trylast=True)
-    async def sandline_read_file(self, request: ReadRequest) -> int:
-        return await read_file(self._commands, request)

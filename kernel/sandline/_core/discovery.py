@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any, Literal
 
-from sandline._errors import PluginError
-from sandline._target import suggest
+from sandline._core.errors import PluginError
+from sandline._core.target import suggest
 
 if TYPE_CHECKING:
     from importlib_metadata import EntryPoint

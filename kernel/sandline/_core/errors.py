@@ -9,14 +9,10 @@ SandlineError
 └── FileError                                             also the matching OSError
 """
 
-from __future__ import annotations
-
 import errno
 import os
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from sandline._values import CommandResult
+from sandline._core.values import CommandResult
 
 
 class SandlineError(Exception):

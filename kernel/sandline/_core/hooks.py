@@ -6,8 +6,8 @@ from typing import TypeVar, cast
 
 import pluggy
 
-from sandline import _hookspecs
-from sandline._errors import PluginError
+from sandline._core import hookspecs
+from sandline._core.errors import PluginError
 
 _Request = TypeVar("_Request")
 _Result = TypeVar("_Result")
@@ -20,7 +20,7 @@ class Hooks:
     def __init__(self, name: str, plugin: object, *, required: list[Callable[..., object]]) -> None:
         self.name = name
         self._manager = pluggy.PluginManager("sandline")
-        self._manager.add_hookspecs(_hookspecs)
+        self._manager.add_hookspecs(hookspecs)
         try:
             self._manager.register(plugin, name)
             self._manager.check_pending()
@@ -48,7 +48,7 @@ class Hooks:
                 )
 
     def add_defaults(self, defaults: object) -> None:
-        self._manager.register(defaults, "sandline defaults")
+        self._manager.register(defaults)
 
     def call(self, spec: _Hook[_Request, _Result], request: _Request) -> _Result:
         """Call the hook that `spec` declares, with the types that it declares."""

@@ -11,12 +11,13 @@ from typing import Any
 
 import pluggy
 
-from sandline._requests import (
+from sandline._core.model_requests import Model, ModelRequest, NormalizeRequest
+from sandline._core.model_values import AgentStep
+from sandline._core.requests import (
     Connection,
-    ConnectRequest,
+    CopyRequest,
     EndRequest,
     ForwardRequest,
-    PruneRequest,
     RawProcess,
     ReadRequest,
     SpawnRequest,
@@ -24,16 +25,14 @@ from sandline._requests import (
     WaitRequest,
     WriteRequest,
 )
-from sandline._steps.provider import Model, ModelRequest, NormalizeRequest
-from sandline._steps.values import AgentStep
-from sandline._values import Receipt
+from sandline._core.values import Receipt, Transfer
 
 hookimpl = pluggy.HookimplMarker("sandline")
 _hookspec = pluggy.HookspecMarker("sandline")(firstresult=True)
 
 
 @_hookspec
-def sandline_connect(request: ConnectRequest[Any]) -> AbstractAsyncContextManager[Connection]:
+def sandline_connect(request: Any) -> AbstractAsyncContextManager[Connection]:
     """Open the target. The connection that this yields implements the hooks below."""
 
 
@@ -73,7 +72,17 @@ async def sandline_read_file(request: ReadRequest) -> int:
 
 
 @_hookspec
-async def sandline_prune(request: PruneRequest[Any]) -> None:
+async def _sandline_upload(request: CopyRequest) -> Transfer:
+    """Copy a local file or directory into the sandbox. Private: only built-in plugins have it."""
+
+
+@_hookspec
+async def _sandline_download(request: CopyRequest) -> Transfer:
+    """Copy a file or directory out of the sandbox. Private, like `_sandline_upload`."""
+
+
+@_hookspec
+async def sandline_prune(request: Any) -> None:
     """Remove what this transport made for clients that are gone. Optional, and on the module."""
 
 

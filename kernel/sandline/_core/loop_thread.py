@@ -10,8 +10,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, Generic, TypeVar
 
-from sandline._errors import InvalidRequest, SandboxClosed
-from sandline._tasks import Outcome, uninterrupted
+from sandline._core.errors import InvalidRequest, SandboxClosed
+from sandline._core.tasks import Outcome, uninterrupted
 
 _T = TypeVar("_T")
 

@@ -7,8 +7,8 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 
 from pydantic import BaseModel, Field, SecretStr, field_validator, model_validator
 
-from sandline._steps.values import AgentStep, Message, ToolSpec
-from sandline._target import Options
+from sandline._core.model_values import AgentStep, Message, ToolSpec
+from sandline._core.target import Options
 
 
 class ModelOptions(Options):

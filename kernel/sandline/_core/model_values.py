@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from sandline._values import Value
+from sandline._core.values import Value
 
 StopReason = Literal[
     "done", "tool_calls", "length", "paused", "blocked", "malformed_tool_call", "empty", "error"

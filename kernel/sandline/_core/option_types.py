@@ -8,7 +8,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from sandline._values import Value
+from sandline._core.values import Value
 
 _T = TypeVar("_T")
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 
-from sandline._requests import CHUNK
+from sandline._core.requests import CHUNK
 
 
 class Pipe:

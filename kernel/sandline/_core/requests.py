@@ -3,17 +3,11 @@
 Each hook takes one request object, so fields can be added without breaking a plugin.
 """
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Generic, Literal, Protocol
+from typing import Literal, Protocol
 
-from sandline._errors import Unsupported
-from sandline._target import OptionsT, Target
-
-if TYPE_CHECKING:
-    from sandline._sandbox import Sandbox
+from sandline._core.errors import Unsupported
 
 CHUNK = 1 << 20
 """The most bytes moved in one step."""
@@ -26,6 +20,9 @@ link             the connection can break
 disposable       connecting made the sandbox, its directory included, and closing discards it
 private_root     `/` and the starting directory are the sandbox's own, and no shared machine's
 """
+
+Progress = Callable[[int], object]
+"""Called with the number of bytes moved so far."""
 
 Sink = Callable[[bytes], Awaitable[object]]
 """Takes one chunk, and returns when it is ready for the next."""
@@ -100,26 +97,6 @@ class RawProcess(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConnectRequest(Generic[OptionsT]):
-    target: Target
-    options: OptionsT
-    """Validated by the plugin's own `options_model`."""
-    via: Sandbox | None = None
-    """Set only for a plugin that declares `accepts_via = True`."""
-    keep_background: bool = False
-
-
-@dataclass(frozen=True, kw_only=True)
-class PruneRequest(ConnectRequest[OptionsT]):
-    report: Callable[[str], None]
-    """Call this for each thing that is removed, with words such as "container NAME"."""
-    dry_run: bool = False
-    """Report, but remove nothing."""
-    images: bool = False
-    """Also remove cached images."""
-
-
-@dataclass(frozen=True, kw_only=True)
 class SpawnRequest:
     """A command that the kernel has already checked for NULs, bad names and oversized words."""
 
@@ -179,3 +156,14 @@ class ReadRequest:
     limit: int | None = None
     """Past this many bytes, raise `OutputLimitExceeded`."""
     user: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CopyRequest:
+    """An upload or a download, of one file or of a directory."""
+
+    source: str
+    destination: str
+    atomic: bool = True
+    user: str | None = None
+    progress: Progress | None = None

@@ -10,8 +10,8 @@ from urllib.parse import unquote
 
 from pydantic import ConfigDict, Field, SecretStr, ValidationError
 
-from sandline._errors import InvalidRequest
-from sandline._values import Value
+from sandline._core.errors import InvalidRequest
+from sandline._core.values import Value
 
 _TARGET = re.compile(
     r"(?P<scheme>[A-Za-z][A-Za-z0-9+._-]*)"

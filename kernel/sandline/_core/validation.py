@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from sandline._errors import InvalidRequest
+from sandline._core.errors import InvalidRequest
 
 StrPath = str | os.PathLike[str]
 Command = str | Sequence[StrPath]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ConfigDict, Field, field_serializer
 
-from sandline._habits import Guiding
+from sandline._core.usage_errors import Guiding
 
 
 class Value(BaseModel):

@@ -7,13 +7,13 @@ import re
 import time
 from collections.abc import Sequence
 
-from sandline import _discovery
-from sandline._errors import InvalidRequest, PluginError, SandlineError
-from sandline._steps.destination import key_advice
-from sandline._steps.history import replayable
-from sandline._steps.provider import Model, ModelOptions, ModelRequest, RequestFailed
-from sandline._steps.secrets import Secrets
-from sandline._steps.values import AgentStep, Message, ToolSpec, Usage
+from sandline._core import discovery
+from sandline._core.errors import InvalidRequest, PluginError, SandlineError
+from sandline._core.model_requests import Model, ModelOptions, ModelRequest, RequestFailed
+from sandline._core.model_values import AgentStep, Message, ToolSpec, Usage
+from sandline._models.credentials import key_advice
+from sandline._models.history import replayable
+from sandline._models.secrets import Secrets
 
 _log = logging.getLogger("sandline")
 
@@ -91,7 +91,7 @@ class ModelClient:
         wants_key = failure.status in (401, 403) or re.search("(?i)api.key", step.error or "")
         if not (self._lacks_key and wants_key):
             return step
-        advice = key_advice(_discovery.load("provider", self.provider))
+        advice = key_advice(discovery.load("provider", self.provider))
         return step.model_copy(update={"error": f"{step.error} ({advice})"})
 
     def _delay(self, failure: RequestFailed, attempts: int) -> float | None:

@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from pydantic import SecretStr
 
-from sandline._errors import InvalidRequest
-from sandline._steps.provider import ModelOptions, ModelRequest
+from sandline._core.errors import InvalidRequest
+from sandline._core.model_requests import ModelOptions, ModelRequest
 
 _Options = TypeVar("_Options", bound=ModelOptions)
 _PORTS = {"http": 80, "https": 443}

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from sandline._steps.lenient import as_object
-from sandline._steps.values import FAILURES, AgentStep, StopReason, ToolCall, Usage
+from sandline._core.model_values import FAILURES, AgentStep, StopReason, ToolCall, Usage
+from sandline._models.json_fields import as_object
 
 _MAX_DEPTH = 100
 _NORMAL = ("done", "tool_calls", "paused")

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from sandline._errors import InvalidRequest
-from sandline._steps.values import AgentStep, Message, SystemMessage, ToolResult, UserMessage
+from sandline._core.errors import InvalidRequest
+from sandline._core.model_values import AgentStep, Message, SystemMessage, ToolResult, UserMessage
 
 
 def replayable(messages: Sequence[Message], provider: str) -> list[Message]:

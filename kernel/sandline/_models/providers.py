@@ -8,18 +8,18 @@ from contextlib import asynccontextmanager
 
 from pydantic import SecretStr
 
-from sandline import _discovery
-from sandline._errors import InvalidRequest, SandlineError
-from sandline._habits import used_as
-from sandline._hooks import Hooks
-from sandline._hookspecs import sandline_model, sandline_normalize_step
-from sandline._steps.client import ModelClient, checked_step
-from sandline._steps.destination import model_request
-from sandline._steps.provider import ModelOptions, NormalizeRequest
-from sandline._steps.reply import decode
-from sandline._steps.secrets import Secrets
-from sandline._steps.values import AgentStep
-from sandline._target import _parse_query, parse_options
+from sandline._core import discovery
+from sandline._core.errors import InvalidRequest, SandlineError
+from sandline._core.hooks import Hooks
+from sandline._core.hookspecs import sandline_model, sandline_normalize_step
+from sandline._core.model_requests import ModelOptions, NormalizeRequest
+from sandline._core.model_values import AgentStep
+from sandline._core.target import _parse_query, parse_options
+from sandline._core.usage_errors import used_as
+from sandline._models.client import ModelClient, checked_step
+from sandline._models.credentials import model_request
+from sandline._models.reply import decode
+from sandline._models.secrets import Secrets
 
 _MODEL = re.compile(r"(?P<provider>[\w.-]+):(?P<name>[^?\s]+)(?:\?(?P<query>.*))?")
 
@@ -32,7 +32,7 @@ def normalize_step(provider: str, body: object) -> AgentStep:
     """
     if not isinstance(provider, str):
         raise InvalidRequest("the provider's name comes first: normalize_step('openai', body)")
-    hooks = _hooks(provider, _discovery.load("provider", provider))
+    hooks = _hooks(provider, discovery.load("provider", provider))
     body = decode(body) if isinstance(body, bytes) else body
     request = NormalizeRequest(body=list(body) if isinstance(body, tuple | Iterator) else body)
     try:
@@ -60,7 +60,7 @@ async def open_model(
     if not match or not match[0].isprintable():
         raise InvalidRequest("a model is written PROVIDER:NAME, as in gemini:gemini-2.5-flash")
     provider, name = match["provider"].lower(), match["name"]
-    plugin = await asyncio.to_thread(_discovery.load, "provider", provider)  # SDKs import slowly
+    plugin = await asyncio.to_thread(discovery.load, "provider", provider)  # SDKs import slowly
     hooks = _hooks(provider, plugin)
     values = _parse_query(match["query"] or "") | dict(options or {})
     settings = parse_options(getattr(plugin, "options_model", ModelOptions), values, provider)

@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from sandline._steps.lenient import as_count, as_list, as_object
-from sandline._steps.provider import RequestFailed
-from sandline._steps.values import AgentStep
+from sandline._core.model_requests import RequestFailed
+from sandline._core.model_values import AgentStep
+from sandline._models.json_fields import as_count, as_list, as_object
 
 _NO_PAYLOAD = (b":", b"event:", b"id:", b"retry:")
 _QUOTED = 300

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from sandline._hooks import Hooks
-from sandline._hookspecs import sandline_wait_status
-from sandline._requests import RawProcess, StatusRequest
-from sandline._tasks import Outcome, cancel
+from sandline._core.hooks import Hooks
+from sandline._core.hookspecs import sandline_wait_status
+from sandline._core.requests import RawProcess, StatusRequest
+from sandline._core.tasks import Outcome, cancel
 
 
 class Status(Outcome[int]):

@@ -3,15 +3,15 @@
 import asyncio
 from contextlib import suppress
 
-from sandline._checks import check_signal, check_terminal
-from sandline._errors import InvalidRequest, SandlineError, StdinClosed, StreamConsumed
-from sandline._habits import Guiding
-from sandline._hooks import Hooks
-from sandline._hookspecs import sandline_wait
-from sandline._requests import RawProcess, SpawnRequest, WaitRequest
-from sandline._status import Status
-from sandline._streams import Reader, SourceOf, Writer
-from sandline._tasks import uninterrupted
+from sandline._core.errors import InvalidRequest, SandlineError, StdinClosed, StreamConsumed
+from sandline._core.hooks import Hooks
+from sandline._core.hookspecs import sandline_wait
+from sandline._core.requests import RawProcess, SpawnRequest, WaitRequest
+from sandline._core.tasks import uninterrupted
+from sandline._core.usage_errors import Guiding
+from sandline._core.validation import check_signal, check_terminal
+from sandline._sandbox.exit_status import Status
+from sandline._sandbox.streams import Reader, SourceOf, Writer
 
 _LAST_WORDS_SECONDS = 5
 

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from sandline._errors import SandboxClosed, SandlineError, Unsupported
-from sandline._hooks import Hooks
-from sandline._hookspecs import sandline_end_processes, sandline_spawn
-from sandline._process import Process
-from sandline._requests import Capability, EndRequest, SpawnRequest
-from sandline._tasks import logger, uninterrupted
+from sandline._core.errors import SandboxClosed, SandlineError, Unsupported
+from sandline._core.hooks import Hooks
+from sandline._core.hookspecs import sandline_end_processes, sandline_spawn
+from sandline._core.requests import Capability, EndRequest, SpawnRequest
+from sandline._core.tasks import logger, uninterrupted
+from sandline._sandbox.process import Process
 
 
 class Commands:

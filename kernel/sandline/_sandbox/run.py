@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from sandline._errors import ConnectionLost, OutputLimitExceeded, StdinClosed
-from sandline._process import Process
-from sandline._tasks import cancel, together
-from sandline._timeout import Timer
-from sandline._values import CommandResult
+from sandline._core.errors import ConnectionLost, OutputLimitExceeded, StdinClosed
+from sandline._core.tasks import cancel, together
+from sandline._core.values import CommandResult
+from sandline._sandbox.process import Process
+from sandline._sandbox.timeout import Timer
 
 _SILENCE_SECONDS = 30
 

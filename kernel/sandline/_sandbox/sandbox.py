@@ -5,19 +5,30 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, nullcontext
 from typing import Literal
 
-from sandline import _checks
-from sandline._checks import Command, StrPath, check_path
-from sandline._commands import Commands
-from sandline._errors import CommandFailed, InvalidRequest
-from sandline._files import Progress
-from sandline._habits import Guiding, used_as
-from sandline._hookspecs import sandline_read_file, sandline_write_file
-from sandline._process import Process
-from sandline._requests import Capability, ReadRequest, SpawnRequest, WriteRequest
-from sandline._run import Capture, run_to_end
-from sandline._streams import DEFAULT_LIMIT, Data, SourceOf, as_bytes
-from sandline._timeout import limited
-from sandline._values import CommandResult, Receipt, Transfer
+from sandline._core import validation
+from sandline._core.errors import CommandFailed, InvalidRequest
+from sandline._core.hookspecs import (
+    _sandline_download,
+    _sandline_upload,
+    sandline_read_file,
+    sandline_write_file,
+)
+from sandline._core.requests import (
+    Capability,
+    CopyRequest,
+    Progress,
+    ReadRequest,
+    SpawnRequest,
+    WriteRequest,
+)
+from sandline._core.usage_errors import Guiding, used_as
+from sandline._core.validation import Command, StrPath, check_path
+from sandline._core.values import CommandResult, Receipt, Transfer
+from sandline._sandbox.process import Process
+from sandline._sandbox.process_table import Commands
+from sandline._sandbox.run import Capture, run_to_end
+from sandline._sandbox.streams import DEFAULT_LIMIT, Data, SourceOf, as_bytes
+from sandline._sandbox.timeout import limited
 
 User = str | int | None
 
@@ -68,7 +79,7 @@ class Sandbox(Guiding):
         Past `max_output` bytes on either stream it is ended too, unless `overflow="truncate"`,
         which keeps the head and the tail and counts the rest.
         """
-        _checks.check_timeout(timeout)
+        validation.check_timeout(timeout)
         if not isinstance(max_output, int) or max_output < 0:
             raise InvalidRequest(f"max_output is a number of bytes, not {max_output!r}")
         if overflow not in ("raise", "truncate"):
@@ -103,7 +114,7 @@ class Sandbox(Guiding):
         raises `CommandTimeout`, in place of any error of the block's and with only the status in
         its `result`. `terminal=(columns, rows)` gives it a tty, whose output all arrives on stdout.
         """
-        _checks.check_timeout(timeout)
+        validation.check_timeout(timeout)
         request = self._request(command, env, cwd, user, terminal, has_input=True)
         async with self._commands.start(request) as process:
             await process._raw.started()
@@ -168,11 +179,8 @@ class Sandbox(Guiding):
         `atomic` is as for `write_file` and applies to a single file. `progress` is called with
         the bytes sent so far.
         """
-        from sandline._files.upload import upload  # tarfile is slow to import
-
-        paths = check_path(source, "the source"), check_path(destination, "the destination")
-        _checks.check_progress(progress)
-        return await upload(self._commands, *paths, atomic, self._user(user), progress)
+        request = self._copy_request(source, destination, user, progress, atomic)
+        return await self._commands.hooks.call(_sandline_upload, request)
 
     async def download(
         self,
@@ -183,14 +191,28 @@ class Sandbox(Guiding):
         progress: Progress | None = None,
     ) -> Transfer:
         """Copy a file to the local `destination`, or merge a directory's contents into it."""
-        from sandline._files.download import download  # tarfile is slow to import
+        request = self._copy_request(source, destination, user, progress)
+        return await self._commands.hooks.call(_sandline_download, request)
 
-        paths = check_path(source, "the source"), check_path(destination, "the destination")
-        _checks.check_progress(progress)
-        return await download(self._commands, *paths, self._user(user), progress)
+    def _copy_request(
+        self,
+        source: StrPath,
+        destination: StrPath,
+        user: User,
+        progress: Progress | None,
+        atomic: bool = True,
+    ) -> CopyRequest:
+        validation.check_progress(progress)
+        return CopyRequest(
+            source=check_path(source, "the source"),
+            destination=check_path(destination, "the destination"),
+            atomic=atomic,
+            user=self._user(user),
+            progress=progress,
+        )
 
     def _user(self, user: User) -> str | None:
-        name = None if user is None else _checks.check_user(user)
+        name = None if user is None else validation.check_user(user)
         self._commands.require(user=name)
         return name
 
@@ -203,12 +225,12 @@ class Sandbox(Guiding):
         terminal: tuple[int, int] | None,
         has_input: bool,
     ) -> SpawnRequest:
-        variables = _checks.check_env(env or {})
+        variables = validation.check_env(env or {})
         if terminal is not None:
-            terminal = _checks.check_terminal(terminal)
+            terminal = validation.check_terminal(terminal)
             variables.setdefault("TERM", "xterm-256color")
         return SpawnRequest(
-            argv=_checks.check_command(command),
+            argv=validation.check_command(command),
             env=variables,
             cwd=None if cwd is None else check_path(cwd, "cwd"),
             user=self._user(user),

@@ -5,11 +5,11 @@ import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING
 
-from sandline._errors import InvalidRequest, OutputLimitExceeded, StdinClosed, StreamConsumed
-from sandline._habits import Guiding
-from sandline._hooks import Hooks
-from sandline._hookspecs import sandline_forward_stream
-from sandline._requests import CHUNK, ForwardRequest, RawProcess, Source
+from sandline._core.errors import InvalidRequest, OutputLimitExceeded, StdinClosed, StreamConsumed
+from sandline._core.hooks import Hooks
+from sandline._core.hookspecs import sandline_forward_stream
+from sandline._core.requests import CHUNK, ForwardRequest, RawProcess, Source
+from sandline._core.usage_errors import Guiding
 
 DEFAULT_LIMIT = 64 << 20
 

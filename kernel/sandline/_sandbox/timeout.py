@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from sandline._errors import CommandTimeout
-from sandline._process import Process
-from sandline._tasks import cancel
-from sandline._values import CommandResult
+from sandline._core.errors import CommandTimeout
+from sandline._core.tasks import cancel
+from sandline._core.values import CommandResult
+from sandline._sandbox.process import Process
 
 
 class Timer:

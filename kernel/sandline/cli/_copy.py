@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 import click
 
-from sandline._files import Progress
-from sandline._values import Transfer
+from sandline._core.requests import Progress
+from sandline._core.values import Transfer
 from sandline.cli._options import OpenSandbox, sandbox_options, user_option
 from sandline.cli._output import plain
 from sandline.cli._runner import run_async

@@ -7,8 +7,8 @@ from typing import NoReturn
 
 import click
 
-from sandline import __version__, _discovery
-from sandline._errors import PluginError, SandlineError
+from sandline._core import discovery
+from sandline._core.errors import PluginError, SandlineError
 from sandline.cli._output import plain
 
 _OWN_FAILURE = 125
@@ -17,10 +17,10 @@ _COPYING = (" put", " get")
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted({entry.name for entry in _discovery.installed("command")})
+        return sorted({entry.name for entry in discovery.installed("command")})
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        command = _discovery.load("command", cmd_name)
+        command = discovery.load("command", cmd_name)
         if not isinstance(command, click.Command):
             raise PluginError(f"the command {cmd_name!r} is not a click.Command; fix its plugin")
         return command
@@ -37,7 +37,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, message="sandline %(version)s")
+@click.version_option(package_name="sandline", message="sandline %(version)s")
 def sandline() -> None:
     """Exact commands and files in any sandbox."""
 

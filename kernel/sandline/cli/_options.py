@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import click
 
 from sandline._connect import connect
-from sandline._errors import InvalidRequest
-from sandline._sandbox import Sandbox
+from sandline._core.errors import InvalidRequest
+from sandline._sandbox.sandbox import Sandbox
 
 OpenSandbox = Callable[[], AbstractAsyncContextManager[Sandbox]]
 

@@ -7,8 +7,8 @@ from typing import get_args
 
 import click
 
-from sandline import _discovery
-from sandline._errors import PluginError
+from sandline._core import discovery
+from sandline._core.errors import PluginError
 from sandline.cli._output import plain
 
 
@@ -20,12 +20,12 @@ def plugins(as_json: bool) -> None:
         {
             "kind": kind,
             "name": entry.name,
-            "distribution": _discovery.distribution(entry),
+            "distribution": discovery.distribution(entry),
             "version": entry.dist.version if entry.dist else None,
             "error": _load_error(kind, entry.name),
         }
-        for kind in get_args(_discovery.Kind)
-        for entry in _discovery.installed(kind)
+        for kind in get_args(discovery.Kind)
+        for entry in discovery.installed(kind)
     ]
     if as_json:
         click.echo(json.dumps({"version": 1, "plugins": rows}, indent=2))
@@ -37,10 +37,10 @@ def plugins(as_json: bool) -> None:
         click.echo("  ".join(map(str.ljust, cells, widths)).rstrip())
 
 
-def _load_error(kind: _discovery.Kind, name: str) -> str | None:
+def _load_error(kind: discovery.Kind, name: str) -> str | None:
     try:
         with redirect_stdout(sys.stderr):  # a plugin that prints must not spoil the JSON
-            _discovery.load(kind, name)
+            discovery.load(kind, name)
     except PluginError as error:
         return str(error)
     return None

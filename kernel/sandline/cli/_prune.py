@@ -1,10 +1,17 @@
 """`sandline prune`."""
 
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+
 import click
 
-from sandline._connect import find_prunable, prune_target
-from sandline._errors import ConnectFailed, Unsupported
-from sandline._tasks import logger
+from sandline._connect import connect
+from sandline._core import discovery
+from sandline._core.errors import ConnectFailed, PluginError, Unsupported
+from sandline._core.hookspecs import sandline_prune
+from sandline._core.target import Target
+from sandline._core.tasks import logger
+from sandline._sandbox.transports import PruneRequest, load_transport
 from sandline.cli._output import plain
 from sandline.cli._runner import run_async
 
@@ -28,10 +35,10 @@ def prune(on: str | None, via: str | None, dry_run: bool, images: bool) -> None:
 
     async def main() -> None:
         failures: list[Exception] = []
-        targets = [on] if on else find_prunable()
+        targets = [on] if on else _prunable_transports()
         for target in targets:
             try:
-                await prune_target(target, via, report, dry_run=dry_run, images=images)
+                await _prune_target(target, via, report, dry_run=dry_run, images=images)
             except ConnectFailed as error:
                 failures.append(error)
         if not targets:
@@ -45,3 +52,30 @@ def prune(on: str | None, via: str | None, dry_run: bool, images: bool) -> None:
     run_async(main())
     if not found:
         click.echo("nothing to remove")
+
+
+def _prunable_transports() -> list[str]:
+    """The installed transports that have `sandline_prune`."""
+    names = []
+    for entry in discovery.installed("transport"):
+        with suppress(PluginError):  # `sandline plugins` reports a broken one
+            if hasattr(discovery.load("transport", entry.name), sandline_prune.__name__):
+                names.append(entry.name)
+    return names
+
+
+async def _prune_target(
+    target: str, via: str | None, report: Callable[[str], None], *, dry_run: bool, images: bool
+) -> None:
+    place, query = Target.parse(target)
+    transport, settings = await load_transport(place, query, via is not None)
+    if not hasattr(discovery.load("transport", place.scheme), sandline_prune.__name__):
+        raise Unsupported(
+            f"{place.scheme} targets cannot be pruned; name an engine, as in --on docker:, and "
+            "another machine with --via"
+        )
+    async with connect(via, keep_background=True) if via else nullcontext() as host:
+        request = PruneRequest(
+            target=place, options=settings, via=host, report=report, dry_run=dry_run, images=images
+        )
+        await transport.call(sandline_prune, request)

@@ -4,11 +4,11 @@ import signal
 
 import click
 
-from sandline._errors import CommandTimeout
+from sandline._core.errors import CommandTimeout
+from sandline.cli._command_argument import TakesCommand
 from sandline.cli._options import OpenSandbox, cwd_option, env_option, sandbox_options, user_option
 from sandline.cli._runner import run_async
 from sandline.cli._stdio import attach
-from sandline.cli._words import TakesCommand
 
 
 class _TimedOut(click.ClickException):

@@ -8,12 +8,12 @@ from contextlib import contextmanager, suppress
 
 import click
 
-from sandline._process import Process
-from sandline._tasks import cancel
+from sandline._core.tasks import cancel
+from sandline._sandbox.process import Process
+from sandline.cli._command_argument import TakesCommand
 from sandline.cli._options import OpenSandbox, cwd_option, env_option, sandbox_options, user_option
 from sandline.cli._runner import run_async
 from sandline.cli._stdio import attach
-from sandline.cli._words import TakesCommand
 
 _USERS_SHELL = 'exec "$(command -v "${SHELL:-bash}" || command -v bash || echo sh)" -i'
 

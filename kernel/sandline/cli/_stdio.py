@@ -13,10 +13,10 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from sandline._errors import StdinClosed
-from sandline._process import Process
-from sandline._requests import CHUNK
-from sandline._tasks import Outcome, cancel, together
+from sandline._core.errors import StdinClosed
+from sandline._core.requests import CHUNK
+from sandline._core.tasks import Outcome, cancel, together
+from sandline._sandbox.process import Process
 
 
 async def attach(process: Process) -> int:

@@ -10,9 +10,9 @@ import tarfile
 import pytest
 
 import sandline
-from sandline._files.extract import extract
-from sandline._files.script import _failure
-from sandline._scripts import script
+from sandline._builtin.files.extract import extract
+from sandline._builtin.files.script import _failure
+from sandline._builtin.scripts import script
 from tests.support.processes import until
 from tests.support.programs import need
 
@@ -194,13 +194,13 @@ async def test_a_cancelled_upload_leaves_no_staging_directory(tmp_path, monkeypa
 def test_a_signal_that_lands_as_a_script_exits_does_not_skip_its_tidying(tmp_path, shell):
     need(shell.split()[0])
     (litter := tmp_path / "litter").touch()
-    text = script("_files/common.sh") + "\nlitter=$1; trap 'kill -TERM $$; tidy' EXIT"
+    text = script("files/common.sh") + "\nlitter=$1; trap 'kill -TERM $$; tidy' EXIT"
     subprocess.run([*shell.split(), "-c", text, "sh", litter], check=False)
     assert not litter.exists()
 
 
 def test_a_script_tidies_up_when_it_is_taken_for_a_dismissed_worker(tmp_path):
     (litter := tmp_path / "litter").touch()
-    text = script("_files/common.sh") + "\nlitter=$1; kill -USR2 $$"
+    text = script("files/common.sh") + "\nlitter=$1; kill -USR2 $$"
     subprocess.run(["sh", "-c", text, "sh", litter], check=False)
     assert not litter.exists()

@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sandline
-from sandline._launcher.bootstrap import first_line
-from sandline._launcher.markers import Marker, Scanner
-from sandline._launcher.worker import TerminalWorker
+from sandline._builtin.launchers.sh.bootstrap import first_line
+from sandline._builtin.launchers.sh.markers import Marker, Scanner
+from sandline._builtin.launchers.sh.worker import TerminalWorker
 
 NONCE = "0123456789ABCDEF0123"
 OPENING = b"\xf5" + NONCE.encode()

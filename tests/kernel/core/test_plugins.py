@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import sandline
-from sandline import _discovery
+from sandline._core import discovery
 from tests.support.plugins import assert_one_line, install, sandline_cli
 
 THROUGH_LOCAL = """
@@ -66,7 +66,7 @@ def transport(tmp_path, monkeypatch):
 
     yield installed
     sys.modules.pop("my_plugin", None)
-    _discovery.load.cache_clear()
+    discovery.load.cache_clear()
 
 
 async def test_a_connections_hooks_replace_the_defaults(transport):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sandline
-from sandline._target import Target
+from sandline._core.target import Target
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import pytest
 
 import sandline
 from sandline import AgentStep, SystemMessage, ToolCall, ToolResult, Usage, UserMessage
-from sandline._steps.destination import model_request
-from sandline._steps.history import replayable
-from sandline._steps.reply import decode
+from sandline._models.credentials import model_request
+from sandline._models.history import replayable
+from sandline._models.reply import decode
 from sandline.plugin import CallDraft, ModelOptions, Secrets, StepDraft
 
 HELLO = UserMessage(text="Hello")

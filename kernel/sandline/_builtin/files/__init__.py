@@ -1,6 +1,1 @@
-"""Verified files and trees, built on spawn so that every transport has them."""
-
-from collections.abc import Callable
-
-Progress = Callable[[int], object]
-"""Called with the bytes moved so far."""
+"""Verified file transfer. It runs shell scripts in the sandbox, so every transport has it."""

@@ -8,22 +8,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
-from sandline._commands import Commands
-from sandline._errors import OutputLimitExceeded, file_error
-from sandline._files import Progress
-from sandline._files.extract import extract
-from sandline._files.local_errors import local_errors
-from sandline._files.script import not_a_files_place, not_regular, temporary_name
-from sandline._files.single import receive
-from sandline._hookspecs import sandline_read_file
-from sandline._requests import ReadRequest
-from sandline._tasks import in_thread
-from sandline._values import Transfer
+from sandline._builtin.files.extract import extract
+from sandline._builtin.files.local_errors import local_errors
+from sandline._builtin.files.read_write import receive
+from sandline._builtin.files.script import not_a_files_place, not_regular, temporary_name
+from sandline._core.errors import OutputLimitExceeded, file_error
+from sandline._core.hookspecs import sandline_read_file
+from sandline._core.requests import CopyRequest, Progress, ReadRequest
+from sandline._core.tasks import in_thread
+from sandline._core.values import Transfer
+from sandline._sandbox.process_table import Commands
 
 
-async def download(
-    commands: Commands, source: str, destination: str, user: str | None, progress: Progress | None
-) -> Transfer:
+async def download(commands: Commands, copy: CopyRequest) -> Transfer:
+    source, destination, user, progress = copy.source, copy.destination, copy.user, copy.progress
     if os.path.abspath(destination).startswith(("/dev/std", "/dev/fd/", "/proc/")):
         raise not_regular(destination)  # it would resolve to whatever file is behind the stream
     target = os.path.realpath(destination)

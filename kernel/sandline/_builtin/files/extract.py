@@ -14,10 +14,10 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from sandline._errors import IntegrityError, file_error
-from sandline._files.script import not_regular, temporary_name
-from sandline._tasks import logger
-from sandline._values import Transfer
+from sandline._builtin.files.script import not_regular, temporary_name
+from sandline._core.errors import IntegrityError, file_error
+from sandline._core.tasks import logger
+from sandline._core.values import Transfer
 
 _ROOT = PurePosixPath()
 

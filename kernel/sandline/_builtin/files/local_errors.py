@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sandline._errors import SandlineError, file_error
+from sandline._core.errors import SandlineError, file_error
 
 
 @contextmanager

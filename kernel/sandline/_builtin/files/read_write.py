@@ -3,11 +3,11 @@
 import errno
 import hashlib
 
-from sandline._commands import Commands
-from sandline._errors import IntegrityError, file_error
-from sandline._files.script import run_script, temporary_name, too_large
-from sandline._requests import ReadRequest, Sink, Source, WriteRequest
-from sandline._values import Receipt
+from sandline._builtin.files.script import run_script, temporary_name, too_large
+from sandline._core.errors import IntegrityError, file_error
+from sandline._core.requests import ReadRequest, Sink, Source, WriteRequest
+from sandline._core.values import Receipt
+from sandline._sandbox.process_table import Commands
 
 
 async def write_file(commands: Commands, request: WriteRequest) -> Receipt:

@@ -8,9 +8,8 @@ import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from sandline._checks import decode
-from sandline._commands import Commands
-from sandline._errors import (
+from sandline._builtin.scripts import script
+from sandline._core.errors import (
     FileError,
     IntegrityError,
     OutputLimitExceeded,
@@ -18,12 +17,13 @@ from sandline._errors import (
     StdinClosed,
     file_error,
 )
-from sandline._hookspecs import sandline_forward_stream
-from sandline._process import Process
-from sandline._requests import ForwardRequest, Sink, Source, SpawnRequest
-from sandline._run import Capture
-from sandline._scripts import script
-from sandline._tasks import logger, together, uninterrupted
+from sandline._core.hookspecs import sandline_forward_stream
+from sandline._core.requests import ForwardRequest, Sink, Source, SpawnRequest
+from sandline._core.tasks import logger, together, uninterrupted
+from sandline._core.validation import decode
+from sandline._sandbox.process import Process
+from sandline._sandbox.process_table import Commands
+from sandline._sandbox.run import Capture
 
 _KILLED = 128 + 9
 _SWEEP_SECONDS = 60
@@ -56,7 +56,7 @@ async def run_script(
 
     `staging` is a directory that they may be killed before they have had time to remove.
     """
-    text = script(*(f"_files/{name}" for name in ("common.sh", *names)))
+    text = script(*(f"files/{name}" for name in ("common.sh", *names)))
     absolute = path.startswith("/")
     # The script goes in the environment, so that no `pkill -f` matches its words.
     request = SpawnRequest(

@@ -8,27 +8,25 @@ import tarfile
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 
-from sandline._checks import encode
-from sandline._commands import Commands
-from sandline._errors import file_error
-from sandline._files import Progress
-from sandline._files.local_errors import local_errors
-from sandline._files.script import not_a_files_place, not_regular, run_script, temporary_name
-from sandline._hookspecs import sandline_write_file
-from sandline._requests import CHUNK, WriteRequest
-from sandline._scripts import quote
-from sandline._tasks import in_thread, logger
-from sandline._values import Transfer
+from sandline._builtin.files.local_errors import local_errors
+from sandline._builtin.files.script import (
+    not_a_files_place,
+    not_regular,
+    run_script,
+    temporary_name,
+)
+from sandline._builtin.scripts import quote
+from sandline._core.errors import file_error
+from sandline._core.hookspecs import sandline_write_file
+from sandline._core.requests import CHUNK, CopyRequest, Progress, WriteRequest
+from sandline._core.tasks import in_thread, logger
+from sandline._core.validation import encode
+from sandline._core.values import Transfer
+from sandline._sandbox.process_table import Commands
 
 
-async def upload(
-    commands: Commands,
-    source: str,
-    destination: str,
-    atomic: bool,
-    user: str | None,
-    progress: Progress | None,
-) -> Transfer:
+async def upload(commands: Commands, copy: CopyRequest) -> Transfer:
+    source, destination, user, progress = copy.source, copy.destination, copy.user, copy.progress
     with local_errors(source):
         found = os.stat(source)
     if stat.S_ISDIR(found.st_mode):
@@ -57,7 +55,7 @@ async def upload(
             source=_FromDisk(lambda: file.read(CHUNK), source, progress),
             size=os.fstat(file.fileno()).st_size,
             mode=found.st_mode & 0o777,
-            atomic=atomic,
+            atomic=copy.atomic,
             user=user,
         )
         try:

@@ -1,15 +1,14 @@
 """What a transport gives the launcher."""
 
-import secrets
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
-from typing import Any, Protocol, Self
+from dataclasses import dataclass
+from typing import Protocol, Self
 
 from pydantic import Field, model_validator
 
-from sandline._requests import Capability, ConnectRequest, Source
-from sandline._target import Options
+from sandline._core.requests import Source
+from sandline._core.target import Options
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,49 +67,3 @@ class LauncherOptions(Options):
                 "raise the one or lower the other"
             )
         return self
-
-
-@dataclass(frozen=True, kw_only=True)
-class Site:
-    """Where and how one user's shells are opened."""
-
-    open_shell: OpenShell
-    options: LauncherOptions
-    directory: str | None
-    keep_background: bool
-    has_link: bool
-    has_private_root: bool
-    guest: bool = False
-    tag: str = field(default_factory=lambda: f"SANDLINE_{secrets.token_hex(8)}")
-    """The variable that marks these processes. The name is unique, so nested tags add up."""
-
-    @property
-    def stamp(self) -> int:
-        """Twelve digits of the tag. With a command's number, they fit in a resource limit."""
-        return 10**11 + int(self.tag.partition("_")[2], 16) % (8 * 10**11)
-
-    @classmethod
-    def of(
-        cls, request: ConnectRequest[Any], open_shell: OpenShell, abilities: Collection[Capability]
-    ) -> Self:
-        options = request.options
-        return cls(
-            open_shell=open_shell,
-            options=options if isinstance(options, LauncherOptions) else LauncherOptions(),
-            directory=request.target.path,
-            keep_background=request.keep_background,
-            has_link="link" in abilities,
-            has_private_root="private_root" in abilities,
-        )
-
-    def for_guest(self, open_shell: OpenShell) -> "Site":
-        """For another user, with a tag of its own."""
-        return Site(
-            open_shell=open_shell,
-            options=self.options,
-            directory="/",
-            keep_background=self.keep_background,
-            has_link=self.has_link,
-            has_private_root=self.has_private_root,
-            guest=True,
-        )

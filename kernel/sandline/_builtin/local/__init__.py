@@ -13,22 +13,23 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import cast
 
-from sandline._errors import Unsupported
-from sandline._hookspecs import hookimpl
-from sandline._launcher.shell import Shell, ShellRequest, Site
-from sandline._launcher.warden import Warden
-from sandline._local.child import Child
-from sandline._requests import (
+from sandline._builtin.launchers.sh.settings import Site
+from sandline._builtin.launchers.sh.supervisor import Warden
+from sandline._builtin.launchers.shell import Shell, ShellRequest
+from sandline._builtin.local.child import Child
+from sandline._core.errors import Unsupported
+from sandline._core.hookspecs import hookimpl
+from sandline._core.requests import (
     Capability,
     Connection,
-    ConnectRequest,
     EndRequest,
     RawProcess,
     SpawnRequest,
     StatusRequest,
 )
-from sandline._target import Options
-from sandline._tasks import uninterrupted
+from sandline._core.target import Options
+from sandline._core.tasks import uninterrupted
+from sandline._sandbox.transports import ConnectRequest
 
 accepts_host = False
 

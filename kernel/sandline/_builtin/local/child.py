@@ -7,12 +7,12 @@ import termios
 import threading
 from contextlib import ExitStack, suppress
 
-from sandline._errors import ConnectFailed, SandlineError, StdinClosed, StreamConsumed
-from sandline._local.descriptors import Input, Output
-from sandline._local.start import start
-from sandline._pipe import Pipe
-from sandline._requests import SpawnRequest
-from sandline._tasks import Outcome
+from sandline._builtin.local.descriptors import Input, Output
+from sandline._builtin.local.start import start
+from sandline._core.errors import ConnectFailed, SandlineError, StdinClosed, StreamConsumed
+from sandline._core.pipe import Pipe
+from sandline._core.requests import SpawnRequest
+from sandline._core.tasks import Outcome
 
 
 class Child:

@@ -7,10 +7,10 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sandline._errors import StdinClosed
-from sandline._pipe import Pipe
-from sandline._requests import CHUNK
-from sandline._tasks import logger
+from sandline._core.errors import StdinClosed
+from sandline._core.pipe import Pipe
+from sandline._core.requests import CHUNK
+from sandline._core.tasks import logger
 
 _READ_SIZE = 64 << 10
 

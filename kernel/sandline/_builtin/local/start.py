@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sandline._checks import too_many_arguments
-from sandline._errors import InvalidRequest, file_error
-from sandline._requests import SpawnRequest
+from sandline._core.errors import InvalidRequest, file_error
+from sandline._core.requests import SpawnRequest
+from sandline._core.validation import too_many_arguments
 
 # subprocess restores PIPE and XFSZ itself. These are the ones that nohup and `&` leave ignored.
 _OFTEN_IGNORED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)

@@ -3,8 +3,9 @@
 import re
 from contextlib import suppress
 
-from sandline._checks import encode
-from sandline._errors import (
+from sandline._builtin.launchers.shell import Shell
+from sandline._builtin.scripts import quote, script
+from sandline._core.errors import (
     ConnectFailed,
     ConnectionLost,
     IntegrityError,
@@ -14,9 +15,8 @@ from sandline._errors import (
     SandlineError,
     StdinClosed,
 )
-from sandline._launcher.shell import Shell
-from sandline._requests import CHUNK, Source
-from sandline._scripts import quote, script
+from sandline._core.requests import CHUNK, Source
+from sandline._core.validation import encode
 
 # Scripts travel on stdin, where `ps` does not show them and `pkill -f` cannot match them.
 # The third character of a fresh shell's IFS is a newline.
@@ -34,7 +34,7 @@ def line(*words: str) -> bytes:
 
 def first_line(*scripts: str, **variables: object) -> bytes:
     settings = "".join(f"{name}={quote(str(value))}\n" for name, value in variables.items())
-    return line("eval", settings + script(*(f"_launcher/{name}" for name in scripts)))
+    return line("eval", settings + script(*(f"launchers/sh/{name}" for name in scripts)))
 
 
 class Noise:

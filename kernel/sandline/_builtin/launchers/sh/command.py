@@ -4,12 +4,18 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from sandline._errors import FileError, SandboxClosed, SandlineError, StdinClosed, StreamConsumed
-from sandline._launcher.bootstrap import line
-from sandline._launcher.warden import Warden
-from sandline._pipe import Pipe
-from sandline._requests import RawProcess, SpawnRequest
-from sandline._tasks import Outcome
+from sandline._builtin.launchers.sh.bootstrap import line
+from sandline._builtin.launchers.sh.supervisor import Warden
+from sandline._core.errors import (
+    FileError,
+    SandboxClosed,
+    SandlineError,
+    StdinClosed,
+    StreamConsumed,
+)
+from sandline._core.pipe import Pipe
+from sandline._core.requests import RawProcess, SpawnRequest
+from sandline._core.tasks import Outcome
 
 
 class Command(RawProcess):

@@ -7,23 +7,24 @@ from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, cast
 
-from sandline._errors import ConnectFailed, SandlineError
-from sandline._hookspecs import hookimpl
-from sandline._launcher.account import Account
-from sandline._launcher.command import Command
-from sandline._launcher.shell import OpenShell, Shell, ShellRequest, Site
-from sandline._launcher.warden import FarSide
-from sandline._requests import (
+from sandline._builtin.launchers.sh.command import Command
+from sandline._builtin.launchers.sh.settings import Site
+from sandline._builtin.launchers.sh.supervisor import FarSide
+from sandline._builtin.launchers.sh.user_connection import Account
+from sandline._builtin.launchers.shell import OpenShell, Shell, ShellRequest
+from sandline._builtin.scripts import script
+from sandline._core.errors import ConnectFailed, SandlineError
+from sandline._core.hookspecs import hookimpl
+from sandline._core.requests import (
     Capability,
     Connection,
-    ConnectRequest,
     EndRequest,
     RawProcess,
     SpawnRequest,
     StatusRequest,
 )
-from sandline._scripts import script
-from sandline._tasks import logger, uninterrupted
+from sandline._core.tasks import logger, uninterrupted
+from sandline._sandbox.transports import ConnectRequest
 
 
 @asynccontextmanager
@@ -124,7 +125,7 @@ class _Launcher:
         def open_shell(shell: ShellRequest) -> AbstractAsyncContextManager[Shell]:
             if self._transport_switches_user:
                 return self._site.open_shell(dataclasses.replace(shell, user=user))
-            switch = script("_launcher/switch_user.sh").replace("\n", " ")
+            switch = script("launchers/sh/switch_user.sh").replace("\n", " ")
             argv = ("sh", "-c", switch, "sh", user, self._directory, *shell.argv)
             return self._site.open_shell(dataclasses.replace(shell, argv=argv))
 

@@ -3,7 +3,7 @@
 import secrets
 from typing import NamedTuple
 
-from sandline._errors import IntegrityError
+from sandline._core.errors import IntegrityError
 
 _LEAD = b"\xf5"
 _LONGEST_BODY = 16

@@ -5,14 +5,14 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 
-from sandline._checks import encode, too_many_arguments
-from sandline._errors import SandlineError
-from sandline._launcher.command import Command
-from sandline._launcher.shell import Site
-from sandline._launcher.warden import Warden
-from sandline._launcher.worker import TerminalWorker, Worker
-from sandline._requests import SpawnRequest
-from sandline._tasks import cancel
+from sandline._builtin.launchers.sh.command import Command
+from sandline._builtin.launchers.sh.settings import Site
+from sandline._builtin.launchers.sh.supervisor import Warden
+from sandline._builtin.launchers.sh.worker import TerminalWorker, Worker
+from sandline._core.errors import SandlineError
+from sandline._core.requests import SpawnRequest
+from sandline._core.tasks import cancel
+from sandline._core.validation import encode, too_many_arguments
 
 _OPENING_AT_ONCE = 16
 _IDLE_SECONDS = 30

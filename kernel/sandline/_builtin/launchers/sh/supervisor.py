@@ -7,14 +7,21 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
-from sandline._checks import decode
-from sandline._errors import ConnectFailed, SandboxClosed, SandlineError
-from sandline._launcher.bootstrap import Noise, as_loss, first_line, send_first, shell_argv
-from sandline._launcher.markers import new_nonce
-from sandline._launcher.shell import Shell, ShellRequest, Site
-from sandline._pipe import Pipe
-from sandline._requests import CHUNK, Source
-from sandline._tasks import Outcome, cancel, together
+from sandline._builtin.launchers.sh.bootstrap import (
+    Noise,
+    as_loss,
+    first_line,
+    send_first,
+    shell_argv,
+)
+from sandline._builtin.launchers.sh.markers import new_nonce
+from sandline._builtin.launchers.sh.settings import Site
+from sandline._builtin.launchers.shell import Shell, ShellRequest
+from sandline._core.errors import ConnectFailed, SandboxClosed, SandlineError
+from sandline._core.pipe import Pipe
+from sandline._core.requests import CHUNK, Source
+from sandline._core.tasks import Outcome, cancel, together
+from sandline._core.validation import decode
 
 TOOLS = (
     "cat chmod chown cut dd env grep id mkdir mv readlink rm sed setsid sha256sum sleep stat "
@@ -57,7 +64,7 @@ class Warden:
         self._questions: deque[Outcome[bool]] = deque()
         self._closed = Outcome[bool]()
         script = first_line(
-            *("pipe.sh", "trees.sh", "warden.sh"),
+            *("pipe.sh", "process_tree.sh", "warden.sh"),
             nonce=self._nonce,
             tag=site.tag,
             stamp=site.stamp,

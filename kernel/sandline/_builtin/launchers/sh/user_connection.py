@@ -5,10 +5,10 @@ import itertools
 import time
 from contextlib import suppress
 
-from sandline._errors import ConnectFailed, ConnectionLost, SandboxClosed, SandlineError
-from sandline._launcher.link import Link
-from sandline._launcher.shell import Site
-from sandline._tasks import Outcome, cancel, logger
+from sandline._builtin.launchers.sh.pool import Link
+from sandline._builtin.launchers.sh.settings import Site
+from sandline._core.errors import ConnectFailed, ConnectionLost, SandboxClosed, SandlineError
+from sandline._core.tasks import Outcome, cancel, logger
 
 _LAST_TRY_SECONDS = 5
 

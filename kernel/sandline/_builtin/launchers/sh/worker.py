@@ -4,14 +4,21 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 
-from sandline._errors import IntegrityError, SandlineError, file_error
-from sandline._launcher.bootstrap import Noise, as_loss, first_line, send_first, shell_argv
-from sandline._launcher.command import Command
-from sandline._launcher.markers import Marker, Scanner, new_nonce
-from sandline._launcher.shell import Shell, ShellRequest, Site
-from sandline._launcher.warden import Warden
-from sandline._requests import CHUNK, Source
-from sandline._tasks import together
+from sandline._builtin.launchers.sh.bootstrap import (
+    Noise,
+    as_loss,
+    first_line,
+    send_first,
+    shell_argv,
+)
+from sandline._builtin.launchers.sh.command import Command
+from sandline._builtin.launchers.sh.markers import Marker, Scanner, new_nonce
+from sandline._builtin.launchers.sh.settings import Site
+from sandline._builtin.launchers.sh.supervisor import Warden
+from sandline._builtin.launchers.shell import Shell, ShellRequest
+from sandline._core.errors import IntegrityError, SandlineError, file_error
+from sandline._core.requests import CHUNK, Source
+from sandline._core.tasks import together
 
 NextCommand = Callable[["Worker"], Awaitable[Command | None]]
 

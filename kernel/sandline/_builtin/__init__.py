@@ -1,0 +1,1 @@
+"""The plugins that ship with the kernel. The layers below reach them only through hooks."""

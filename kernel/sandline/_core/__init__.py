@@ -1,0 +1,1 @@
+"""The microkernel: hook specifications, plugin discovery, and the types that hooks exchange."""
