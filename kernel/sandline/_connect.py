@@ -15,9 +15,9 @@ from sandline._core.hookspecs import (
 )
 from sandline._core.target import Target
 from sandline._core.tasks import uninterrupted
-from sandline._core.usage_errors import used_as
+from sandline._core.usage_errors import explains_misuse
 from sandline._core.validation import StrPath, check_word
-from sandline._sandbox.process_table import Commands
+from sandline._sandbox.process_table import ProcessTable
 from sandline._sandbox.sandbox import Sandbox
 from sandline._sandbox.transports import ConnectRequest, load_transport
 
@@ -25,7 +25,7 @@ _BUILTIN_PLUGINS = (Defaults, FileScripts)
 """These implement each hook that a connection leaves out."""
 
 
-@used_as("async with sandline.connect(...) as box:")
+@explains_misuse("async with sandline.connect(...) as box:")
 @asynccontextmanager
 async def connect(
     target: str = "local",
@@ -68,10 +68,10 @@ async def connect(
         hooks = Hooks(name, connection, required=[sandline_spawn, sandline_wait_status])
         if not hasattr(connection, "capabilities"):
             raise PluginError(f"the {name} plugin's connection lacks a `capabilities` attribute")
-        commands = Commands(hooks, frozenset(connection.capabilities))
+        processes = ProcessTable(hooks, frozenset(connection.capabilities))
         for builtin in _BUILTIN_PLUGINS:
-            hooks.add_defaults(builtin(commands))
+            hooks.add_defaults(builtin(processes))
         try:
-            yield Sandbox(commands, getattr(connection, "services", {}))
+            yield Sandbox(processes, getattr(connection, "services", {}))
         finally:
-            await uninterrupted(commands.close())
+            await uninterrupted(processes.close())

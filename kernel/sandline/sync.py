@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 
 import sandline
 from sandline._core.errors import InvalidRequest, SandboxClosed
-from sandline._core.loop_thread import Background, Scope, background
+from sandline._core.loop_thread import BlockingContext, LoopThread, shared_loop
 from sandline._core.requests import CHUNK, Capability
 from sandline._core.tasks import in_thread
-from sandline._core.usage_errors import Guiding, used_as
+from sandline._core.usage_errors import SuggestsAlternatives, explains_misuse
 from sandline._core.validation import StrPath
 from sandline._sandbox.streams import DEFAULT_LIMIT
 
@@ -26,23 +26,25 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
-class _Twin(Guiding, Generic[_Async]):
-    def __init__(self, loop: Background, original: _Async) -> None:
+class _Wrapper(SuggestsAlternatives, Generic[_Async]):
+    def __init__(self, loop: LoopThread, wrapped: _Async) -> None:
         self._loop = loop
-        self._original = original
+        self._wrapped = wrapped
 
 
 def _blocking(
     method: Callable[Concatenate[_Async, _Arguments], Coroutine[Any, Any, _Result]],
-) -> Callable[Concatenate[_Twin[_Async], _Arguments], _Result]:
+) -> Callable[Concatenate[_Wrapper[_Async], _Arguments], _Result]:
     @functools.wraps(method)
-    def call(self: _Twin[_Async], /, *args: _Arguments.args, **more: _Arguments.kwargs) -> _Result:
-        return self._loop.call(lambda: method(self._original, *args, **more))
+    def call(
+        self: _Wrapper[_Async], /, *args: _Arguments.args, **more: _Arguments.kwargs
+    ) -> _Result:
+        return self._loop.call(lambda: method(self._wrapped, *args, **more))
 
     return call
 
 
-class Reader(_Twin[sandline.Reader]):
+class Reader(_Wrapper[sandline.Reader]):
     """A command's stdout or stderr."""
 
     read = _blocking(sandline.Reader.read)
@@ -58,29 +60,29 @@ class Reader(_Twin[sandline.Reader]):
 
     def forward(self, sink: Callable[[bytes], object]) -> int:
         """Call `sink(chunk)`, in another thread, to the stream's end. Return the bytes moved."""
-        return self._loop.call(lambda: self._original.forward(lambda data: in_thread(sink, data)))
+        return self._loop.call(lambda: self._wrapped.forward(lambda data: in_thread(sink, data)))
 
 
-class Writer(_Twin[sandline.Writer]):
+class Writer(_Wrapper[sandline.Writer]):
     """A command's stdin."""
 
     write = _blocking(sandline.Writer.write)
     close = _blocking(sandline.Writer.close)
 
 
-class Process(_Twin[sandline.Process]):
+class Process(_Wrapper[sandline.Process]):
     """A command started by `Sandbox.spawn`. Unread output slows the command, as with pipes."""
 
-    def __init__(self, loop: Background, original: sandline.Process) -> None:
-        super().__init__(loop, original)
-        self.stdin = Writer(loop, original.stdin)
-        self.stdout = Reader(loop, original.stdout)
-        self.stderr = Reader(loop, original.stderr)
+    def __init__(self, loop: LoopThread, wrapped: sandline.Process) -> None:
+        super().__init__(loop, wrapped)
+        self.stdin = Writer(loop, wrapped.stdin)
+        self.stdout = Reader(loop, wrapped.stdout)
+        self.stderr = Reader(loop, wrapped.stderr)
 
     @property
     def returncode(self) -> int | None:
         """The exit status, once it is known."""
-        return self._original.returncode
+        return self._wrapped.returncode
 
     wait = _blocking(sandline.Process.wait)
     wait_status = _blocking(sandline.Process.wait_status)
@@ -93,35 +95,35 @@ def _scoped(
     method: Callable[
         Concatenate[_Async, _Arguments], AbstractAsyncContextManager[sandline.Process]
     ],
-) -> Callable[Concatenate[_Twin[_Async], _Arguments], AbstractContextManager[Process]]:
-    @used_as("with box.spawn(...) as process:")
+) -> Callable[Concatenate[_Wrapper[_Async], _Arguments], AbstractContextManager[Process]]:
+    @explains_misuse("with box.spawn(...) as process:")
     @contextmanager
     @functools.wraps(method)
     def enter(
-        self: _Twin[_Async], /, *args: _Arguments.args, **more: _Arguments.kwargs
+        self: _Wrapper[_Async], /, *args: _Arguments.args, **more: _Arguments.kwargs
     ) -> Iterator[Process]:
-        with Scope(self._loop, method(self._original, *args, **more)) as process:
+        with BlockingContext(self._loop, method(self._wrapped, *args, **more)) as process:
             yield Process(self._loop, process)
 
     return enter
 
 
-class Sandbox(_Twin[sandline.Sandbox]):
+class Sandbox(_Wrapper[sandline.Sandbox]):
     """An open sandbox. Use it in a `with` block, or call `close`."""
 
-    def __init__(self, loop: Background, scope: Scope[sandline.Sandbox]) -> None:
-        super().__init__(loop, scope.__enter__())
-        self._scope = scope
+    def __init__(self, loop: LoopThread, context: BlockingContext[sandline.Sandbox]) -> None:
+        super().__init__(loop, context.__enter__())
+        self._context = context
         atexit.register(self._close_at_exit)
 
     def __repr__(self) -> str:
-        return repr(self._original)
+        return repr(self._wrapped)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._scope.__exit__(kind, error, traceback)
+        self._context.__exit__(kind, error, traceback)
         atexit.unregister(self._close_at_exit)
 
     if not TYPE_CHECKING:
@@ -142,12 +144,12 @@ class Sandbox(_Twin[sandline.Sandbox]):
     @property
     def capabilities(self) -> frozenset[Capability]:
         """Which optional features this sandbox has."""
-        return self._original.capabilities
+        return self._wrapped.capabilities
 
     @property
     def services(self) -> Mapping[str, str]:
         """The other services of a Compose project, each with a target that attaches to it."""
-        return self._original.services
+        return self._wrapped.services
 
     run = _blocking(sandline.Sandbox.run)
     spawn = _scoped(sandline.Sandbox.spawn)
@@ -169,8 +171,8 @@ def connect(
     """Open the sandbox at `target`, as `sandline.connect` does. It closes at exit at the latest."""
     if isinstance(via, sandline.Sandbox):
         raise InvalidRequest("via is on another event loop; open it with sandline.sync.connect")
-    route = via._original if isinstance(via, Sandbox) else via
+    route = via._wrapped if isinstance(via, Sandbox) else via
     opening = sandline.connect(
         target, directory=directory, via=route, keep_background=keep_background, options=options
     )
-    return Sandbox(background(), Scope(background(), opening))
+    return Sandbox(shared_loop(), BlockingContext(shared_loop(), opening))

@@ -11,7 +11,7 @@ import asyncssh
 import pytest
 
 import sandline
-from sandline._builtin.launchers.sh.supervisor import Warden
+from sandline._builtin.launchers.sh.supervisor import Supervisor
 from sandline._builtin.launchers.sh.worker import Worker
 from sandline_contract import FaultProxy
 from tests.support import sshd
@@ -22,12 +22,12 @@ def _state(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
 
 
-def _warden_of(tag):
-    """The oldest process with the warden's tag, since its helpers have that too."""
+def _supervisor_of(tag):
+    """The oldest process with the supervisor's tag, since its helpers have that too."""
     family = {}
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            if f"{tag}=warden\0".encode() in (process / "environ").read_bytes():
+            if f"{tag}=supervisor\0".encode() in (process / "environ").read_bytes():
                 family[process.name] = (process / "stat").read_text().rpartition(") ")[2].split()[1]
     return next(int(pid) for pid, parent in family.items() if parent not in family)
 
@@ -36,12 +36,12 @@ async def test_a_command_that_starts_as_the_link_is_lost_sees_no_end_of_input(se
     ended = server.home("dash") / "ended"
     async with sandline.connect(server.target("dash")) as box:
         tag = (await box.run("env | grep -o '^SANDLINE_[0-9a-f]*='")).stdout.split()[-1][:-1]
-        warden = _warden_of(tag.decode())
-        os.kill(warden, signal.SIGSTOP)
-        Path(f"/proc/{warden}/fd/9").write_text("lost\n")  # it hears this before "began"
+        supervisor = _supervisor_of(tag.decode())
+        os.kill(supervisor, signal.SIGSTOP)
+        Path(f"/proc/{supervisor}/fd/9").write_text("lost\n")  # it hears this before "began"
         async with box.spawn("echo $$; read line; : >ended") as process:
             pid = await process.stdout.readline()
-            os.kill(warden, signal.SIGCONT)
+            os.kill(supervisor, signal.SIGCONT)
             with pytest.raises(sandline.ConnectionLost):
                 await process.wait()
         await until(lambda: not is_alive(pid))
@@ -85,10 +85,12 @@ async def test_a_cut_during_a_cancelled_clean_up_leaves_no_stray_error(server, p
     assert "never retrieved" not in caplog.text
 
 
-async def test_a_warden_gives_signs_of_life_while_it_is_busy(server, monkeypatch):
+async def test_a_supervisor_gives_signs_of_life_while_it_is_busy(server, monkeypatch):
     """On a crowded machine, closing can outlast four keepalives."""
-    records, take = [], Warden._take
-    monkeypatch.setattr(Warden, "_take", lambda self, it: (records.append(it), take(self, it)))
+    records, take = [], Supervisor._handle
+    monkeypatch.setattr(
+        Supervisor, "_handle", lambda self, it: (records.append(it), take(self, it))
+    )
     options = {"keepalive": 3600, "lease": 7200}
     async with sandline.connect(server.target("dash"), options=options) as box:
         await box.run("sleep 300 &")
@@ -123,10 +125,10 @@ async def test_a_crowded_server_is_tried_for_as_long_as_connect_timeout_allows(s
         await box.run("true", check=True)
 
 
-async def test_the_next_call_reconnects_though_the_warden_hears_of_a_cut_last(
+async def test_the_next_call_reconnects_though_the_supervisor_hears_of_a_cut_last(
     server, proxy, monkeypatch
 ):
-    listen, send = Warden._listen, Warden._send
+    listen, send = Supervisor._listen, Supervisor._send
 
     async def listen_late(self, *arguments):
         try:
@@ -140,8 +142,8 @@ async def test_the_next_call_reconnects_though_the_warden_hears_of_a_cut_last(
         with suppress(BrokenPipeError):
             await send(self, shell)
 
-    monkeypatch.setattr(Warden, "_listen", listen_late)
-    monkeypatch.setattr(Warden, "_send", send_unhindered)
+    monkeypatch.setattr(Supervisor, "_listen", listen_late)
+    monkeypatch.setattr(Supervisor, "_send", send_unhindered)
     async with sandline.connect(server.target("dash", port=proxy.port)) as box:
         async with box.spawn(["cat"]) as process:
             proxy.cut()
@@ -160,12 +162,12 @@ async def test_end_processes_ends_commands_that_still_wait_for_a_shell(server):
     assert {result.returncode for result in results} == {143}
 
 
-async def test_an_old_warden_can_end_no_worker_of_the_new_link(server, proxy, monkeypatch):
+async def test_an_old_supervisor_can_end_no_worker_of_the_new_link(server, proxy, monkeypatch):
     """It knows workers only by their tag, and a call would be blamed for such a death."""
     early, run = [], Worker.run
 
     def note(self, terminal):
-        early.append(not self._warden.far_side.settled)
+        early.append(not self._supervisor.remote.settled)
         return run(self, terminal)
 
     async with sandline.connect(server.target("dash", port=proxy.port)) as box:

@@ -11,12 +11,12 @@ from sandline._core.requests import (
     WaitRequest,
 )
 from sandline._core.tasks import together
-from sandline._sandbox.process_table import Commands
+from sandline._sandbox.process_table import ProcessTable
 
 
 class Defaults:
-    def __init__(self, commands: Commands) -> None:
-        self._commands = commands
+    def __init__(self, processes: ProcessTable) -> None:
+        self._processes = processes
 
     @hookimpl(trylast=True)
     async def sandline_forward_stream(self, request: ForwardRequest) -> int:
@@ -34,10 +34,10 @@ class Defaults:
         async def discard(chunk: bytes) -> None: ...
 
         drains = [ForwardRequest(source=source, sink=discard) for source in request.unread]
-        await together(*(self._commands.hooks.call(sandline_forward_stream, d) for d in drains))
+        await together(*(self._processes.hooks.call(sandline_forward_stream, d) for d in drains))
         return await request.wait_status()
 
     @hookimpl(trylast=True)
     async def sandline_end_processes(self, request: EndRequest) -> None:
-        name = self._commands.hooks.name
+        name = self._processes.hooks.name
         raise Unsupported(f"this {name} sandbox ends background processes only by closing")

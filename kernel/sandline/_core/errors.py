@@ -19,7 +19,7 @@ class SandlineError(Exception):
     """The root of every error that Sandline raises."""
 
 
-class _EndedBadly(SandlineError):
+class _CommandError(SandlineError):
     def __init__(self, message: str, result: CommandResult) -> None:
         super().__init__(message)
         self.result = result
@@ -28,11 +28,11 @@ class _EndedBadly(SandlineError):
         return type(self), (str(self), self.result)
 
 
-class CommandFailed(_EndedBadly):
+class CommandFailed(_CommandError):
     """A command run with `check=True` exited with a status other than 0."""
 
 
-class CommandTimeout(_EndedBadly):
+class CommandTimeout(_CommandError):
     """A command ran out of time and its tree was ended. From `run`, `result` has its output."""
 
 

@@ -18,12 +18,12 @@ _T = TypeVar("_T")
 _POLL_SECONDS = 0.1  # a thread that waits without a limit can miss Ctrl-C
 
 
-class Background:
+class LoopThread:
     def __init__(self) -> None:
-        self.open_scopes: set[asyncio.Task[None]] = set()
+        self.open_contexts: set[asyncio.Task[None]] = set()
         """Held here, so that a forked child does not finalise its parent's as it exits."""
         self._loop = asyncio.new_event_loop()
-        self._loop.set_default_executor(_Threads())
+        self._loop.set_default_executor(_ThreadPerCall())
         self._thread = threading.Thread(target=self._serve, name="sandline", daemon=True)
         self._thread.start()
 
@@ -42,38 +42,38 @@ class Background:
 
     def call(self, work: Callable[[], Coroutine[Any, Any, _T]]) -> _T:
         """Block for the result. Ctrl-C cancels the work, and is raised once that has unwound."""
-        job = _Job(work)
+        call = _Call(work)
         try:
-            self.soon(job.start)
-            job.wait()
+            self.soon(call.start)
+            call.wait()
         except BaseException:
-            self.soon(job.cancel)
-            job.wait()
+            self.soon(call.cancel)
+            call.wait()
             raise
-        return job.result()
+        return call.result()
 
 
 @functools.cache
-def _started(pid: int) -> Background:
-    return Background()
+def _started(pid: int) -> LoopThread:
+    return LoopThread()
 
 
 _starting = threading.Lock()
 
 
-def background() -> Background:
+def shared_loop() -> LoopThread:
     """One for each process, so that any sandbox can be reached through any other."""
     with _starting:
         return _started(os.getpid())
 
 
-class _Job(Generic[_T]):
+class _Call(Generic[_T]):
     def __init__(self, work: Callable[[], Coroutine[Any, Any, _T]]) -> None:
         self._work = work
         self._task: asyncio.Task[_T] | None = None
         self._finished = False
-        self._alarm = threading.Lock()  # an Event can be left locked by an interrupt
-        self._alarm.acquire()
+        self._wakeup = threading.Lock()  # an Event can be left locked by an interrupt
+        self._wakeup.acquire()
 
     def start(self) -> None:
         async def run() -> _T:
@@ -92,12 +92,12 @@ class _Job(Generic[_T]):
         if task and not task.cancelled():
             task.exception()  # an interrupted caller will not ask for it
         self._finished = True
-        self._alarm.release()
+        self._wakeup.release()
 
     def wait(self) -> None:
         before = _cancellations()
         while not self._finished:
-            self._alarm.acquire(timeout=_POLL_SECONDS)
+            self._wakeup.acquire(timeout=_POLL_SECONDS)
             if _cancellations() > before:  # which is all that Ctrl-C does under asyncio.run
                 raise asyncio.CancelledError
 
@@ -114,7 +114,7 @@ def _cancellations() -> int:
     return task.cancelling() if task else 0
 
 
-class _Threads(ThreadPoolExecutor):
+class _ThreadPerCall(ThreadPoolExecutor):
     """A thread for each call. A pool can be filled by callers' sinks, and stops before `atexit`."""
 
     def submit(self, function: Callable[..., _T], /, *args: Any, **more: Any) -> Future[_T]:
@@ -134,10 +134,10 @@ class _Threads(ThreadPoolExecutor):
         return future
 
 
-class Scope(Generic[_T]):
+class BlockingContext(Generic[_T]):
     """An `async with` block that one task holds open, so that its ends can be separate calls."""
 
-    def __init__(self, loop: Background, manager: AbstractAsyncContextManager[_T]) -> None:
+    def __init__(self, loop: LoopThread, manager: AbstractAsyncContextManager[_T]) -> None:
         self._loop = loop
         self._manager = manager
         self._entered = Outcome[_T]()
@@ -160,8 +160,8 @@ class Scope(Generic[_T]):
 
     async def _enter(self) -> _T:
         self._holder = asyncio.create_task(self._hold())
-        self._loop.open_scopes.add(self._holder)
-        self._holder.add_done_callback(self._loop.open_scopes.discard)
+        self._loop.open_contexts.add(self._holder)
+        self._holder.add_done_callback(self._loop.open_contexts.discard)
         return await self._entered.get()
 
     async def _hold(self) -> None:

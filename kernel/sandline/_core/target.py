@@ -76,10 +76,10 @@ def _parse(text: str) -> tuple[Target, dict[str, object]]:
         port=int(address["port"]) if address["port"] else None,
         path=path or None,
     )
-    return target, _parse_query(match["query"] or "")
+    return target, parse_query(match["query"] or "")
 
 
-def _parse_query(query: str) -> dict[str, object]:
+def parse_query(query: str) -> dict[str, object]:
     """A repeated name gives a list. `+` stays a plus, since values are often file names."""
     values: dict[str, list[str]] = {}
     for pair in filter(None, query.split("&")):

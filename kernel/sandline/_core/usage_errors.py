@@ -20,7 +20,7 @@ _INSTEAD = {
 }
 
 
-class Guiding:
+class SuggestsAlternatives:
     """Says what to use in place of an attribute that another library has."""
 
     if not TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Guiding:
             raise AttributeError(f"a {kind} has no {name!r}" + (f"; use {fix}" if fix else ""))
 
 
-def used_as(usage: str) -> Callable[[_Function], _Function]:
+def explains_misuse(usage: str) -> Callable[[_Function], _Function]:
     """For a function that returns a context manager: any other use of that is told `usage`."""
     kind = _AsyncBlock if usage.startswith("async ") else _Block
 

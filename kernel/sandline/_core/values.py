@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ConfigDict, Field, field_serializer
 
-from sandline._core.usage_errors import Guiding
+from sandline._core.usage_errors import SuggestsAlternatives
 
 
 class Value(BaseModel):
@@ -37,7 +37,7 @@ def _takes_other_names(model: type[BaseModel]) -> bool:
     return has_aliases or "extra" in model.model_config
 
 
-class CommandResult(Guiding, Value):
+class CommandResult(SuggestsAlternatives, Value):
     """How a command ended and what it wrote."""
 
     returncode: int

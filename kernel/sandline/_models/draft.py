@@ -11,7 +11,7 @@ from sandline._models.json_fields import as_object
 
 _MAX_DEPTH = 100
 _NORMAL = ("done", "tool_calls", "paused")
-_WHY = {
+_EXPLANATIONS = {
     "blocked": "the provider blocked the reply",
     "malformed_tool_call": "the model made a malformed tool call",
     "empty": "the reply has no text and no tool call",
@@ -42,8 +42,8 @@ class StepDraft:
     usage: Usage = field(default_factory=Usage)
     model: str | None = None
     turn: Any = None
-    _word: str | None = field(default=None, init=False)
-    _meaning: StopReason | None = field(default=None, init=False)
+    _finish_reason: str | None = field(default=None, init=False)
+    _stop_reason: StopReason | None = field(default=None, init=False)
     _error: str | None = field(default=None, init=False)
 
     def objects(self, chunks: Iterable[object]) -> Iterator[dict[str, Any]]:
@@ -57,24 +57,24 @@ class StepDraft:
 
     def finish(self, word: str, meanings: Mapping[str, StopReason], detail: object = None) -> None:
         """Note the provider's finish reason. A later one replaces it only if it was normal."""
-        if self._meaning not in (None, *_NORMAL):
-            self._word = self._word or word
+        if self._stop_reason not in (None, *_NORMAL):
+            self._finish_reason = self._finish_reason or word
             return
-        self._word = word
-        meaning = self._meaning = meanings.get(word, "error")
+        self._finish_reason = word
+        meaning = self._stop_reason = meanings.get(word, "error")
         if meaning in FAILURES:
-            why = _WHY[meaning] if word in meanings else "the finish reason is unknown"
+            why = _EXPLANATIONS[meaning] if word in meanings else "the finish reason is unknown"
             self._error = f"{why} ({word})" + (f": {detail}" if detail else "")
 
     def resume(self) -> None:
         """Note that the reply went on after a normal finish, and so needs another."""
-        if self._meaning in _NORMAL:
-            self._meaning = None
+        if self._stop_reason in _NORMAL:
+            self._stop_reason = None
 
     def fail(self, why: str, stop_reason: StopReason = "error") -> None:
         """Note an error. It outranks any finish but an earlier failure."""
-        if self._meaning not in FAILURES:
-            self._meaning, self._error = stop_reason, why or _WHY[stop_reason]
+        if self._stop_reason not in FAILURES:
+            self._stop_reason, self._error = stop_reason, why or _EXPLANATIONS[stop_reason]
 
     def note_error(self, error: object, meanings: Mapping[str, StopReason] | None = None) -> None:
         """Note the provider's error object. `meanings` has the codes that are no plain error."""
@@ -88,16 +88,16 @@ class StepDraft:
 
     def build(self) -> AgentStep:
         text = _well_formed("".join(self.text))
-        stop_reason, error, calls = self._judge(text)
+        stop_reason, error, calls = self._classify(text)
         # A turn that holds a call which will never be answered would break the next request.
         replayable = error is None and len(calls) == len(self.calls)
         try:
-            turn = _portable(self.turn, exact=False) if replayable else None
+            turn = _json_safe(self.turn, exact=False) if replayable else None
         except ValueError as fault:
             stop_reason, error, calls, turn = "error", f"the reply holds {fault}", (), None
         return AgentStep(
             stop_reason=stop_reason,
-            finish_reason=self._word and _well_formed(self._word),
+            finish_reason=self._finish_reason and _well_formed(self._finish_reason),
             text=text,
             reasoning=_well_formed("".join(self.reasoning)),
             tool_calls=calls,
@@ -107,24 +107,24 @@ class StepDraft:
             turn=turn,
         )
 
-    def _judge(self, text: str) -> tuple[StopReason, str | None, tuple[ToolCall, ...]]:
-        if self._meaning is None:
+    def _classify(self, text: str) -> tuple[StopReason, str | None, tuple[ToolCall, ...]]:
+        if self._stop_reason is None:
             return "error", "the reply ended unfinished, with no final finish reason", ()
-        if self._meaning == "paused" and self.calls:
+        if self._stop_reason == "paused" and self.calls:
             return "error", "the reply paused after a tool call, which cannot be carried over", ()
-        if self._meaning not in ("done", "tool_calls"):
-            return self._meaning, self._error, ()
+        if self._stop_reason not in ("done", "tool_calls"):
+            return self._stop_reason, self._error, ()
         try:
             calls = _checked(self.calls)
         except ValueError as fault:
-            return "malformed_tool_call", f"{_WHY['malformed_tool_call']}: {fault}", ()
+            return "malformed_tool_call", f"{_EXPLANATIONS['malformed_tool_call']}: {fault}", ()
         if calls:
             return "tool_calls", None, calls
-        if self._meaning == "tool_calls":
+        if self._stop_reason == "tool_calls":
             return "malformed_tool_call", "the reply announces a tool call and holds none", ()
         if text.strip() or self.has_media:
             return "done", None, ()
-        return "empty", f"{_WHY['empty']} ({self._word})", ()
+        return "empty", f"{_EXPLANATIONS['empty']} ({self._finish_reason})", ()
 
 
 def _checked(drafts: list[CallDraft]) -> tuple[ToolCall, ...]:
@@ -157,7 +157,7 @@ def _arguments(draft: CallDraft) -> Any:
     if not isinstance(arguments, dict):
         raise ValueError("are not an object")
     try:
-        return _portable(arguments, exact=True)
+        return _json_safe(arguments, exact=True)
     except ValueError as fault:
         raise ValueError(f"hold {fault}") from None
 
@@ -169,13 +169,13 @@ def _well_formed(text: str) -> str:
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
-def _portable(value: Any, *, exact: bool, depth: int = 0) -> Any:
+def _json_safe(value: Any, *, exact: bool, depth: int = 0) -> Any:
     """A copy that survives a round trip through JSON in UTF-8."""
     if depth > _MAX_DEPTH:
         raise ValueError(f"values nested over {_MAX_DEPTH} deep")
 
     def copy(inner: Any) -> Any:
-        return _portable(inner, exact=exact, depth=depth + 1)
+        return _json_safe(inner, exact=exact, depth=depth + 1)
 
     match value:
         case str():

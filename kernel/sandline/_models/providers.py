@@ -14,8 +14,8 @@ from sandline._core.hooks import Hooks
 from sandline._core.hookspecs import sandline_model, sandline_normalize_step
 from sandline._core.model_requests import ModelOptions, NormalizeRequest
 from sandline._core.model_values import AgentStep
-from sandline._core.target import _parse_query, parse_options
-from sandline._core.usage_errors import used_as
+from sandline._core.target import parse_options, parse_query
+from sandline._core.usage_errors import explains_misuse
 from sandline._models.client import ModelClient, checked_step
 from sandline._models.credentials import model_request
 from sandline._models.reply import decode
@@ -47,7 +47,7 @@ def normalize_step(provider: str, body: object) -> AgentStep:
     return checked_step(step, provider).model_copy(update={"provider": provider})
 
 
-@used_as("async with sandline.open_model(...) as model:")
+@explains_misuse("async with sandline.open_model(...) as model:")
 @asynccontextmanager
 async def open_model(
     model: str, *, options: Mapping[str, object] | None = None
@@ -62,7 +62,7 @@ async def open_model(
     provider, name = match["provider"].lower(), match["name"]
     plugin = await asyncio.to_thread(discovery.load, "provider", provider)  # SDKs import slowly
     hooks = _hooks(provider, plugin)
-    values = _parse_query(match["query"] or "") | dict(options or {})
+    values = parse_query(match["query"] or "") | dict(options or {})
     settings = parse_options(getattr(plugin, "options_model", ModelOptions), values, provider)
     request = model_request(plugin, name, settings)
     keys = [v.get_secret_value() for _, v in request.options if isinstance(v, SecretStr)]

@@ -8,7 +8,7 @@ from sandline._core.requests import RawProcess, StatusRequest
 from sandline._core.tasks import Outcome, cancel
 
 
-class Status(Outcome[int]):
+class ExitStatus(Outcome[int]):
     def __init__(self, process: RawProcess, hooks: Hooks) -> None:
         super().__init__()
         self.code: int | None = None

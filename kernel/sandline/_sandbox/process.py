@@ -8,22 +8,22 @@ from sandline._core.hooks import Hooks
 from sandline._core.hookspecs import sandline_wait
 from sandline._core.requests import RawProcess, SpawnRequest, WaitRequest
 from sandline._core.tasks import uninterrupted
-from sandline._core.usage_errors import Guiding
+from sandline._core.usage_errors import SuggestsAlternatives
 from sandline._core.validation import check_signal, check_terminal
-from sandline._sandbox.exit_status import Status
-from sandline._sandbox.streams import Reader, SourceOf, Writer
+from sandline._sandbox.exit_status import ExitStatus
+from sandline._sandbox.streams import FunctionSource, Reader, Writer
 
-_LAST_WORDS_SECONDS = 5
+_DRAIN_SECONDS = 5
 
 
-class Process(Guiding):
+class Process(SuggestsAlternatives):
     """A command started by `Sandbox.spawn`. Unread output slows the command, as with pipes."""
 
     def __init__(self, raw: RawProcess, request: SpawnRequest, hooks: Hooks) -> None:
         self._raw = raw
         self._has_terminal = request.terminal is not None
         self._hooks = hooks
-        self._status = Status(raw, hooks)
+        self._status = ExitStatus(raw, hooks)
         self._release: asyncio.Task[None] | None = None
         self.stdin = Writer(raw)
         self.stdout = Reader(raw.stdout, hooks)
@@ -68,7 +68,7 @@ class Process(Guiding):
         if not self._release and self.returncode is None:
             await self._raw.resize(columns, rows)
 
-    async def _cut_short(self) -> bool:
+    async def _terminate_if_running(self) -> bool:
         """Terminate the command unless it has exited already, and say whether it had to be."""
         if not self._status.running or await self._raw.has_exited():
             return False
@@ -76,7 +76,7 @@ class Process(Guiding):
         return True
 
     async def _drain(self) -> int:
-        unread = (SourceOf(self.stdout._discard), SourceOf(self.stderr._discard))
+        unread = (FunctionSource(self.stdout._discard), FunctionSource(self.stderr._discard))
         request = WaitRequest(process=self._raw, unread=unread, wait_status=self.wait_status)
         return await self._hooks.call(sandline_wait, request)
 
@@ -91,10 +91,10 @@ class Process(Guiding):
     async def _end(self) -> None:
         try:
             if self._status.running:
-                await self._cut_short()
+                await self._terminate_if_running()
                 # The status travels behind the output. A stuck reader must not hold us here.
                 with suppress(TimeoutError, SandlineError):
-                    async with asyncio.timeout(_LAST_WORDS_SECONDS):
+                    async with asyncio.timeout(_DRAIN_SECONDS):
                         await self._drain()
         finally:
             self.stdin._close(StdinClosed("the spawn() block has ended, and its command with it"))

@@ -12,7 +12,7 @@ from sandline._core.tasks import logger, uninterrupted
 from sandline._sandbox.process import Process
 
 
-class Commands:
+class ProcessTable:
     """Starts processes through the hooks, and sees that none outlives its scope or its sandbox."""
 
     def __init__(self, hooks: Hooks, capabilities: frozenset[Capability]) -> None:

@@ -68,7 +68,7 @@ async def run_to_end(
         await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         timed_out = timer and await timer.stop()
         if full.done():
-            await process._cut_short()
+            await process._terminate_if_running()
         await _last_output(work, lambda: stdout.seen + stderr.seen)
         await work
     finally:

@@ -21,36 +21,36 @@ from sandline._core.requests import (
     SpawnRequest,
     WriteRequest,
 )
-from sandline._core.usage_errors import Guiding, used_as
+from sandline._core.usage_errors import SuggestsAlternatives, explains_misuse
 from sandline._core.validation import Command, StrPath, check_path
 from sandline._core.values import CommandResult, Receipt, Transfer
 from sandline._sandbox.process import Process
-from sandline._sandbox.process_table import Commands
+from sandline._sandbox.process_table import ProcessTable
 from sandline._sandbox.run import Capture, run_to_end
-from sandline._sandbox.streams import DEFAULT_LIMIT, Data, SourceOf, as_bytes
-from sandline._sandbox.timeout import limited
+from sandline._sandbox.streams import DEFAULT_LIMIT, Data, FunctionSource, as_bytes
+from sandline._sandbox.timeout import time_limit
 
 User = str | int | None
 
 
-class Sandbox(Guiding):
+class Sandbox(SuggestsAlternatives):
     """A place to run commands and keep files, opened by `connect`.
 
     Calls may run concurrently. Relative paths start at the target's directory. Any call can
     raise `ConnectionLost`, after which its outcome is unknown and the next call reconnects.
     """
 
-    def __init__(self, commands: Commands, services: Mapping[str, str]) -> None:
-        self._commands = commands
+    def __init__(self, processes: ProcessTable, services: Mapping[str, str]) -> None:
+        self._processes = processes
         self._services = services
 
     def __repr__(self) -> str:
-        return f"<Sandbox {self._commands.hooks.name}>"
+        return f"<Sandbox {self._processes.hooks.name}>"
 
     @property
     def capabilities(self) -> frozenset[Capability]:
         """Which optional features this sandbox has, such as `terminal` and `user`."""
-        return self._commands.capabilities
+        return self._processes.capabilities
 
     @property
     def services(self) -> Mapping[str, str]:
@@ -86,17 +86,17 @@ class Sandbox(Guiding):
             raise InvalidRequest(f"overflow is 'raise' or 'truncate', not {overflow!r}")
         data = b"" if input is None else as_bytes(input)
         request = self._request(command, env, cwd, user, None, has_input=bool(data))
-        async with self._commands.start(request) as process:
+        async with self._processes.start(request) as process:
             result = await run_to_end(process, data, timeout, max_output, overflow == "truncate")
         if check and result.returncode:
-            last_words = result.stderr[-500:].decode(errors="replace").strip()
-            detail = f"; its stderr ends with {last_words!r}" if last_words else ""
+            stderr_tail = result.stderr[-500:].decode(errors="replace").strip()
+            detail = f"; its stderr ends with {stderr_tail!r}" if stderr_tail else ""
             if result.returncode == 127 and len(request.argv) == 1 and " " in request.argv[0]:
                 detail += "; for a command line, pass one string, or one item for each word"
             raise CommandFailed(f"the command exited with {result.returncode}{detail}", result)
         return result
 
-    @used_as("async with box.spawn(...) as process:")
+    @explains_misuse("async with box.spawn(...) as process:")
     @asynccontextmanager
     async def spawn(
         self,
@@ -116,9 +116,9 @@ class Sandbox(Guiding):
         """
         validation.check_timeout(timeout)
         request = self._request(command, env, cwd, user, terminal, has_input=True)
-        async with self._commands.start(request) as process:
+        async with self._processes.start(request) as process:
             await process._raw.started()
-            async with limited(process, timeout) if timeout else nullcontext():
+            async with time_limit(process, timeout) if timeout else nullcontext():
                 yield process
 
     async def end_processes(self) -> None:
@@ -127,7 +127,7 @@ class Sandbox(Guiding):
         One that is still on its way is first let start. The sandbox stays open, and later calls
         wait until this is done.
         """
-        await self._commands.end_all()
+        await self._processes.end_all()
 
     async def write_file(
         self, path: StrPath, data: Data, *, atomic: bool = True, user: User = None
@@ -145,12 +145,12 @@ class Sandbox(Guiding):
 
         request = WriteRequest(
             path=check_path(path),
-            source=SourceOf(read),
+            source=FunctionSource(read),
             size=len(payload),
             atomic=atomic,
             user=self._user(user),
         )
-        return await self._commands.hooks.call(sandline_write_file, request)
+        return await self._processes.hooks.call(sandline_write_file, request)
 
     async def read_file(
         self, path: StrPath, *, limit: int = DEFAULT_LIMIT, user: User = None
@@ -162,7 +162,7 @@ class Sandbox(Guiding):
         request = ReadRequest(
             path=check_path(path), sink=content, limit=limit, user=self._user(user)
         )
-        await self._commands.hooks.call(sandline_read_file, request)
+        await self._processes.hooks.call(sandline_read_file, request)
         return bytes(content)
 
     async def upload(
@@ -180,7 +180,7 @@ class Sandbox(Guiding):
         the bytes sent so far.
         """
         request = self._copy_request(source, destination, user, progress, atomic)
-        return await self._commands.hooks.call(_sandline_upload, request)
+        return await self._processes.hooks.call(_sandline_upload, request)
 
     async def download(
         self,
@@ -192,7 +192,7 @@ class Sandbox(Guiding):
     ) -> Transfer:
         """Copy a file to the local `destination`, or merge a directory's contents into it."""
         request = self._copy_request(source, destination, user, progress)
-        return await self._commands.hooks.call(_sandline_download, request)
+        return await self._processes.hooks.call(_sandline_download, request)
 
     def _copy_request(
         self,
@@ -213,7 +213,7 @@ class Sandbox(Guiding):
 
     def _user(self, user: User) -> str | None:
         name = None if user is None else validation.check_user(user)
-        self._commands.require(user=name)
+        self._processes.require(user=name)
         return name
 
     def _request(

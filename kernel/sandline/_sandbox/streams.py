@@ -9,7 +9,7 @@ from sandline._core.errors import InvalidRequest, OutputLimitExceeded, StdinClos
 from sandline._core.hooks import Hooks
 from sandline._core.hookspecs import sandline_forward_stream
 from sandline._core.requests import CHUNK, ForwardRequest, RawProcess, Source
-from sandline._core.usage_errors import Guiding
+from sandline._core.usage_errors import SuggestsAlternatives
 
 DEFAULT_LIMIT = 64 << 20
 
@@ -30,7 +30,7 @@ def as_bytes(data: Data) -> bytes:
     return bytes(data)
 
 
-class SourceOf:
+class FunctionSource:
     """A `Source` made of a read function."""
 
     def __init__(self, read: Callable[[int], Awaitable[bytes]]) -> None:
@@ -51,7 +51,7 @@ class Reader:
         self._source = source
         self._hooks = hooks
         self._buffer = bytearray()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._at_end = False
         self._error: BaseException | None = None
 
@@ -62,7 +62,7 @@ class Reader:
         """
         if size == 0:
             return b""
-        async with self._turn:
+        async with self._lock:
             if size > 0:
                 return await self._next(size)
             while len(self._buffer) <= limit and await self._fill():
@@ -74,7 +74,7 @@ class Reader:
 
         Raises `OutputLimitExceeded` for a line longer than `limit`; the bytes stay readable.
         """
-        async with self._turn:
+        async with self._lock:
             searched = 0
             while (newline := self._buffer.find(b"\n", searched)) < 0:
                 searched = len(self._buffer)
@@ -104,8 +104,8 @@ class Reader:
             if inspect.isawaitable(pending := sink(chunk)):
                 await pending
 
-        async with self._turn:
-            request = ForwardRequest(source=SourceOf(self._next), sink=deliver)
+        async with self._lock:
+            request = ForwardRequest(source=FunctionSource(self._next), sink=deliver)
             return await self._hooks.call(sandline_forward_stream, request)
 
     async def _next(self, size: int) -> bytes:
@@ -139,7 +139,7 @@ class Reader:
 
     async def _discard(self, size: int) -> bytes:
         """Read on behalf of `wait()`, so that the caller's next read knows what it missed."""
-        async with self._turn:
+        async with self._lock:
             if self._buffer:
                 chunk = self._take(size, size, "a chunk")
             else:
@@ -157,12 +157,12 @@ class Reader:
             self._error = self._error or error
 
 
-class Writer(Guiding):
+class Writer(SuggestsAlternatives):
     """A command's stdin."""
 
     def __init__(self, process: RawProcess) -> None:
         self._process = process
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._error: BaseException | None = None
 
     async def write(self, data: Data) -> None:
@@ -172,7 +172,7 @@ class Writer(Guiding):
         Raises `StdinClosed` if the command is known to take no more.
         """
         payload = as_bytes(data)
-        async with self._turn:
+        async with self._lock:
             for start in range(0, len(payload) or 1, CHUNK):
                 if self._error:
                     raise self._error
@@ -180,7 +180,7 @@ class Writer(Guiding):
 
     async def close(self) -> None:
         """End the input after its last byte; on a terminal, type Ctrl-D. Safe to repeat."""
-        async with self._turn:
+        async with self._lock:
             if not self._error:
                 await self._process.close_stdin()
                 self._error = StdinClosed("stdin was closed, so nothing more can be written to it")

@@ -22,7 +22,7 @@ class Timer:
         await process._raw.started()
         await asyncio.sleep(self._seconds)
         self._expired = True
-        return await process._cut_short()
+        return await process._terminate_if_running()
 
     async def stop(self) -> bool:
         """Whether the command had to be ended. If it exited in time, its output may come late."""
@@ -36,7 +36,7 @@ class Timer:
 
 
 @asynccontextmanager
-async def limited(process: Process, seconds: float) -> AsyncIterator[None]:
+async def time_limit(process: Process, seconds: float) -> AsyncIterator[None]:
     """Let the block read what a timed-out command wrote, and raise when it is left."""
     timer = Timer(process, seconds)
 

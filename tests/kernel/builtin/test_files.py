@@ -86,7 +86,7 @@ async def test_a_source_that_changes_size_is_not_reported_as_copied(tmp_path, tr
     assert os.listdir(tmp_path / "out") == []
 
 
-async def test_a_full_disk_leaves_the_old_content_and_no_litter(server, tmp_path):
+async def test_a_full_disk_leaves_the_old_content_and_no_temporary_file(server, tmp_path):
     (tmp_path / "f").write_bytes(bytes(2 << 20))
     async with sandline.connect(server.target(path=f"{server.directory}/small")) as box:
         await box.write_file("full/f", "old")
@@ -193,14 +193,14 @@ async def test_a_cancelled_upload_leaves_no_staging_directory(tmp_path, monkeypa
 @pytest.mark.parametrize("shell", ["dash", "bash", "busybox sh"])
 def test_a_signal_that_lands_as_a_script_exits_does_not_skip_its_tidying(tmp_path, shell):
     need(shell.split()[0])
-    (litter := tmp_path / "litter").touch()
-    text = script("files/common.sh") + "\nlitter=$1; trap 'kill -TERM $$; tidy' EXIT"
-    subprocess.run([*shell.split(), "-c", text, "sh", litter], check=False)
-    assert not litter.exists()
+    (temporary := tmp_path / "temporary").touch()
+    text = script("files/common.sh") + "\nlitter=$1; trap 'kill -TERM $$; clean_up' EXIT"
+    subprocess.run([*shell.split(), "-c", text, "sh", temporary], check=False)
+    assert not temporary.exists()
 
 
 def test_a_script_tidies_up_when_it_is_taken_for_a_dismissed_worker(tmp_path):
-    (litter := tmp_path / "litter").touch()
+    (temporary := tmp_path / "temporary").touch()
     text = script("files/common.sh") + "\nlitter=$1; kill -USR2 $$"
-    subprocess.run(["sh", "-c", text, "sh", litter], check=False)
-    assert not litter.exists()
+    subprocess.run(["sh", "-c", text, "sh", temporary], check=False)
+    assert not temporary.exists()

@@ -49,5 +49,10 @@ def test_a_damaged_marker_is_an_integrity_error(body):
 
 
 def test_the_terminal_script_fits_in_one_canonical_line():
-    given = {"sl_nonce": NONCE, "sl_tag": "x" * 30, "sl_warden": 1 << 22, "sl_guest": "yes"}
+    given = {
+        "sl_nonce": NONCE,
+        "sl_tag": "x" * 30,
+        "sl_supervisor": 1 << 22,
+        "sl_other_user": "yes",
+    }
     assert len(first_line(*TerminalWorker._scripts, **given)) < 4000

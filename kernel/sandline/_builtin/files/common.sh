@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # Shared by the file scripts. They report on stderr, in a last line that starts with "ok",
-# "errno" or "corrupt". Otherwise the last line is a tool's own complaint, in the C locale.
+# "errno" or "corrupt". Otherwise the last line is a tool's own message, in the C locale.
 
 fail() {
 	echo "errno $1" >&2
@@ -28,16 +28,16 @@ finish_job() {
 	return "$job_status"
 }
 
-# What a script leaves unfinished is named in $litter, and goes however the script ends.
-tidy() {
+# What a script leaves unfinished is named in $temporary, and goes however the script ends.
+clean_up() {
 	trap '' EXIT HUP INT PIPE TERM USR2
 	# A job that had only just been forked has missed the signal, and would write on.
 	[ "$!" = "$reaped" ] || { kill -KILL "$!" && wait; } 2>/dev/null
-	for leftover in "$litter" "$more_litter"; do
+	for leftover in "$temporary" "$other_temporary"; do
 		[ ! -e "$leftover" ] || rm -rf -- "$leftover"
 	done
 }
-litter='' more_litter='' reaped=''
-trap tidy EXIT
+temporary='' other_temporary='' reaped=''
+trap clean_up EXIT
 # A signal may land as the exit trap starts, and an exit from there would skip the rest of it.
-trap 'tidy; exit 1' HUP INT PIPE TERM USR2
+trap 'clean_up; exit 1' HUP INT PIPE TERM USR2

@@ -11,16 +11,16 @@ from typing import IO
 from sandline._builtin.files.extract import extract
 from sandline._builtin.files.local_errors import local_errors
 from sandline._builtin.files.read_write import receive
-from sandline._builtin.files.script import not_a_files_place, not_regular, temporary_name
+from sandline._builtin.files.script import destination_is_directory, not_regular, temporary_name
 from sandline._core.errors import OutputLimitExceeded, file_error
 from sandline._core.hookspecs import sandline_read_file
 from sandline._core.requests import CopyRequest, Progress, ReadRequest
 from sandline._core.tasks import in_thread
 from sandline._core.values import Transfer
-from sandline._sandbox.process_table import Commands
+from sandline._sandbox.process_table import ProcessTable
 
 
-async def download(commands: Commands, copy: CopyRequest) -> Transfer:
+async def download(processes: ProcessTable, copy: CopyRequest) -> Transfer:
     source, destination, user, progress = copy.source, copy.destination, copy.user, copy.progress
     if os.path.abspath(destination).startswith(("/dev/std", "/dev/fd/", "/proc/")):
         raise not_regular(destination)  # it would resolve to whatever file is behind the stream
@@ -33,11 +33,11 @@ async def download(commands: Commands, copy: CopyRequest) -> Transfer:
 
     with local_errors(destination):
         try:
-            with _spool(nearby) as file, suppress(OutputLimitExceeded):
-                sink = _ToDisk(file, progress)
+            with _temporary_file(nearby) as file, suppress(OutputLimitExceeded):
+                sink = _FileSink(file, progress)
                 limit = None if fits_a_file else 0  # no byte need be fetched to learn what it is
                 request = ReadRequest(path=source, sink=sink, limit=limit, user=user)
-                mode = await commands.hooks.call(sandline_read_file, request)
+                mode = await processes.hooks.call(sandline_read_file, request)
                 if fits_a_file:
                     file.flush()
                     _put_in_place(file.name, target, mode & 0o777)
@@ -45,15 +45,15 @@ async def download(commands: Commands, copy: CopyRequest) -> Transfer:
         except IsADirectoryError:
             # Nameless, so that on `local` it cannot be part of the tree. Verified before parsed.
             with tempfile.TemporaryFile(dir=nearby) as archive:
-                request = ReadRequest(path=source, sink=_ToDisk(archive, progress), user=user)
-                await receive(commands, "pack.sh", request)
+                request = ReadRequest(path=source, sink=_FileSink(archive, progress), user=user)
+                await receive(processes, "pack.sh", request)
                 archive.seek(0)
                 return await in_thread(extract, archive, target)
-    raise not_a_files_place(destination)
+    raise destination_is_directory(destination)
 
 
 @contextmanager
-def _spool(directory: str) -> Iterator[IO[bytes]]:
+def _temporary_file(directory: str) -> Iterator[IO[bytes]]:
     with tempfile.NamedTemporaryFile(dir=directory, prefix=temporary_name(), delete=False) as file:
         try:
             yield file
@@ -79,7 +79,7 @@ def _put_in_place(temporary: str, target: str, mode: int) -> None:
     os.replace(temporary, target)
 
 
-class _ToDisk:
+class _FileSink:
     def __init__(self, file: IO[bytes], progress: Progress | None) -> None:
         self.size = 0
         self._file = file

@@ -4,29 +4,29 @@ from sandline._builtin.files.read_write import read_file, write_file
 from sandline._core.hookspecs import hookimpl
 from sandline._core.requests import CopyRequest, ReadRequest, WriteRequest
 from sandline._core.values import Receipt, Transfer
-from sandline._sandbox.process_table import Commands
+from sandline._sandbox.process_table import ProcessTable
 
 
 class FileScripts:
-    def __init__(self, commands: Commands) -> None:
-        self._commands = commands
+    def __init__(self, processes: ProcessTable) -> None:
+        self._processes = processes
 
     @hookimpl(trylast=True)
     async def sandline_write_file(self, request: WriteRequest) -> Receipt:
-        return await write_file(self._commands, request)
+        return await write_file(self._processes, request)
 
     @hookimpl(trylast=True)
     async def sandline_read_file(self, request: ReadRequest) -> int:
-        return await read_file(self._commands, request)
+        return await read_file(self._processes, request)
 
     @hookimpl(trylast=True)
     async def _sandline_upload(self, request: CopyRequest) -> Transfer:
         from sandline._builtin.files.upload import upload  # tarfile is slow to import
 
-        return await upload(self._commands, request)
+        return await upload(self._processes, request)
 
     @hookimpl(trylast=True)
     async def _sandline_download(self, request: CopyRequest) -> Transfer:
         from sandline._builtin.files.download import download  # tarfile is slow to import
 
-        return await download(self._commands, request)
+        return await download(self._processes, request)

@@ -7,13 +7,13 @@ from sandline._builtin.files.script import run_script, temporary_name, too_large
 from sandline._core.errors import IntegrityError, file_error
 from sandline._core.requests import ReadRequest, Sink, Source, WriteRequest
 from sandline._core.values import Receipt
-from sandline._sandbox.process_table import Commands
+from sandline._sandbox.process_table import ProcessTable
 
 
-async def write_file(commands: Commands, request: WriteRequest) -> Receipt:
-    source = _WithDigest(request.source, request.size, request.path)
+async def write_file(processes: ProcessTable, request: WriteRequest) -> Receipt:
+    source = _HashingSource(request.source, request.size, request.path)
     size, sha256, atomic = await run_script(
-        commands,
+        processes,
         ("write.sh",),
         request.path,
         str(request.size),
@@ -28,23 +28,25 @@ async def write_file(commands: Commands, request: WriteRequest) -> Receipt:
     return Receipt(size=int(size), sha256=sha256, atomic=atomic == "1")
 
 
-async def read_file(commands: Commands, request: ReadRequest) -> int:
+async def read_file(processes: ProcessTable, request: ReadRequest) -> int:
     limit = "" if request.limit is None else str(request.limit)
-    return await receive(commands, "read.sh", request, limit)
+    return await receive(processes, "read.sh", request, limit)
 
 
-async def receive(commands: Commands, script: str, request: ReadRequest, *arguments: str) -> int:
+async def receive(
+    processes: ProcessTable, script: str, request: ReadRequest, *arguments: str
+) -> int:
     """Run a script that sends bytes, check them against its digest, and return their mode."""
-    sink = _Measured(request.sink, request.limit, request.path)
+    sink = _HashingSink(request.sink, request.limit, request.path)
     mode, sha256 = await run_script(
-        commands, ("send.sh", script), request.path, *arguments, user=request.user, sink=sink
+        processes, ("send.sh", script), request.path, *arguments, user=request.user, sink=sink
     )
     if sha256 != sink.digest.hexdigest():
         raise IntegrityError(f"the bytes that arrived from {request.path!r} are not those sent")
     return int(mode, 8)
 
 
-class _WithDigest:
+class _HashingSource:
     """A source followed by its SHA-256, which is withheld if its size is not as announced."""
 
     def __init__(self, source: Source, size: int, path: str) -> None:
@@ -66,7 +68,7 @@ class _WithDigest:
         return chunk or f"{self.digest.hexdigest()}\n".encode()
 
 
-class _Measured:
+class _HashingSink:
     def __init__(self, sink: Sink, limit: int | None, path: str) -> None:
         self.digest = hashlib.sha256()
         self._sink = sink

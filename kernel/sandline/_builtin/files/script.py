@@ -22,11 +22,11 @@ from sandline._core.requests import ForwardRequest, Sink, Source, SpawnRequest
 from sandline._core.tasks import logger, together, uninterrupted
 from sandline._core.validation import decode
 from sandline._sandbox.process import Process
-from sandline._sandbox.process_table import Commands
+from sandline._sandbox.process_table import ProcessTable
 from sandline._sandbox.run import Capture
 
 _KILLED = 128 + 9
-_SWEEP_SECONDS = 60
+_REMOVE_SECONDS = 60
 
 # How the tools word each errno in the C locale: as glibc does, or as musl does.
 _ERRNO_BY_WORDS = {os.strerror(code): code for code in errno.errorcode} | {
@@ -43,7 +43,7 @@ def temporary_name() -> str:
 
 
 async def run_script(
-    commands: Commands,
+    processes: ProcessTable,
     names: tuple[str, ...],
     path: str,
     *arguments: str,
@@ -74,13 +74,13 @@ async def run_script(
         has_input=source is not None,
     )
     stderr = Capture(head=0, tail=16 << 10)
-    async with _started(commands, request, staging) as process:
+    async with _started(processes, request, staging) as process:
 
         async def feed() -> None:
             with suppress(StdinClosed):  # the script gave up early, and its report says why
                 if source:
                     forward = ForwardRequest(source=source, sink=process.stdin.write)
-                    await commands.hooks.call(sandline_forward_stream, forward)
+                    await processes.hooks.call(sandline_forward_stream, forward)
                 await process.stdin.close()
 
         await together(
@@ -97,21 +97,21 @@ async def run_script(
 
 @asynccontextmanager
 async def _started(
-    commands: Commands, request: SpawnRequest, staging: str | None
+    processes: ProcessTable, request: SpawnRequest, staging: str | None
 ) -> AsyncIterator[Process]:
     process = None
     try:
-        async with commands.start(request) as process:
+        async with processes.start(request) as process:
             yield process
     finally:
         if staging and process and process.returncode == _KILLED:
-            await uninterrupted(_sweep(commands, staging, request.user))
+            await uninterrupted(_remove_staging(processes, staging, request.user))
 
 
-async def _sweep(commands: Commands, directory: str, user: str | None) -> None:
+async def _remove_staging(processes: ProcessTable, directory: str, user: str | None) -> None:
     request = SpawnRequest(argv=("rm", "-rf", "--", directory), user=user, has_input=False)
     with suppress(SandlineError, TimeoutError):
-        async with asyncio.timeout(_SWEEP_SECONDS), commands.start(request) as process:
+        async with asyncio.timeout(_REMOVE_SECONDS), processes.start(request) as process:
             if await process.wait() == 0:
                 return
     logger.warning("could not remove the temporary directory %r", directory)
@@ -123,11 +123,11 @@ def _failure(report: str, status: int, path: str) -> SandlineError:
     if found := re.search(r"^errno (.*)", report, re.MULTILINE | re.DOTALL):
         reason, _, place = found[1].partition(" at ")
         return _refusal(reason, place.removeprefix("./") or path)
-    for complaint in report.split("\n"):
-        words = complaint.rpartition(": ")[2]
+    for message in report.split("\n"):
+        words = message.rpartition(": ")[2]
         # GNU tar names no errno when the disk fills in the middle of a write.
         if code := errno.ENOSPC if words.startswith("Wrote only") else _ERRNO_BY_WORDS.get(words):
-            detail = f"{os.strerror(code)} ({complaint})" if complaint.startswith("tar") else None
+            detail = f"{os.strerror(code)} ({message})" if message.startswith("tar") else None
             return file_error(code, path, detail)
     return file_error(errno.EIO, path, f"The transfer failed with status {status} ({report!r})")
 
@@ -149,7 +149,7 @@ def too_large(path: str) -> OutputLimitExceeded:
     return OutputLimitExceeded(f"{path!r} is larger than limit=; raise it, or use download()")
 
 
-def not_a_files_place(path: str) -> FileError:
+def destination_is_directory(path: str) -> FileError:
     return file_error(errno.EISDIR, path, "Is a directory; end the path with the file's name")
 
 

@@ -12,12 +12,12 @@ unset TAR_OPTIONS
 root_is_new=
 [ -d "$root" ] || { mkdir -p -- "$root" && root_is_new=yes; } || exit
 
-litter=$root/$name
-mkdir -m 700 -- "$litter" || exit
-{ tar -x -p -o -m -f - -C "$litter" <&3 & } 3<&0
+temporary=$root/$name
+mkdir -m 700 -- "$temporary" || exit
+{ tar -x -p -o -m -f - -C "$temporary" <&3 & } 3<&0
 finish_job || exit
-{ read -r size expected root_mode <"$litter/digest"; } 2>/dev/null || corrupt "it was cut short"
-measured=$(cd "$litter/tree" && xargs -0 -r cat -- <../files | sha256 "$size") || exit
+{ read -r size expected root_mode <"$temporary/digest"; } 2>/dev/null || corrupt "it was cut short"
+measured=$(cd "$temporary/tree" && xargs -0 -r cat -- <../files | sha256 "$size") || exit
 [ "${measured%% *}" = "$expected" ] || corrupt "its SHA-256 differs"
 
 refuse() {
@@ -29,19 +29,19 @@ refuse() {
 # old file; so below the root they go by way of a directory beside their places.
 place() {
 	if [ "$here" ]; then
-		more_litter=$root$here/$name
-		mkdir -m 700 -- "$more_litter" && mv -- "$@" "$more_litter/" || return
+		other_temporary=$root$here/$name
+		mkdir -m 700 -- "$other_temporary" && mv -- "$@" "$other_temporary/" || return
 		for entry; do
 			shift
-			set -- "$@" "$more_litter/${entry##*/}"
+			set -- "$@" "$other_temporary/${entry##*/}"
 		done
 	fi
-	mv -f -- "$@" "$root$here/" && { [ -z "$here" ] || rm -rf -- "$more_litter"; }
+	mv -f -- "$@" "$root$here/" && { [ -z "$here" ] || rm -rf -- "$other_temporary"; }
 }
 
 # restrict MODE RELATIVE: a directory that is still in the staging tree was there before.
 restrict() {
-	[ -d "$litter/tree/$2" ] || chmod -- "$1" "$root/$2" || exit
+	[ -d "$temporary/tree/$2" ] || chmod -- "$1" "$root/$2" || exit
 }
 
 # merge ACT RELATIVE: with ACT empty, only look for conflicts. A link at the destination is never
@@ -49,7 +49,7 @@ restrict() {
 merge() {
 	act=$1 here=$2
 	set --
-	for from in "$litter/tree$here"/* "$litter/tree$here"/.[!.]* "$litter/tree$here"/..?*; do
+	for from in "$temporary/tree$here"/* "$temporary/tree$here"/.[!.]* "$temporary/tree$here"/..?*; do
 		[ -e "$from" ] || [ -L "$from" ] || continue
 		to=$root$here/${from##*/}
 		if [ ! -e "$to" ] && [ ! -L "$to" ]; then
@@ -78,7 +78,7 @@ merge() {
 merge '' ''
 merge yes ''
 # shellcheck source=/dev/null
-. "$litter/finish"
-rm -rf -- "$litter" || exit
+. "$temporary/finish"
+rm -rf -- "$temporary" || exit
 [ -z "$root_is_new" ] || chmod -- "$root_mode" "$root" || exit
 echo ok >&2

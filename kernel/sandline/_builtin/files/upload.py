@@ -10,7 +10,7 @@ from contextlib import closing
 
 from sandline._builtin.files.local_errors import local_errors
 from sandline._builtin.files.script import (
-    not_a_files_place,
+    destination_is_directory,
     not_regular,
     run_script,
     temporary_name,
@@ -22,10 +22,10 @@ from sandline._core.requests import CHUNK, CopyRequest, Progress, WriteRequest
 from sandline._core.tasks import in_thread, logger
 from sandline._core.validation import encode
 from sandline._core.values import Transfer
-from sandline._sandbox.process_table import Commands
+from sandline._sandbox.process_table import ProcessTable
 
 
-async def upload(commands: Commands, copy: CopyRequest) -> Transfer:
+async def upload(processes: ProcessTable, copy: CopyRequest) -> Transfer:
     source, destination, user, progress = copy.source, copy.destination, copy.user, copy.progress
     with local_errors(source):
         found = os.stat(source)
@@ -33,9 +33,9 @@ async def upload(commands: Commands, copy: CopyRequest) -> Transfer:
         name = temporary_name()
         archive = _Archive(source, skip=name)
         with closing(archive.chunks()) as chunks:
-            stream = _FromDisk(lambda: _gather(chunks), source, progress)
+            stream = _FileSource(lambda: _gather(chunks), source, progress)
             await run_script(
-                commands,
+                processes,
                 ("unpack.sh",),
                 destination,
                 name,
@@ -52,20 +52,20 @@ async def upload(commands: Commands, copy: CopyRequest) -> Transfer:
     with file:
         request = WriteRequest(
             path=destination,
-            source=_FromDisk(lambda: file.read(CHUNK), source, progress),
+            source=_FileSource(lambda: file.read(CHUNK), source, progress),
             size=os.fstat(file.fileno()).st_size,
             mode=found.st_mode & 0o777,
             atomic=copy.atomic,
             user=user,
         )
         try:
-            receipt = await commands.hooks.call(sandline_write_file, request)
+            receipt = await processes.hooks.call(sandline_write_file, request)
         except IsADirectoryError:
-            raise not_a_files_place(destination) from None
+            raise destination_is_directory(destination) from None
     return Transfer(files=1, size=receipt.size)
 
 
-class _FromDisk:
+class _FileSource:
     """A `Source` that does its blocking reads in a thread."""
 
     def __init__(self, read: Callable[[], bytes], path: str, progress: Progress | None) -> None:
@@ -109,9 +109,9 @@ class _Archive:
         root_mode = os.stat(self._root).st_mode & 0o1777
         yield _header("tree", tarfile.DIRTYPE, 0o700)
         yield from self._directory(self._root, ".")
-        yield from _note("files", "".join(f"{name}\0" for name in self.files))
-        yield from _note("finish", "\n".join(self._finish))
-        yield from _note("digest", f"{self.size} {self._digest.hexdigest()} {root_mode:o}\n")
+        yield from _text_member("files", "".join(f"{name}\0" for name in self.files))
+        yield from _text_member("finish", "\n".join(self._finish))
+        yield from _text_member("digest", f"{self.size} {self._digest.hexdigest()} {root_mode:o}\n")
         yield bytes(2 * tarfile.BLOCKSIZE)
 
     def _directory(self, directory: str, relative: str) -> Iterator[bytes]:
@@ -152,7 +152,7 @@ def _header(name: str, kind: bytes, mode: int, size: int = 0, link: str = "") ->
     return member.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
 
 
-def _note(name: str, text: str) -> Iterator[bytes]:
+def _text_member(name: str, text: str) -> Iterator[bytes]:
     data = encode(text)
     yield _header(name, tarfile.REGTYPE, 0o600, len(data))
     yield data + bytes(-len(data) % tarfile.BLOCKSIZE)

@@ -38,17 +38,17 @@ must_copy() {
 	atomic=0
 }
 
-atomic=1 litter=$parent$name
+atomic=1 temporary=$parent$name
 set -C
 # Only trying tells: BusyBox's -w is true for any root, even one without capabilities.
-if ! { true >"$litter"; } 2>/dev/null; then
-	complaint=$(dd count=0 of="$litter" 2>&1)
-	case $owner:$complaint in
+if ! { true >"$temporary"; } 2>/dev/null; then
+	message=$(dd count=0 of="$temporary" 2>&1)
+	case $owner:$message in
 	?*:*denied | ?*:*permitted | ?*:*"Read-only file system") must_copy EACCES ;;
-	*) printf '%s\n' "$complaint" >&2 && exit 1 ;;
+	*) printf '%s\n' "$message" >&2 && exit 1 ;;
 	esac
-	litter=${TMPDIR:-/tmp}/$name
-	{ true >"$litter"; } 2>/dev/null || dd count=0 of="$litter" || exit
+	temporary=${TMPDIR:-/tmp}/$name
+	{ true >"$temporary"; } 2>/dev/null || dd count=0 of="$temporary" || exit
 fi
 set +C
 
@@ -67,28 +67,28 @@ verify() {
 }
 
 # The file is opened here, or a child that is slow to start could make it anew after the tidying.
-{ receive <&3 & } 3<&0 >>"$litter"
+{ receive <&3 & } 3<&0 >>"$temporary"
 finish_job || exit
 read -r expected || corrupt "it was cut short"
-verify "$litter"
-new=$(stat -c '%s %u:%g' -- "$litter") || exit
+verify "$temporary"
+new=$(stat -c '%s %u:%g' -- "$temporary") || exit
 [ "${new% *}" = "$size" ] || corrupt "its size differs"
 
 if [ "$atomic" = 1 ] && [ "$owner" ] && [ "$owner" != "${new#* }" ]; then
-	chown -- "$owner" "$litter" 2>/dev/null || must_copy EPERM
+	chown -- "$owner" "$temporary" 2>/dev/null || must_copy EPERM
 fi
 if [ "$atomic" = 1 ]; then
-	[ -z "$mode" ] || chmod -- "$mode" "$litter" || exit
-	if ! complaint=$(mv -f -- "$litter" "$path" 2>&1); then
-		case $owner:$complaint in
+	[ -z "$mode" ] || chmod -- "$mode" "$temporary" || exit
+	if ! message=$(mv -f -- "$temporary" "$path" 2>&1); then
+		case $owner:$message in
 		?*:*[Bb]usy) must_copy EBUSY ;;
 		?*:*permitted) must_copy EPERM ;;
-		*) printf '%s\n' "$complaint" >&2 && exit 1 ;;
+		*) printf '%s\n' "$message" >&2 && exit 1 ;;
 		esac
 	fi
 fi
 if [ "$atomic" = 0 ]; then
-	dd if="$litter" of="$path" bs=1048576 status=none || exit
+	dd if="$temporary" of="$path" bs=1048576 status=none || exit
 	verify "$path"
 fi
 echo "ok ${new% *} $measured $atomic" >&2

@@ -1,7 +1,7 @@
 """The `local` transport: commands as child processes of this one, with no isolation.
 
 It starts them itself, which is faster than going through a shell, and leaves ending their trees
-to the launcher's warden.
+to the launcher's supervisor.
 """
 
 import asyncio
@@ -13,8 +13,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import cast
 
-from sandline._builtin.launchers.sh.settings import Site
-from sandline._builtin.launchers.sh.supervisor import Warden
+from sandline._builtin.launchers.sh.settings import ShellSettings
+from sandline._builtin.launchers.sh.supervisor import Supervisor
 from sandline._builtin.launchers.shell import Shell, ShellRequest
 from sandline._builtin.local.child import Child
 from sandline._core.errors import Unsupported
@@ -39,9 +39,9 @@ accepts_host = False
 async def sandline_connect(request: ConnectRequest[Options]) -> AsyncIterator[Connection]:
     if sys.platform != "linux":
         raise Unsupported("local needs Linux; from here, use a remote target such as ssh://")
-    connection = _Local(Site.of(request, _open_shell, ()))
+    connection = _Local(ShellSettings.of(request, _open_shell, ()))
     try:
-        connection.directory = (await (await connection.warden()).far_side.get()).directory
+        connection.directory = (await (await connection.supervisor()).remote.get()).directory
         yield connection
     finally:
         await uninterrupted(connection.close())
@@ -53,48 +53,48 @@ async def _open_shell(request: ShellRequest) -> AsyncIterator[Shell]:
     try:
         yield child
     finally:
-        await child.close_stdin()  # which a warden takes as its cue to clean up and exit
+        await child.close_stdin()  # which a supervisor takes as its cue to clean up and exit
         await uninterrupted(child.status.get())
         await child.aclose()
 
 
 class _Local:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, settings: ShellSettings) -> None:
         self.capabilities: frozenset[Capability] = frozenset(
             ["terminal", "user"] if os.geteuid() == 0 else ["terminal"]
         )
         self.directory = "/"
-        self.site = site
+        self.settings = settings
         self.running: dict[int, _Command] = {}
         self._numbers = itertools.count(1)
-        self._warden: Warden | None = None
+        self._supervisor: Supervisor | None = None
         self._replacing = asyncio.Lock()
 
-    async def warden(self) -> Warden:
-        """The warden; a new one if a command has killed the last."""
+    async def supervisor(self) -> Supervisor:
+        """The supervisor; a new one if a command has killed the last."""
         async with self._replacing:
-            if not self._warden or self._warden.error:
-                if self._warden:
-                    await self._warden.abandon()
-                self._warden = Warden(self.site, on_end=lambda error: None)
+            if not self._supervisor or self._supervisor.error:
+                if self._supervisor:
+                    await self._supervisor.abandon()
+                self._supervisor = Supervisor(self.settings, on_end=lambda error: None)
                 for number, command in self.running.items():
-                    self._warden.tell("began", number, command.pid, command.pid)
-            await self._warden.far_side.get()
-            return self._warden
+                    self._supervisor.send("began", number, command.pid, command.pid)
+            await self._supervisor.remote.get()
+            return self._supervisor
 
-    def tell(self, *words: object) -> None:
-        if self._warden:
-            self._warden.tell(*words)
+    def send(self, *words: object) -> None:
+        if self._supervisor:
+            self._supervisor.send(*words)
 
     async def close(self) -> None:
-        if self._warden and self._warden.far_side.error:
-            await self._warden.abandon()
-        elif self._warden:
-            await (await self.warden()).close()
+        if self._supervisor and self._supervisor.remote.error:
+            await self._supervisor.abandon()
+        elif self._supervisor:
+            await (await self.supervisor()).close()
 
     @hookimpl
     async def sandline_spawn(self, request: SpawnRequest) -> RawProcess:
-        await self.warden()
+        await self.supervisor()
         return _Command(request, next(self._numbers), self)
 
     @hookimpl
@@ -103,28 +103,28 @@ class _Local:
 
     @hookimpl
     async def sandline_end_processes(self, request: EndRequest) -> None:
-        await (await self.warden()).stop_all()
+        await (await self.supervisor()).stop_all()
 
 
 class _Command(Child, RawProcess):
-    """A child that the warden knows of."""
+    """A child that the supervisor knows of."""
 
     def __init__(self, request: SpawnRequest, number: int, connection: _Local) -> None:
         directory = connection.directory
         super().__init__(
             request,
             directory=os.path.join(directory, request.cwd) if request.cwd else directory,
-            tag=(connection.site.tag, str(number)),
+            tag=(connection.settings.tag, str(number)),
         )
         self._number = number
         self._connection = connection
         connection.running[number] = self
-        connection.tell("began", number, self.pid, self.pid)
+        connection.send("began", number, self.pid, self.pid)
 
     def _exited(self) -> None:
         super()._exited()
         del self._connection.running[self._number]
-        self._connection.tell("ended", self._number)
+        self._connection.send("ended", self._number)
 
     async def send_signal(self, name: str) -> None:
         if not self.status.settled:  # until then it is unreaped, so the id is still its own
@@ -132,4 +132,4 @@ class _Command(Child, RawProcess):
 
     async def terminate(self) -> None:
         with self.stdin.held_open():
-            await (await self._connection.warden()).stop(self._number)
+            await (await self._connection.supervisor()).stop(self._number)

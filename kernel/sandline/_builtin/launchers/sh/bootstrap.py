@@ -33,11 +33,11 @@ def line(*words: str) -> bytes:
 
 
 def first_line(*scripts: str, **variables: object) -> bytes:
-    settings = "".join(f"{name}={quote(str(value))}\n" for name, value in variables.items())
-    return line("eval", settings + script(*(f"launchers/sh/{name}" for name in scripts)))
+    assignments = "".join(f"{name}={quote(str(value))}\n" for name, value in variables.items())
+    return line("eval", assignments + script(*(f"launchers/sh/{name}" for name in scripts)))
 
 
-class Noise:
+class StartupOutput:
     """The last of what a shell printed before it was ready, kept to explain a failed start."""
 
     def __init__(self) -> None:
@@ -66,7 +66,7 @@ class Noise:
         return failure
 
 
-def as_loss(error: Exception) -> SandlineError:
+def as_connection_lost(error: Exception) -> SandlineError:
     """The error for the calls that a broken shell leaves without an outcome."""
     if isinstance(error, IntegrityError):
         return error

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from sandline._builtin.launchers.sh.bootstrap import line
-from sandline._builtin.launchers.sh.supervisor import Warden
+from sandline._builtin.launchers.sh.supervisor import Supervisor
 from sandline._core.errors import (
     FileError,
     SandboxClosed,
@@ -21,7 +21,9 @@ from sandline._core.tasks import Outcome
 class Command(RawProcess):
     """The caller's side: its worker fills the outputs and empties `input`."""
 
-    def __init__(self, number: int, request: SpawnRequest, directory: str, warden: Warden) -> None:
+    def __init__(
+        self, number: int, request: SpawnRequest, directory: str, supervisor: Supervisor
+    ) -> None:
         self.number = number
         self.directory = directory
         self.has_input = request.has_input
@@ -40,7 +42,7 @@ class Command(RawProcess):
         self.resize_terminal: Callable[[int, int], Awaitable[None]] | None = None
         self.stopping = asyncio.Lock()
         """Held while the tree is being ended, during which its stdin must stay open."""
-        self._warden = warden
+        self._supervisor = supervisor
         self._claimed = False
 
     @property
@@ -94,21 +96,21 @@ class Command(RawProcess):
     async def has_exited(self) -> bool:
         if not self.start.settled or self.start.error:
             return False
-        return not await self._warden.is_running(self.number)
+        return not await self._supervisor.is_running(self.number)
 
     async def send_signal(self, name: str) -> None:
-        self._warden.tell("signal", self.number, name)
+        self._supervisor.send("signal", self.number, name)
 
     async def terminate(self) -> None:
         if not self._claimed:
             # Only closing the sandbox leaves a caller to see this; any other has gone.
             self.fail(SandboxClosed("the sandbox was closed before this command started"))
             return
-        # The warden hears of a command just before we do; any sooner, it would find nothing.
+        # The supervisor hears of a command just before we do; any sooner, it would find nothing.
         with suppress(FileError):
             await self.start.get()
             async with self.stopping:
-                await self._warden.stop(self.number)
+                await self._supervisor.stop(self.number)
 
     async def aclose(self) -> None:
         for output in self.outputs:

@@ -8,9 +8,9 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, cast
 
 from sandline._builtin.launchers.sh.command import Command
-from sandline._builtin.launchers.sh.settings import Site
-from sandline._builtin.launchers.sh.supervisor import FarSide
-from sandline._builtin.launchers.sh.user_connection import Account
+from sandline._builtin.launchers.sh.settings import ShellSettings
+from sandline._builtin.launchers.sh.supervisor import RemoteInfo
+from sandline._builtin.launchers.sh.user_connection import UserConnection
 from sandline._builtin.launchers.shell import OpenShell, Shell, ShellRequest
 from sandline._builtin.scripts import script
 from sandline._core.errors import ConnectFailed, SandlineError
@@ -47,23 +47,23 @@ async def launch(
     `user`, the launcher switches users itself where the far side lets it. The others are passed on,
     as is `services`.
     """
-    site = Site.of(request, open_shell, capabilities)
-    accounts: dict[str | None, Account] = {None: Account(site)}
+    settings = ShellSettings.of(request, open_shell, capabilities)
+    users: dict[str | None, UserConnection] = {None: UserConnection(settings)}
     try:
-        far_side = await (await accounts[None].link()).warden.far_side.get()
+        remote = await (await users[None].pool()).supervisor.remote.get()
         others = {} if services is None else services
-        yield _Launcher(site, far_side, accounts, frozenset(capabilities), others)
+        yield _Launcher(settings, remote, users, frozenset(capabilities), others)
     except BaseException:
         try:
-            await uninterrupted(_close(accounts.values()))
+            await uninterrupted(_close(users.values()))
         except SandlineError as error:  # must not replace the caller's own exception
             logger.warning("could not confirm that the sandbox has closed: %s", error)
         raise
-    await uninterrupted(_close(accounts.values()))
+    await uninterrupted(_close(users.values()))
 
 
-async def _close(accounts: Collection[Account]) -> None:
-    closing = [account.close() for account in accounts]
+async def _close(users: Collection[UserConnection]) -> None:
+    closing = [user.close() for user in users]
     for outcome in await asyncio.gather(*closing, return_exceptions=True):
         if isinstance(outcome, BaseException):
             raise outcome
@@ -72,33 +72,33 @@ async def _close(accounts: Collection[Account]) -> None:
 class _Launcher:
     def __init__(
         self,
-        site: Site,
-        far_side: FarSide,
-        accounts: dict[str | None, Account],
+        settings: ShellSettings,
+        remote: RemoteInfo,
+        users: dict[str | None, UserConnection],
         native: frozenset[Capability],
         services: Mapping[str, str],
     ) -> None:
         self.services = services
         self._running: set[Command] = set()
-        self._site = site
-        self._directory = far_side.directory
-        self._accounts = accounts
+        self._settings = settings
+        self._directory = remote.directory
+        self._users = users
         self._transport_switches_user = "user" in native
-        can_switch = far_side.can_switch_user or site.options.sudo
+        can_switch = remote.can_switch_user or settings.options.sudo
         self.capabilities: frozenset[Capability] = native | {"user"} if can_switch else native
 
     @hookimpl
     async def sandline_spawn(self, request: SpawnRequest) -> RawProcess:
-        if request.user not in self._accounts:
-            self._accounts[request.user] = Account(self._site_for(cast(str, request.user)))
+        if request.user not in self._users:
+            self._users[request.user] = UserConnection(self._settings_for(cast(str, request.user)))
         try:
-            link = await self._accounts[request.user].link()
+            pool = await self._users[request.user].pool()
         except ConnectFailed as error:
             if request.user is None:
                 raise
             raise ConnectFailed(f"cannot run as the user {request.user!r}: {error}") from error
         directory = posixpath.join(self._directory, request.cwd) if request.cwd else self._directory
-        command = await link.spawn(request, directory)
+        command = await pool.spawn(request, directory)
         self._running.add(command)
         if len(self._running) > 1:
             for each in self._running:
@@ -115,18 +115,18 @@ class _Launcher:
 
     @hookimpl
     async def sandline_end_processes(self, request: EndRequest) -> None:
-        for account in list(self._accounts.values()):
-            if account.has_connected:
-                await (await account.link()).warden.stop_all()
+        for user in list(self._users.values()):
+            if user.has_connected:
+                await (await user.pool()).supervisor.stop_all()
 
-    def _site_for(self, user: str) -> Site:
-        """A user gets a warden and workers of its own, which own their pipes and processes."""
+    def _settings_for(self, user: str) -> ShellSettings:
+        """A user gets a supervisor and workers of its own, which own their pipes and processes."""
 
         def open_shell(shell: ShellRequest) -> AbstractAsyncContextManager[Shell]:
             if self._transport_switches_user:
-                return self._site.open_shell(dataclasses.replace(shell, user=user))
+                return self._settings.open_shell(dataclasses.replace(shell, user=user))
             switch = script("launchers/sh/switch_user.sh").replace("\n", " ")
             argv = ("sh", "-c", switch, "sh", user, self._directory, *shell.argv)
-            return self._site.open_shell(dataclasses.replace(shell, argv=argv))
+            return self._settings.open_shell(dataclasses.replace(shell, argv=argv))
 
-        return self._site.for_guest(open_shell)
+        return self._settings.for_other_user(open_shell)

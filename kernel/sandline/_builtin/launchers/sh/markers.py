@@ -28,7 +28,7 @@ class Scanner:
 
     @property
     def undecided(self) -> bool:
-        """Whether the last bytes could be output or the start of a marker; only more can tell."""
+        """Whether the last bytes could be output or the start of a marker; only more can send."""
         return bool(self._held)
 
     def feed(self, chunk: bytes) -> list[bytes | Marker]:

@@ -34,18 +34,18 @@ sl_after_command() {
 	[ "$sl_kills" ] || return 0
 	if [ "$sl_kills" = "$sl_kills_before" ]; then
 		sl_mark O0
-	elif [ "$sl_earlier" ] && sl_others_are_cleared; then
+	elif [ "$sl_earlier" ] && sl_others_survived; then
 		sl_mark O1
 	fi
 }
 
-sl_others_are_cleared() {
+sl_others_survived() {
 	for sl_pid in $sl_earlier; do
 		read -r sl_line <"/proc/$sl_pid/stat" || return
 		case ${sl_line##*) } in Z*) return 1 ;; esac
 		# If the command itself survived, the victim may have been any other program's child.
 		[ "$sl_status" = 137 ] ||
-			grep -aqE 'SANDLINE_[0-9a-f]+=(init|timer|warden|worker)' "/proc/$sl_pid/environ" ||
+			grep -aqE 'SANDLINE_[0-9a-f]+=(init|timer|supervisor|worker)' "/proc/$sl_pid/environ" ||
 			return
 	done
 }

@@ -1,4 +1,4 @@
-"""A warden and its pool of workers, for as long as the connection to them lasts."""
+"""A supervisor and its pool of workers, for as long as the connection to them lasts."""
 
 import asyncio
 from collections import deque
@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from sandline._builtin.launchers.sh.command import Command
-from sandline._builtin.launchers.sh.settings import Site
-from sandline._builtin.launchers.sh.supervisor import Warden
+from sandline._builtin.launchers.sh.settings import ShellSettings
+from sandline._builtin.launchers.sh.supervisor import Supervisor
 from sandline._builtin.launchers.sh.worker import TerminalWorker, Worker
 from sandline._core.errors import SandlineError
 from sandline._core.requests import SpawnRequest
@@ -20,11 +20,11 @@ _KEPT_WHEN_IDLE = 2
 _EXIT_SECONDS = 2
 
 
-class Link:
+class ShellPool:
     """Keeps one worker more than it needs, so that a command does not wait for a shell to open."""
 
-    def __init__(self, site: Site, numbers: Iterator[int], *, is_first: bool) -> None:
-        self._site = site
+    def __init__(self, settings: ShellSettings, numbers: Iterator[int], *, is_first: bool) -> None:
+        self._settings = settings
         self._numbers = numbers
         self._queue: deque[Command] = deque()
         self._workers: dict[asyncio.Task[None], Worker] = {}
@@ -34,24 +34,26 @@ class Link:
         self._closing = False
         self.failed_a_call = False
         self.ended = asyncio.Event()
-        self.warden = Warden(site, on_end=self._end)
-        if is_first:  # or an earlier link's warden, handing over, would take the worker for its own
+        self.supervisor = Supervisor(settings, on_end=self._end)
+        if (
+            is_first
+        ):  # or an earlier link's supervisor, handing over, would take the worker for its own
             self._dispatch(spare=1)
 
     async def spawn(self, request: SpawnRequest, directory: str) -> Command:
         """Queue a command for the next free worker."""
-        room = (await self.warden.far_side.get()).argument_room
+        room = (await self.supervisor.remote.get()).argument_limit
         words = [*request.argv, *map("=".join, request.env.items())]
         if sum(len(encode(word)) + 9 for word in words) > room:  # a NUL and a pointer each
             raise too_many_arguments()
-        if self.warden.error:
-            raise self.warden.error
+        if self.supervisor.error:
+            raise self.supervisor.error
         self.failed_a_call = False  # an earlier failure was one shell's, and not this link's
 
-        command = Command(next(self._numbers), request, directory, self.warden)
+        command = Command(next(self._numbers), request, directory, self.supervisor)
         if request.terminal:
             number = next(self._numbers)
-            worker = TerminalWorker(self._site, number, self.warden, self._own_command)
+            worker = TerminalWorker(self._settings, number, self.supervisor, self._own_command)
             self._terminals[worker] = command
             self._start(worker, request.terminal)
         else:
@@ -62,7 +64,7 @@ class Link:
     async def close(self) -> None:
         self._closing = True
         try:
-            await self.warden.close()
+            await self.supervisor.close()
             if leaving := [task for task, worker in self._workers.items() if worker.has_started]:
                 await asyncio.wait(leaving, timeout=_EXIT_SECONDS)
         finally:
@@ -70,7 +72,7 @@ class Link:
 
     async def abandon(self) -> None:
         """Drop every shell, and return once the transport has released them."""
-        await self.warden.abandon()
+        await self.supervisor.abandon()
         await cancel(*self._workers)
 
     def _dispatch(self, spare: int) -> None:
@@ -81,16 +83,18 @@ class Link:
             self._sleeping.popitem()[1].set_result(None)
         wanted = len(self._queue) + spare - len(self._free)
         for _ in range(0 if self._closing else min(wanted, _OPENING_AT_ONCE - opening)):
-            worker = Worker(self._site, next(self._numbers), self.warden, self._next_command)
+            worker = Worker(
+                self._settings, next(self._numbers), self.supervisor, self._next_command
+            )
             self._free.add(worker)
             self._start(worker, None)
 
     def _start(self, worker: Worker, terminal: tuple[int, int] | None) -> None:
-        task = asyncio.create_task(self._employ(worker, terminal))
+        task = asyncio.create_task(self._run_worker(worker, terminal))
         self._workers[task] = worker
         task.add_done_callback(self._workers.pop)
 
-    async def _employ(self, worker: Worker, terminal: tuple[int, int] | None) -> None:
+    async def _run_worker(self, worker: Worker, terminal: tuple[int, int] | None) -> None:
         error = await worker.run(terminal)
         self._free.discard(worker)
         command = worker.command or self._terminals.pop(worker, None)
@@ -100,16 +104,16 @@ class Link:
             if worker.has_started and not (self._closing or command.status.settled):
                 # If the whole link is lost, know it before the caller does and calls again.
                 with suppress(SandlineError):
-                    await self.warden.is_running(command.number)
+                    await self.supervisor.is_running(command.number)
             command.fail(error)
             self.failed_a_call |= command.status.error is error
         self._dispatch(spare=0)
         if error and worker.has_started and not self._closing:
-            # Only this shell broke, or the warden would have cancelled us. It can clean up.
+            # Only this shell broke, or the supervisor would have cancelled us. It can clean up.
             with suppress(SandlineError):
                 if command and command.status.error:
-                    await self.warden.stop(command.number)
-                self.warden.tell("dismiss", worker.number)
+                    await self.supervisor.stop(command.number)
+                self.supervisor.send("dismiss", worker.number)
 
     async def _next_command(self, worker: Worker) -> Command | None:
         self._free.add(worker)
@@ -119,12 +123,12 @@ class Link:
                     self._free.discard(worker)
                     self._dispatch(spare=1)
                     return command
-            alarm = self._sleeping[worker] = asyncio.get_running_loop().create_future()
+            wakeup = self._sleeping[worker] = asyncio.get_running_loop().create_future()
             try:
-                await asyncio.wait([alarm], timeout=_IDLE_SECONDS)
+                await asyncio.wait([wakeup], timeout=_IDLE_SECONDS)
             finally:
                 self._sleeping.pop(worker, None)
-            if not self._queue and not alarm.done() and len(self._free) > _KEPT_WHEN_IDLE:
+            if not self._queue and not wakeup.done() and len(self._free) > _KEPT_WHEN_IDLE:
                 self._free.discard(worker)
                 return None
 

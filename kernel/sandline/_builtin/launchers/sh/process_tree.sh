@@ -1,10 +1,10 @@
 # shellcheck shell=sh disable=SC2154,SC2086,SC2013
-# Finding and ending process trees. Given: tag and stamp, which mark our processes.
+# Finding and ending process trees. Given: tag and limit_tag, which mark our processes.
 
 # tagged PATTERN [limits]: list the processes that started with a matching value for $tag, and
-# on request those with a matching stamp.
+# on request those with a matching limit_tag.
 tagged() {
-	for path in $(grep -lsE $nul_lines "^$tag=($1)\$|Max file locks +$stamp($1) " \
+	for path in $(grep -lsE $nul_lines "^$tag=($1)\$|Max file locks +$limit_tag($1) " \
 		/proc/[0-9]*/environ ${2:+/proc/[0-9]*/limits}); do
 		path=${path#/proc/}
 		echo "${path%/*}"
@@ -34,9 +34,9 @@ clock() {
 	now=$((${now%.*} * 100 + 1${now#*.} - 100))
 }
 
-# Sets members to the live processes of the tree that pattern, roots and sessions describe.
+# Sets members to the live processes of the tree that pattern, roots and sessions select_commands.
 # One that hides its tag is found by its session or its parent, and is remembered once seen.
-gather() {
+find_members() {
 	say tick # on a crowded machine, a few scans in a row would pass for a silent link
 	marks=" $seen "
 	for pid in $roots $(tagged "$pattern" limits); do marks="$marks=$pid "; done
@@ -62,11 +62,11 @@ gather() {
 }
 
 # Ends that same tree: TERM, then KILL after two seconds. Fails if some survive.
-end_tree() {
+kill_tree() {
 	frozen=''
 	# Freeze the tree until it stops growing, so that no child is born between the list and TERM.
 	for _ in 1 2 3 4 5 6 7 8; do
-		gather || return 0
+		find_members || return 0
 		[ "$members" = "$frozen" ] && break
 		frozen=$members
 		kill -STOP $frozen
@@ -75,7 +75,7 @@ end_tree() {
 	kill -CONT $frozen
 	clock
 	grace=$((now + 200)) kills=0
-	while gather; do
+	while find_members; do
 		clock
 		if [ "$now" -ge "$grace" ]; then
 			[ $((kills += 1)) -gt 100 ] && return 1

@@ -11,7 +11,7 @@ from sandline._sandbox.transports import ConnectRequest
 
 
 @dataclass(frozen=True, kw_only=True)
-class Site:
+class ShellSettings:
     """Where and how one user's shells are opened."""
 
     open_shell: OpenShell
@@ -20,18 +20,21 @@ class Site:
     keep_background: bool
     has_link: bool
     has_private_root: bool
-    guest: bool = False
+    is_other_user: bool = False
     tag: str = field(default_factory=lambda: f"SANDLINE_{secrets.token_hex(8)}")
     """The variable that marks these processes. The name is unique, so nested tags add up."""
 
     @property
-    def stamp(self) -> int:
+    def limit_tag(self) -> int:
         """Twelve digits of the tag. With a command's number, they fit in a resource limit."""
         return 10**11 + int(self.tag.partition("_")[2], 16) % (8 * 10**11)
 
     @classmethod
     def of(
-        cls, request: ConnectRequest[Any], open_shell: OpenShell, abilities: Collection[Capability]
+        cls,
+        request: ConnectRequest[Any],
+        open_shell: OpenShell,
+        capabilities: Collection[Capability],
     ) -> Self:
         options = request.options
         return cls(
@@ -39,18 +42,18 @@ class Site:
             options=options if isinstance(options, LauncherOptions) else LauncherOptions(),
             directory=request.target.path,
             keep_background=request.keep_background,
-            has_link="link" in abilities,
-            has_private_root="private_root" in abilities,
+            has_link="link" in capabilities,
+            has_private_root="private_root" in capabilities,
         )
 
-    def for_guest(self, open_shell: OpenShell) -> "Site":
+    def for_other_user(self, open_shell: OpenShell) -> "ShellSettings":
         """For another user, with a tag of its own."""
-        return Site(
+        return ShellSettings(
             open_shell=open_shell,
             options=self.options,
             directory="/",
             keep_background=self.keep_background,
             has_link=self.has_link,
             has_private_root=self.has_private_root,
-            guest=True,
+            is_other_user=True,
         )

@@ -1,4 +1,4 @@
-"""The client's end of warden.sh."""
+"""The client's end of supervisor.sh."""
 
 import asyncio
 import math
@@ -8,14 +8,14 @@ from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
 from sandline._builtin.launchers.sh.bootstrap import (
-    Noise,
-    as_loss,
+    StartupOutput,
+    as_connection_lost,
     first_line,
     send_first,
     shell_argv,
 )
 from sandline._builtin.launchers.sh.markers import new_nonce
-from sandline._builtin.launchers.sh.settings import Site
+from sandline._builtin.launchers.sh.settings import ShellSettings
 from sandline._builtin.launchers.shell import Shell, ShellRequest
 from sandline._core.errors import ConnectFailed, SandboxClosed, SandlineError
 from sandline._core.pipe import Pipe
@@ -34,50 +34,50 @@ _STOPS_AT_ONCE = 4
 _COMMANDS_PER_STOP = 200
 
 
-class FarSide(NamedTuple):
-    warden_pid: int
+class RemoteInfo(NamedTuple):
+    supervisor_pid: int
     can_switch_user: bool
-    argument_room: int
+    argument_limit: int
     """The bytes that a command's arguments and added variables may take."""
     directory: str
 
 
-class Warden:
+class Supervisor:
     """Ends process trees on the far side, and notices when the link to it is lost."""
 
-    def __init__(self, site: Site, on_end: Callable[[SandlineError], None]) -> None:
-        self.far_side = Outcome[FarSide]()
+    def __init__(self, settings: ShellSettings, on_end: Callable[[SandlineError], None]) -> None:
+        self.remote = Outcome[RemoteInfo]()
         self.error: SandlineError | None = None
-        """Why this warden takes no more requests."""
+        """Why this supervisor takes no more requests."""
         self.heard = True
         """Set by anything that arrives from the far side, on any shell."""
         self.heard_at = time.time()
         """About when that last was, by a clock that runs on while this machine sleeps."""
-        self._site = site
-        self._options = options = site.options
+        self._settings = settings
+        self._options = options = settings.options
         self._on_end = on_end
         self._nonce = new_nonce()
-        self._noise = Noise()
-        self._outbox = Pipe()
+        self._startup_output = StartupOutput()
+        self._outgoing = Pipe()
         self._to_stop: dict[int, Outcome[bool]] = {}
         self._stopping: dict[int, list[Outcome[bool]]] = {}
-        self._questions: deque[Outcome[bool]] = deque()
+        self._queries: deque[Outcome[bool]] = deque()
         self._closed = Outcome[bool]()
         script = first_line(
-            *("pipe.sh", "process_tree.sh", "warden.sh"),
+            *("pipe.sh", "process_tree.sh", "supervisor.sh"),
             nonce=self._nonce,
-            tag=site.tag,
-            stamp=site.stamp,
+            tag=settings.tag,
+            limit_tag=settings.limit_tag,
             tools=TOOLS,
-            directory=site.directory or "",
+            directory=settings.directory or "",
             keepalive=f"{options.keepalive:g}",
-            lease=math.ceil(options.lease / options.keepalive) if site.has_link else 0,
-            keep_background="yes" if site.keep_background else "",
+            lease=math.ceil(options.lease / options.keepalive) if settings.has_link else 0,
+            keep_background="yes" if settings.keep_background else "",
         )
         self._task = asyncio.create_task(self._run(script))
 
-    def tell(self, *words: object) -> None:
-        self._outbox.feed(" ".join(map(str, words)).encode() + b"\n")
+    def send(self, *words: object) -> None:
+        self._outgoing.feed(" ".join(map(str, words)).encode() + b"\n")
 
     async def stop(self, command: int) -> None:
         """End a command's tree, and return once it is gone."""
@@ -93,19 +93,19 @@ class Warden:
     async def is_running(self, command: int) -> bool:
         if self.error:
             raise self.error
-        self._questions.append(answer := Outcome[bool]())
-        self.tell("ask", command)
+        self._queries.append(answer := Outcome[bool]())
+        self.send("ask", command)
         return await answer.get()
 
     async def close(self) -> None:
         """End everything that the sandbox started, or raise why that could not be confirmed."""
         try:
-            self.tell("close")
+            self.send("close")
             async with asyncio.timeout(_CLOSE_SECONDS):
                 all_gone = await self._closed.get()
                 await asyncio.wait([self._task])
         except TimeoutError:
-            raise as_loss(TimeoutError("it never confirmed closing")) from None
+            raise as_connection_lost(TimeoutError("it never confirmed closing")) from None
         finally:
             await self.abandon()
         _require_all_gone(all_gone)
@@ -122,14 +122,14 @@ class Warden:
             if not batch:
                 return
             self._stopping[batch[0]] = [self._to_stop.pop(command) for command in batch]
-            self.tell("stop", *batch)
+            self.send("stop", *batch)
 
     async def _run(self, script: bytes) -> None:
-        request = ShellRequest(argv=shell_argv(self._site.tag, "warden"))
+        request = ShellRequest(argv=shell_argv(self._settings.tag, "supervisor"))
         try:
             async with (
                 asyncio.timeout(self._options.connect_timeout) as deadline,
-                self._site.open_shell(request) as shell,
+                self._settings.open_shell(request) as shell,
             ):
                 try:
                     await send_first(shell, script)
@@ -144,29 +144,33 @@ class Warden:
             self._end(SandboxClosed("the sandbox was closed during this call"))
 
     def _fail(self, error: Exception) -> None:
-        self._end(as_loss(error) if self.far_side.settled else self._noise.explain(error))
+        self._end(
+            as_connection_lost(error)
+            if self.remote.settled
+            else self._startup_output.explain(error)
+        )
 
     def _end(self, error: SandlineError) -> None:
         if self.error:
             return
         self.error = error
-        self._outbox.end()
-        self.far_side.fail(error)
+        self._outgoing.end()
+        self.remote.fail(error)
         self._closed.fail(error)
-        for batch in [self._questions, self._to_stop.values(), *self._stopping.values()]:
+        for batch in [self._queries, self._to_stop.values(), *self._stopping.values()]:
             for outcome in batch:
                 outcome.fail(error)
         self._on_end(error)
 
     async def _send(self, shell: Shell) -> None:
-        while data := await self._outbox.read(CHUNK):
+        while data := await self._outgoing.read(CHUNK):
             await shell.stdin.write(data)
 
     async def _keep_alive(self) -> None:
-        await self.far_side.get()
+        await self.remote.get()
         # Counting beats rather than seconds, so that a blocked event loop is no silent link.
         missed = 0
-        while self._site.has_link:
+        while self._settings.has_link:
             self.heard, due = False, time.time() + self._options.keepalive
             await asyncio.sleep(self._options.keepalive)
             if self.heard:
@@ -174,17 +178,17 @@ class Warden:
             missed = 0 if self.heard else missed + 1
             if missed >= MISSED_KEEPALIVES:
                 raise TimeoutError(f"silent for {missed * self._options.keepalive:g} s")
-            self.tell("ping")
+            self.send("ping")
 
     async def _listen(self, shell: Shell, deadline: asyncio.Timeout) -> None:
         async def take_answers() -> None:
             async for record in self._records(shell.stdout):
-                self._take(record)
+                self._handle(record)
                 deadline.reschedule(None)
-            if self.far_side.settled:
+            if self.remote.settled:
                 raise EOFError("the connection closed")
 
-        await together(self._noise.collect(shell.stderr), take_answers())
+        await together(self._startup_output.collect(shell.stderr), take_answers())
         raise EOFError("it ended")
 
     async def _records(self, source: Source) -> AsyncIterator[str]:
@@ -193,7 +197,7 @@ class Warden:
             self.heard = True
             pending += chunk
             if not greeted:
-                self._noise.add(chunk.partition(opening)[0])
+                self._startup_output.add(chunk.partition(opening)[0])
                 before, found, after = pending.partition(opening)
                 greeted, pending = bool(found), after if found else before[-len(opening) :]
             if greeted:
@@ -201,12 +205,12 @@ class Warden:
                 for record in records:
                     yield decode(record)
 
-    def _take(self, record: str) -> None:
+    def _handle(self, record: str) -> None:
         verb, _, rest = record.partition(" ")
         if verb == "hello":
             pid, can_switch, stack, environment, directory = rest.split(" ", 4)
             room = _argument_limit(stack) - int(environment)
-            self.far_side.set(FarSide(int(pid), can_switch == "1", room, directory))
+            self.remote.set(RemoteInfo(int(pid), can_switch == "1", room, directory))
         elif verb == "refused":
             raise ConnectFailed(f"the sandbox cannot be used: {rest}")
         elif verb == "stopped":
@@ -215,7 +219,7 @@ class Warden:
                 outcome.set(result == "ok")
             self._send_stops()
         elif verb == "answer":
-            self._questions.popleft().set(rest == "running")
+            self._queries.popleft().set(rest == "running")
         elif verb == "closed":
             self._closed.set(rest == "ok")
         elif verb == "lost":

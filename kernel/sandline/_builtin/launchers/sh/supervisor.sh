@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154,SC2086,SC2046,SC2034
-# The warden ends process trees: when asked, at closing, and when the client has vanished.
-# Given: nonce, tag, stamp, tools, directory, keepalive (seconds), lease (in keepalives; 0 for a
+# The supervisor ends process trees: when asked, at closing, and when the client has vanished.
+# Given: nonce, tag, limit_tag, tools, directory, keepalive (seconds), lease (in keepalives; 0 for a
 # client that cannot come back) and keep_background.
 #
 # The client, the workers and a timer all write lines to one inbox, descriptor 9.
@@ -22,7 +22,7 @@ running_commands() {
 # A finished command's session may still hold background children, so it is remembered in
 # $finished as id:session:time. The OS reuses the number of an empty session, so it counts as
 # ours only while it has a member that is older than the last time we knew it to be ours.
-prune() {
+forget_empty_sessions() {
 	[ "$finished" ] || return 0
 	clock
 	alive='' kept=''
@@ -42,15 +42,15 @@ prune() {
 	finished=$kept
 }
 
-# describe ID...: set pattern, roots and sessions for these commands, running or finished.
-describe() {
+# select_commands ID...: set pattern, roots and sessions for these commands, running or finished.
+select_commands() {
 	pattern=none roots='' sessions='' seen=''
 	for id; do
 		pattern="$pattern|$id"
 		eval "record=\${running_$id-}"
 		roots="$roots ${record%:*}" sessions="$sessions ${record#*:}"
 	done
-	prune
+	forget_empty_sessions
 	for record in $finished; do
 		case " $* " in *" ${record%%:*} "*)
 			record=${record#*:}
@@ -61,8 +61,8 @@ describe() {
 }
 
 # The same for every command there has been.
-describe_all() {
-	describe $(running_commands)
+select_all() {
+	select_commands $(running_commands)
 	for record in $finished; do
 		record=${record#*:}
 		sessions="$sessions ${record%:*}"
@@ -88,19 +88,19 @@ ended() {
 
 # Ends the workers' shells alone, since their helpers ignore TERM. A command that is just starting
 # bears its worker's tag and may be hit too, so any other signal would deny it its clean-up.
-end_workers() {
+kill_workers() {
 	kill -TERM $(tagged 'worker-[0-9]+')
 }
 
 # The workers' shells go first, or they would report our kill as the command's own status.
 # Their helpers go last, since that closes a command's stdin, which would look like EOF.
-end_running() {
+kill_running() {
 	set -- $(running_commands)
 	outcome=ok
 	if [ $# -gt 0 ]; then
-		end_workers
-		describe "$@"
-		end_tree || outcome=survivors
+		kill_workers
+		select_commands "$@"
+		kill_tree || outcome=survivors
 		forget "$@"
 	fi
 	[ -z "$stoppers" ] || wait $stoppers
@@ -110,7 +110,7 @@ end_running() {
 # A command may be starting even now. Stop the workers (twice, for a child born meanwhile), then
 # read on until every "began" is in, or that command would take its helpers' end for EOF.
 catch_up() {
-	for _ in 1 2; do end_workers; done
+	for _ in 1 2; do kill_workers; done
 	echo caught-up >&9 &
 	while read -r verb id details <&8 && [ "$verb" != caught-up ]; do
 		case $verb in
@@ -128,41 +128,41 @@ leave() {
 }
 
 close() {
-	end_running
+	kill_running
 	if [ ! "$keep_background" ]; then
-		describe_all
-		end_tree || outcome=survivors
+		select_all
+		kill_tree || outcome=survivors
 		pattern='worker-[0-9]+|drain' sessions=''
-		end_tree
+		kill_tree
 	fi
 	say "closed $outcome"
 	leave
 }
 
 # Background children get one more lease, in which a client that reconnects can claim them.
-lose() {
+disconnect() {
 	if [ ! "$lost" ]; then
 		lost=yes quiet=0
 		say lost
 	fi
 	catch_up
-	end_running
-	describe_all
-	if [ "$lease" = 0 ] || [ "$keep_background" ] || ! gather; then
+	kill_running
+	select_all
+	if [ "$lease" = 0 ] || [ "$keep_background" ] || ! find_members; then
 		close
 	fi
 }
 
-# The warden of an earlier link may not know yet that its client has moved on.
+# The supervisor of an earlier link may not know yet that its client has moved on.
 take_over() {
-	elders=$(tagged warden)
-	echo "$elders" | grep -qx $$ ||
+	previous=$(tagged supervisor)
+	echo "$previous" | grep -qx $$ ||
 		refuse "its /proc or its grep cannot show a process's environment; it must be Linux"
-	for pid in $elders; do
+	for pid in $previous; do
 		[ "$pid" = $$ ] || [ ! -p "/proc/$pid/fd/9" ] || echo "handover $$" >"/proc/$pid/fd/9"
 	done
 	tries=0
-	for pid in $elders; do
+	for pid in $previous; do
 		while [ "$pid" != $$ ] && [ -p "/proc/$pid/fd/9" ] && [ $((tries += 1)) -lt 500 ]; do
 			sleep 0.03
 		done
@@ -225,22 +225,22 @@ while read -r verb arguments; do
 	tick)
 		say tick
 		jobs >/dev/null # lets the shell forget background jobs that have ended
-		prune
+		forget_empty_sessions
 		if [ "$lease" != 0 ] && [ $((quiet += 1)) -gt "$lease" ]; then
 			[ "$lost" ] && close
-			lose
+			disconnect
 		fi
 		;;
 	began)
 		began "$@"
-		[ "$lost" ] && lose
+		[ "$lost" ] && disconnect
 		;;
 	ended) ended "$@" ;;
 	stop)
 		# In the background, so that one stubborn tree holds up no other. 0 means all.
 		{
-			case " $* " in *" 0 "*) describe_all ;; *) describe "$@" ;; esac
-			end_tree && outcome=ok || outcome=survivors
+			case " $* " in *" 0 "*) select_all ;; *) select_commands "$@" ;; esac
+			kill_tree && outcome=ok || outcome=survivors
 			say "stopped $outcome $1"
 		} &
 		earlier=$stoppers stoppers=$!
@@ -254,7 +254,7 @@ while read -r verb arguments; do
 		[ -z "$record" ] || kill -"$2" "-${record%:*}" || kill -"$2" "${record%:*}"
 		;;
 	dismiss) kill -USR2 $(tagged "worker-$1") & ;;
-	nudge)
+	flush)
 		# WORKER PID FD NONCE: an empty marker, which settles what the bytes before it were.
 		grep -qs $nul_lines "^$tag=worker-$1\$" "/proc/$2/environ" &&
 			printf '\365%sN;' "$4" >"/proc/$2/fd/$3" &
@@ -262,12 +262,12 @@ while read -r verb arguments; do
 	adopt) finished="$finished $1" ;;
 	handover)
 		catch_up
-		end_running
-		prune
+		kill_running
+		forget_empty_sessions
 		for record in $finished; do echo "adopt $record" >"/proc/$1/fd/9"; done
 		leave
 		;;
-	lost) lose ;;
+	lost) disconnect ;;
 	close) close ;;
 	esac
 done <&8

@@ -5,16 +5,16 @@ from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 
 from sandline._builtin.launchers.sh.bootstrap import (
-    Noise,
-    as_loss,
+    StartupOutput,
+    as_connection_lost,
     first_line,
     send_first,
     shell_argv,
 )
 from sandline._builtin.launchers.sh.command import Command
 from sandline._builtin.launchers.sh.markers import Marker, Scanner, new_nonce
-from sandline._builtin.launchers.sh.settings import Site
-from sandline._builtin.launchers.sh.supervisor import Warden
+from sandline._builtin.launchers.sh.settings import ShellSettings
+from sandline._builtin.launchers.sh.supervisor import Supervisor
 from sandline._builtin.launchers.shell import Shell, ShellRequest
 from sandline._core.errors import IntegrityError, SandlineError, file_error
 from sandline._core.requests import CHUNK, Source
@@ -22,10 +22,10 @@ from sandline._core.tasks import together
 
 NextCommand = Callable[["Worker"], Awaitable[Command | None]]
 
-_SETTLE_SECONDS = 1.0
+_READY_SECONDS = 1.0
 """A worker that is not ready this long after an exit is held by a background child."""
 _EXIT_SECONDS = 5.0
-_NUDGE_SECONDS = 0.005
+_FLUSH_SECONDS = 0.005
 
 
 class Worker:
@@ -33,17 +33,23 @@ class Worker:
 
     _scripts: tuple[str, ...] = ("pipe.sh", "launch.sh", "memory.sh", "worker.sh")
     _output_descriptors: tuple[int, ...] = (4, 5)
-    _farewell = b"sl_leave\n"
+    _exit_command = b"sl_leave\n"
 
-    def __init__(self, site: Site, number: int, warden: Warden, next_command: NextCommand) -> None:
+    def __init__(
+        self,
+        settings: ShellSettings,
+        number: int,
+        supervisor: Supervisor,
+        next_command: NextCommand,
+    ) -> None:
         self.number = number
         self.command: Command | None = None
         self.has_started = False
-        self._site = site
-        self._warden = warden
+        self._settings = settings
+        self._supervisor = supervisor
         self._next_command = next_command
         self._nonce = new_nonce()
-        self._noise = Noise()
+        self._startup_output = StartupOutput()
         self._pid = 0
         self._readiness = 0
         self._ready = asyncio.Event()
@@ -53,26 +59,30 @@ class Worker:
 
     async def run(self, terminal: tuple[int, int] | None) -> SandlineError | None:
         """Work until dismissed, and return the error if the shell broke instead."""
-        argv = shell_argv(self._site.tag, f"worker-{self.number}")
+        argv = shell_argv(self._settings.tag, f"worker-{self.number}")
         try:
             async with (
-                asyncio.timeout(self._site.options.connect_timeout) as self._deadline,
-                self._site.open_shell(ShellRequest(argv=argv, terminal=terminal)) as shell,
+                asyncio.timeout(self._settings.options.connect_timeout) as self._deadline,
+                self._settings.open_shell(ShellRequest(argv=argv, terminal=terminal)) as shell,
             ):
                 script = first_line(
                     *self._scripts,
                     sl_nonce=self._nonce,
-                    sl_tag=self._site.tag,
-                    sl_stamp=self._site.stamp,
-                    sl_warden=(await self._warden.far_side.get()).warden_pid,
-                    sl_private="yes" if self._site.has_private_root else "",
-                    sl_guest="yes" if self._site.guest else "",
+                    sl_tag=self._settings.tag,
+                    sl_limit_tag=self._settings.limit_tag,
+                    sl_supervisor=(await self._supervisor.remote.get()).supervisor_pid,
+                    sl_private="yes" if self._settings.has_private_root else "",
+                    sl_other_user="yes" if self._settings.is_other_user else "",
                 )
                 await send_first(shell, script)
                 await together(self._work(shell), self._receive(shell))
         except Exception as error:
             if not self._leaving:
-                return as_loss(error) if self.has_started else self._noise.explain(error)
+                return (
+                    as_connection_lost(error)
+                    if self.has_started
+                    else self._startup_output.explain(error)
+                )
         return None
 
     async def _work(self, shell: Shell) -> None:
@@ -88,11 +98,11 @@ class Worker:
                     await self._ready.wait()
                 self.command = self._deadline = None
             self._leaving = True
-            await shell.stdin.write(self._farewell)
+            await shell.stdin.write(self._exit_command)
         except TimeoutError:
             self._leaving, self._deadline = True, None
             async with self.command.stopping if self.command else nullcontext():
-                self._warden.tell("dismiss", self.number)
+                self._supervisor.send("dismiss", self.number)
         # Let it exit by itself: dropping a live shell may take its background children along.
         await asyncio.sleep(_EXIT_SECONDS)
         raise TimeoutError
@@ -108,21 +118,23 @@ class Worker:
 
     async def _receive(self, shell: Shell) -> None:
         merged = len(self._output_descriptors) == 1
-        stderr = self._noise.collect(shell.stderr) if merged else self._split(shell.stderr, 1)
+        stderr = (
+            self._startup_output.collect(shell.stderr) if merged else self._split(shell.stderr, 1)
+        )
         await together(self._split(shell.stdout, 0), stderr)
         raise EOFError("it ended")
 
     async def _split(self, source: Source, stream: int) -> None:
         scanner = Scanner(self._nonce)
         while chunk := await self._read(source, stream, scanner.undecided):
-            self._warden.heard = True
+            self._supervisor.heard = True
             for event in scanner.feed(chunk):
                 if isinstance(event, Marker):
-                    self._take(event, stream)
+                    self._handle(event, stream)
                 elif self.command:
                     self.command.outputs[stream].feed(event)
                 elif not self.has_started:
-                    self._noise.add(event)
+                    self._startup_output.add(event)
             if self.command:
                 await self.command.outputs[stream].room()
         # Before the start, the other stream may yet say what went wrong.
@@ -134,14 +146,14 @@ class Worker:
             return await source.read(CHUNK)
         # The command may be waiting for an answer to the held bytes, so ask for more behind them.
         descriptor = self._output_descriptors[stream]
-        words = ("nudge", self.number, self._pid, descriptor, self._nonce)
-        nudge = asyncio.get_running_loop().call_later(_NUDGE_SECONDS, self._warden.tell, *words)
+        words = ("flush", self.number, self._pid, descriptor, self._nonce)
+        flush = asyncio.get_running_loop().call_later(_FLUSH_SECONDS, self._supervisor.send, *words)
         try:
             return await source.read(CHUNK)
         finally:
-            nudge.cancel()
+            flush.cancel()
 
-    def _take(self, marker: Marker, stream: int) -> None:
+    def _handle(self, marker: Marker, stream: int) -> None:
         streams = len(self._output_descriptors)
         match marker.kind, self.command:
             case "R", _:
@@ -173,7 +185,7 @@ class Worker:
         if self._exits == len(self._output_descriptors):
             for output in command.outputs:
                 output.end()
-            self._set_deadline(_SETTLE_SECONDS)
+            self._set_deadline(_READY_SECONDS)
 
     def _set_deadline(self, seconds: float | None) -> None:
         if self._deadline and not self._deadline.expired():
@@ -186,7 +198,7 @@ class TerminalWorker(Worker):
 
     _scripts = ("launch.sh", "terminal.sh")
     _output_descriptors = (1,)
-    _farewell = b"exit\n"
+    _exit_command = b"exit\n"
 
     async def _send(self, shell: Shell, command: Command) -> None:
         command.resize_terminal = shell.resize

@@ -8,7 +8,7 @@
 #   G          the worker has gone            O<0|1>    whether the memory limit killed it
 #
 # Descriptors: 3 the link's stderr; 4, 5 and 6, 7 the read and write ends of the command's
-# stdout and stderr; 8 its stdin; 9 the warden's inbox. The warden ends this shell alone with
+# stdout and stderr; 8 its stdin; 9 the supervisor's inbox. The supervisor ends this shell alone with
 # TERM, and dismisses it with all its helpers with USR2.
 
 # Input comes as "SIZE\n" and that many bytes; size 0 ends it.
@@ -27,14 +27,14 @@ sl_feed() {
 	exec sleep 2147483647
 }
 
-# The relays outlive the warden's TERM, and a command's `pkill cat`.
+# The relays outlive the supervisor's TERM, and a command's `pkill cat`.
 sl_relay() {
 	trap '' TERM
 	exec cat 2>/dev/null 3>&- 4<&- 5<&- 6>&- 7>&- 9>&-
 }
 
-# The keeper outlives the worker. It reports a death that the relays would hide from the client.
-sl_keeper() {
+# The monitor outlives the worker. It reports a death that the relays would hide from the client.
+sl_monitor() {
 	trap '' HUP TERM
 	trap sl_discard USR2
 	# By exec: for a redirected function call, the shell would keep copies of these open.
@@ -60,7 +60,7 @@ sl_leave() {
 	trap '' TERM USR2
 	exec 6>&- 7>&- 8<&- 2>/dev/null
 	if [ "$sl_busy" ]; then
-		# The keeper stays for as long as a background child holds a pipe.
+		# The monitor stays for as long as a background child holds a pipe.
 		wait "$sl_stdout_relay" "$sl_stderr_relay" ${sl_feeder:+"$sl_feeder"}
 	else
 		wait
@@ -106,12 +106,12 @@ sl_run() {
 sl_setsid=$(command -v setsid)
 sl_pipe 4
 sl_pipe 5
-# Our own messages ("Killed") go to the keeper, which learns of our death when they end.
+# Our own messages ("Killed") go to the monitor, which learns of our death when they end.
 sl_pipe 8
 exec 3>&2 2>/proc/self/fd/8
 sl_busy=''
 trap sl_leave USR2
-sl_keeper &
+sl_monitor &
 exec 8<&-
 
 while :; do
