@@ -1,4 +1,4 @@
-"""From a target string to an open sandbox."""
+"""`connect`: joins a transport's connection and the built-in plugins into a `Sandbox`."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -37,11 +37,12 @@ async def connect(
 ) -> AsyncIterator[Sandbox]:
     """Open the sandbox at `target`, such as `local` or `ssh://me@host/srv/work`.
 
-    `options` add to those in the target's query, and win over them, as `directory` wins over its
-    path. `via` reaches the target through another sandbox, open or named by its own target.
+    `options` are added to those in the target's query, and override them. `directory` overrides the
+    target's path. `via` is another sandbox to reach the target through: either an open one, or its
+    target string.
 
-    Leaving the block, also by cancellation, ends every process that the sandbox started.
-    `keep_background` spares the background children of commands that have finished.
+    Leaving the block, even by cancellation, kills every process that the sandbox started. With
+    `keep_background`, processes that finished commands left in the background keep running.
     """
     if not isinstance(target, str):
         raise InvalidRequest(f"a target is a str such as 'local:/dir', not {type(target).__name__}")

@@ -1,7 +1,8 @@
 """Sandline for scripts and notebooks: the same calls, without `await`.
 
-They run on an event loop in a background thread, so they work inside a running loop and from any
-thread. Ctrl-C cancels the call, which ends its command, and is raised once that is done.
+The calls run on an event loop in a background thread, so they work from any thread, and inside
+another running loop. Ctrl-C cancels the call and kills its command. `KeyboardInterrupt` is raised
+once the command is gone.
 """
 
 import atexit
@@ -59,7 +60,7 @@ class Reader(_Wrapper[sandline.Reader]):
         return iter(lambda: self.readline(limit=limit), b"")
 
     def forward(self, sink: Callable[[bytes], object]) -> int:
-        """Call `sink(chunk)`, in another thread, to the stream's end. Return the bytes moved."""
+        """Call `sink(chunk)` in another thread until the stream ends. Return the bytes moved."""
         return self._loop.call(lambda: self._wrapped.forward(lambda data: in_thread(sink, data)))
 
 
@@ -71,7 +72,7 @@ class Writer(_Wrapper[sandline.Writer]):
 
 
 class Process(_Wrapper[sandline.Process]):
-    """A command started by `Sandbox.spawn`. Unread output slows the command, as with pipes."""
+    """A command started by `Sandbox.spawn`. As with a pipe, unread output blocks the command."""
 
     def __init__(self, loop: LoopThread, wrapped: sandline.Process) -> None:
         super().__init__(loop, wrapped)
@@ -134,11 +135,11 @@ class Sandbox(_Wrapper[sandline.Sandbox]):
         __aenter__ = __aexit__ = __await__
 
     def close(self) -> None:
-        """End every process that the sandbox started. Safe to repeat."""
+        """Close the sandbox and kill every process that it started. Safe to call twice."""
         self.__exit__(None, None, None)
 
     def _close_at_exit(self) -> None:
-        with suppress(SandboxClosed):  # in a forked child, it is the parent's to close
+        with suppress(SandboxClosed):  # a forked child leaves closing to its parent
             self.close()
 
     @property
@@ -168,7 +169,10 @@ def connect(
     keep_background: bool = False,
     options: Mapping[str, object] | None = None,
 ) -> Sandbox:
-    """Open the sandbox at `target`, as `sandline.connect` does. It closes at exit at the latest."""
+    """Open the sandbox at `target`, as `sandline.connect` does.
+
+    If you do not close it, it is closed when Python exits.
+    """
     if isinstance(via, sandline.Sandbox):
         raise InvalidRequest("via is on another event loop; open it with sandline.sync.connect")
     route = via._wrapped if isinstance(via, Sandbox) else via

@@ -1,4 +1,4 @@
-"""The kernel's own implementations, used for each hook that a connection leaves out."""
+"""The default implementations of the stream and process hooks."""
 
 import asyncio
 
@@ -26,7 +26,7 @@ class Defaults:
             moved += len(chunk)
             turns += 1
             if turns % 16 == 0:
-                await asyncio.sleep(0)  # two ends that never block must not starve the loop
+                await asyncio.sleep(0)  # yield to the loop, in case neither end ever blocks
         return moved
 
     @hookimpl(trylast=True)
@@ -40,4 +40,4 @@ class Defaults:
     @hookimpl(trylast=True)
     async def sandline_end_processes(self, request: EndRequest) -> None:
         name = self._processes.hooks.name
-        raise Unsupported(f"this {name} sandbox ends background processes only by closing")
+        raise Unsupported(f"this {name} sandbox cannot kill background processes; close it instead")

@@ -1,4 +1,4 @@
-"""Finding plugins by entry point. Listing reads metadata; only `load` imports."""
+"""Finding plugins by entry point. Listing them reads only metadata; `load` imports one."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 Kind = Literal["transport", "provider", "command"]
 
-# Our own plugins, so that asking for one that is absent says what to install.
+# Our own plugins, so that the error for a missing one can say what to install.
 _DISTRIBUTIONS: dict[Kind, dict[str, str]] = {
     "transport": {
         "compose": "sandline-container",

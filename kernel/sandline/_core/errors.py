@@ -5,7 +5,7 @@ SandlineError
 ├── InvalidRequest, Unsupported, PluginError              nothing ran; fix the call or the install
 ├── ConnectFailed                                         nothing ran; safe to try again
 ├── ConnectionLost, IntegrityError                        the outcome is unknown
-├── SandboxClosed, StdinClosed, StreamConsumed            the thing used has ended
+├── SandboxClosed, StdinClosed, StreamConsumed            the object can no longer be used
 └── FileError                                             also the matching OSError
 """
 
@@ -33,11 +33,11 @@ class CommandFailed(_CommandError):
 
 
 class CommandTimeout(_CommandError):
-    """A command ran out of time and its tree was ended. From `run`, `result` has its output."""
+    """A command timed out and was killed. If `run` raised this, `result` has its output so far."""
 
 
 class OutputLimitExceeded(SandlineError):
-    """There was more data than the call may hold. From `run`, `result` has what fitted."""
+    """The output passed the call's size limit. If `run` raised this, `result` has what fitted."""
 
     def __init__(self, message: str, result: CommandResult | None = None) -> None:
         super().__init__(message)
@@ -61,11 +61,11 @@ class ConnectFailed(SandlineError):
 
 
 class ConnectionLost(SandlineError):
-    """The link broke during the call. The call may or may not have taken effect."""
+    """The connection broke during the call. The call may or may not have taken effect."""
 
 
 class IntegrityError(SandlineError):
-    """Bytes were lost or changed on the way."""
+    """Bytes were lost or changed in transit."""
 
 
 class SandboxClosed(SandlineError):

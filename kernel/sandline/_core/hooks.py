@@ -1,4 +1,4 @@
-"""The one module that talks to pluggy."""
+"""Registering plugins with pluggy, and calling their hooks with types."""
 
 import inspect
 from collections.abc import Callable
@@ -15,7 +15,7 @@ _Hook = Callable[[_Request], _Result]
 
 
 class Hooks:
-    """One plugin and the kernel's defaults, in a plugin manager of their own."""
+    """A pluggy manager that holds one plugin and the built-in defaults."""
 
     def __init__(self, name: str, plugin: object, *, required: list[Callable[..., object]]) -> None:
         self.name = name
@@ -51,5 +51,5 @@ class Hooks:
         self._manager.register(defaults)
 
     def call(self, spec: _Hook[_Request, _Result], request: _Request) -> _Result:
-        """Call the hook that `spec` declares, with the types that it declares."""
+        """Call the hook that `spec` declares. Taking the spec lets mypy check the types."""
         return cast(_Result, getattr(self._manager.hook, spec.__name__)(request=request))

@@ -1,7 +1,10 @@
 """The hooks: everything that a plugin can supply or replace.
 
-A call reaches one implementation, the plugin's if it has one and otherwise the kernel's default.
-So implementations are plain `async def` and never decline.
+Each call reaches exactly one implementation: the plugin's if it has one, or else a built-in
+default. An implementation cannot pass a call on by returning None, because pluggy does not await.
+
+`ConnectRequest` and `PruneRequest` hold a `Sandbox`, so they are defined in that layer and appear
+here as `Any`.
 """
 
 # mypy: disable-error-code="empty-body"
@@ -33,7 +36,7 @@ _hookspec = pluggy.HookspecMarker("sandline")(firstresult=True)
 
 @_hookspec
 def sandline_connect(request: Any) -> AbstractAsyncContextManager[Connection]:
-    """Open the target. The connection that this yields implements the hooks below."""
+    """Open the target of a `ConnectRequest`. The connection implements the hooks below."""
 
 
 @_hookspec
@@ -43,22 +46,22 @@ async def sandline_spawn(request: SpawnRequest) -> RawProcess:
 
 @_hookspec
 async def sandline_wait_status(request: StatusRequest) -> int:
-    """Return the true exit status, consuming no output. Called once for each process."""
+    """Return the exit status without reading any output. Called once for each process."""
 
 
 @_hookspec
 async def sandline_wait(request: WaitRequest) -> int:
-    """Discard unread output, then return the status. The default builds on the status hook."""
+    """Discard unread output, then return the status. The default uses `sandline_wait_status`."""
 
 
 @_hookspec
 async def sandline_end_processes(request: EndRequest) -> None:
-    """End all that commands started, and stay usable. The default raises `Unsupported`."""
+    """Kill every process that commands started, and stay open. The default raises `Unsupported`."""
 
 
 @_hookspec
 async def sandline_forward_stream(request: ForwardRequest) -> int:
-    """Move a stream to a sink, with backpressure, to its end. Return the bytes moved."""
+    """Copy a stream to a sink until it ends, with backpressure. Return the bytes copied."""
 
 
 @_hookspec
@@ -83,12 +86,12 @@ async def _sandline_download(request: CopyRequest) -> Transfer:
 
 @_hookspec
 async def sandline_prune(request: Any) -> None:
-    """Remove what this transport made for clients that are gone. Optional, and on the module."""
+    """Remove what dead clients left, as a `PruneRequest` asks. Optional; goes on the module."""
 
 
 @_hookspec
 def sandline_model(request: ModelRequest[Any]) -> AbstractAsyncContextManager[Model]:
-    """Open a provider's model. Raise `InvalidRequest` if it lacks a key or the like."""
+    """Open a provider's model. Raise `InvalidRequest` if a key or another setting is missing."""
 
 
 @_hookspec

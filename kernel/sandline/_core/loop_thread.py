@@ -21,7 +21,7 @@ _POLL_SECONDS = 0.1  # a thread that waits without a limit can miss Ctrl-C
 class LoopThread:
     def __init__(self) -> None:
         self.open_contexts: set[asyncio.Task[None]] = set()
-        """Held here, so that a forked child does not finalise its parent's as it exits."""
+        """Strong references, so that a forked child does not finalise its parent's contexts."""
         self._loop = asyncio.new_event_loop()
         self._loop.set_default_executor(_ThreadPerCall())
         self._thread = threading.Thread(target=self._serve, name="sandline", daemon=True)
@@ -29,7 +29,7 @@ class LoopThread:
 
     def _serve(self) -> None:
         while True:
-            # Raised by a callback, these reach its caller too, and must not stop everyone else.
+            # A user's callback can raise these. Its caller gets them; the loop must go on.
             with suppress(KeyboardInterrupt, SystemExit):
                 self._loop.run_forever()
 
@@ -41,7 +41,7 @@ class LoopThread:
         self._loop.call_soon_threadsafe(callback, *arguments)
 
     def call(self, work: Callable[[], Coroutine[Any, Any, _T]]) -> _T:
-        """Block for the result. Ctrl-C cancels the work, and is raised once that has unwound."""
+        """Block until `work` is done. Ctrl-C cancels it, and is raised once it has stopped."""
         call = _Call(work)
         try:
             self.soon(call.start)
@@ -62,7 +62,7 @@ _starting = threading.Lock()
 
 
 def shared_loop() -> LoopThread:
-    """One for each process, so that any sandbox can be reached through any other."""
+    """The process's one loop. Sandboxes share it so that any can be the `via` of another."""
     with _starting:
         return _started(os.getpid())
 
@@ -98,7 +98,7 @@ class _Call(Generic[_T]):
         before = _cancellations()
         while not self._finished:
             self._wakeup.acquire(timeout=_POLL_SECONDS)
-            if _cancellations() > before:  # which is all that Ctrl-C does under asyncio.run
+            if _cancellations() > before:  # how Ctrl-C arrives under asyncio.run
                 raise asyncio.CancelledError
 
     def result(self) -> _T:
@@ -115,7 +115,11 @@ def _cancellations() -> int:
 
 
 class _ThreadPerCall(ThreadPoolExecutor):
-    """A thread for each call. A pool can be filled by callers' sinks, and stops before `atexit`."""
+    """An executor that starts a thread for each call.
+
+    A real pool could be filled up by users' blocking sinks, and it shuts down before `atexit`
+    handlers close the sandboxes.
+    """
 
     def submit(self, function: Callable[..., _T], /, *args: Any, **more: Any) -> Future[_T]:
         future = Future[_T]()
@@ -135,7 +139,11 @@ class _ThreadPerCall(ThreadPoolExecutor):
 
 
 class BlockingContext(Generic[_T]):
-    """An `async with` block that one task holds open, so that its ends can be separate calls."""
+    """Drives an async context manager from blocking code.
+
+    One task stays inside the `async with` block from `__enter__` to `__exit__`, because entering
+    and leaving must happen in the same task.
+    """
 
     def __init__(self, loop: LoopThread, manager: AbstractAsyncContextManager[_T]) -> None:
         self._loop = loop
@@ -153,9 +161,9 @@ class BlockingContext(Generic[_T]):
             raise
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if sys.is_finalizing():  # the loop's thread is frozen, and the far side cleans up
+        if sys.is_finalizing():  # the loop's thread is frozen; the supervisor cleans up
             return
-        self._loop.soon(self._leave, error)  # apart from the wait, which Ctrl-C may cancel
+        self._loop.soon(self._leave, error)  # not part of the wait, which Ctrl-C may cancel
         self._loop.call(lambda: uninterrupted(self._finish()))
 
     async def _enter(self) -> _T:
@@ -171,7 +179,7 @@ class BlockingContext(Generic[_T]):
                 await self._left.get()
         except Exception as error:
             self._entered.fail(error)
-            if error not in (self._entered.error, self._left.error):  # those the caller has
+            if error not in (self._entered.error, self._left.error):  # the caller has those
                 self._failure = error
 
     def _leave(self, error: BaseException | None) -> None:

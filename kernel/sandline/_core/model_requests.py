@@ -12,21 +12,24 @@ from sandline._core.target import Options
 
 
 class ModelOptions(Options):
-    """The options of every provider. The kernel acts on the last three."""
+    """The options that every provider takes.
+
+    The kernel implements `timeout`, `retries` and `max_retry_delay`.
+    """
 
     api_key: SecretStr | None = None
     api_key_env: str | None = None
-    """The variable that holds the key, which so stays off the command line."""
+    """The name of a variable that holds the key. This keeps the key off the command line."""
     base_url: str | None = Field(default=None, pattern=r"^https?://\S+$", repr=False)
     max_output_tokens: int | None = Field(default=None, gt=0)
     temperature: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     stream: bool = False
     extra_body: dict[str, Any] = Field(default_factory=dict, repr=False)
-    """Further fields of the request, or those as JSON text. They win over the plugin's own."""
+    """Extra fields for the request body, as a dict or JSON text. They override the plugin's."""
     timeout: float = Field(default=600, gt=0, allow_inf_nan=False)
-    """Seconds for one request, to the end of its reply."""
+    """The time limit for one request, in seconds, including all of its reply."""
     retries: int = Field(default=4, ge=0)
-    """Further requests after a rate limit, a server error or a broken connection."""
+    """How often to retry after a rate limit, a server error or a broken connection."""
     max_retry_delay: float = Field(default=120, ge=0)
     """Seconds. If the server asks for a longer wait, the step fails at once."""
 
@@ -56,14 +59,16 @@ class ModelRequest(Generic[_Options]):
     options: _Options
     """An instance of the plugin's `options_model`."""
     base_url: str | None = field(default=None, repr=False)
-    """The option, or else the first of the plugin's `url_variables` that is set."""
+    """The `base_url` option, or else the first of the plugin's `url_variables` that is set."""
     api_key: SecretStr | None = None
-    """The option, or else a key from the plugin's `key_variables`, if it is meant for that URL."""
+    """The `api_key` option, or else a key from `key_variables` if `trusted` is true."""
     endpoint: str | None = None
     """The URL's host, unless that is in the plugin's `vendor_domain`."""
     trusted: bool = True
-    """Whether the environment's credentials are meant for that URL. If not, keep back any that the
-    SDK finds there by itself."""
+    """Whether the environment's credentials may be sent to this URL.
+
+    If not, the plugin must stop its SDK from reading and sending them.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,19 +88,19 @@ class NormalizeRequest:
 
 class Model(Protocol):
     async def step(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> AgentStep:
-        """Ask for the next reply.
+        """Ask for the next reply. Make one request, and raise `RequestFailed` if it fails.
 
-        A provider makes one request, and raises `RequestFailed` if it fails. It is given at most
-        one `SystemMessage`, first, and no error step. One result for each call follows a step,
-        in the calls' order. A step's `turn` is the provider's own, or else None.
+        The kernel prepares `messages`. There is at most one `SystemMessage`, and it comes first.
+        There are no error steps. Each step is followed by one result for each of its calls, in the
+        same order. A step's `turn` is None unless this provider produced it.
         """
 
 
 class RequestFailed(Exception):
-    """Raised by a provider's model. The kernel tries again if that may help, or returns `step`.
+    """A provider's request failed. The kernel retries if that may help, or else returns `step`.
 
-    `status` is the HTTP status, or None if the connection failed. `retry_after` is the server's
-    delay: seconds, or the text of a Retry-After header.
+    `status` is the HTTP status, or None if the connection failed. `retry_after` is how long the
+    server asked us to wait: seconds, or the text of a Retry-After header.
     """
 
     def __init__(
@@ -127,6 +132,6 @@ class Samples:
     name: str
     replies: Mapping[str, Sample]
     options: Mapping[str, object] = field(default_factory=dict)
-    """What makes the provider's model speak this API."""
+    """The model options that select this API."""
     streams: bool = False
     """Whether the model, with these options, expects server-sent events."""

@@ -14,10 +14,10 @@ FAILURES: frozenset[StopReason] = frozenset(["blocked", "malformed_tool_call", "
 
 
 class ToolCall(Value):
-    """A complete call that the model means to be run."""
+    """A complete tool call that the model wants run."""
 
     id: str
-    """Unique within its step. It is made up if the provider gave none."""
+    """Unique within its step. Sandline generates one if the provider gave none."""
     name: str
     arguments: dict[str, Any] = Field(default_factory=dict)
 
@@ -37,7 +37,7 @@ class Usage(Value):
 
     @classmethod
     def total(cls, usages: Iterable["Usage"]) -> Self:
-        """Add up. A count is None if it is in any of `usages`, or if there are none."""
+        """Sum the counts. A total is None if any of its parts is None, or if there are no parts."""
         rows = [usage.model_dump() for usage in usages]
         columns = {name: [row[name] for row in rows] for name in cls.model_fields}
         return cls(**{name: sum(c) for name, c in columns.items() if c and None not in c})
@@ -48,9 +48,10 @@ class AgentStep(Value):
 
     stop_reason: StopReason
     finish_reason: str | None = None
-    """The provider's own word for why the reply ended."""
+    """The provider's own finish reason, unchanged."""
     text: str = ""
-    """Also kept from a broken reply, so it is an answer only if `stop_reason` is `done`."""
+    """The reply's text, even if it was cut short. It is an answer only if `stop_reason` is `done`.
+    """
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     error: str | None = None
@@ -58,11 +59,15 @@ class AgentStep(Value):
     provider: str | None = None
     model: str | None = None
     endpoint: str | None = None
-    """The host that was asked, if it is not the vendor's own, whose prices then do not apply."""
+    """The host that served the request, unless it is the vendor's. If set, list prices do not
+    apply.
+    """
     attempts: int = 1
-    """The requests that it took, counting those that met a rate limit or a server error."""
+    """How many requests were made, including retries."""
     turn: Any = Field(default=None, repr=False)
-    """The provider's own copy of the reply, as JSON, for replay. Only its plugin reads it."""
+    """The reply in the provider's own JSON, to send back in later requests. Only its plugin reads
+    it.
+    """
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -77,7 +82,7 @@ class AgentStep(Value):
 
 
 class SystemMessage(Value):
-    """Standing instructions. Several are joined, wherever they stand."""
+    """The system prompt. If a history has several, they are joined and sent first."""
 
     text: str
     role: Literal["system"] = "system"
@@ -89,7 +94,7 @@ class UserMessage(Value):
 
 
 class ToolResult(Value):
-    """The answer to one call of the step before it."""
+    """The result of one tool call of the preceding step."""
 
     call_id: str
     text: str
@@ -97,7 +102,7 @@ class ToolResult(Value):
 
 
 class ToolSpec(Value):
-    """A tool as the model is told of it."""
+    """The description of a tool that the model may call."""
 
     name: str
     description: str = ""

@@ -7,7 +7,7 @@ from sandline._core.requests import CHUNK
 
 
 class Pipe:
-    """A `Source` that something else fills. Bytes fed before the end are read before the end."""
+    """A `Source` that a producer feeds. Buffered bytes are read before the end or an error."""
 
     def __init__(self, limit: int = CHUNK) -> None:
         self._limit = limit
@@ -40,7 +40,7 @@ class Pipe:
             await self._writable.wait()
 
     def end(self, error: BaseException | None = None) -> None:
-        """Follow the buffered bytes with EOF, or with `error`. Only the first end counts."""
+        """End the stream, with `error` if given. Only the first call has any effect."""
         if not self._ended:
             self._ended, self._error = True, error
             self._readable.set()

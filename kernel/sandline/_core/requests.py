@@ -1,6 +1,6 @@
 """What the hooks take and return.
 
-Each hook takes one request object, so fields can be added without breaking a plugin.
+Each hook takes one request object, so a later release can add fields without breaking plugins.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
@@ -13,12 +13,12 @@ CHUNK = 1 << 20
 """The most bytes moved in one step."""
 
 Capability = Literal["terminal", "user", "link", "disposable", "private_root"]
-"""What a sandbox may have.
+"""An optional feature of a sandbox.
 
-terminal, user   those arguments work
-link             the connection can break
-disposable       connecting made the sandbox, its directory included, and closing discards it
-private_root     `/` and the starting directory are the sandbox's own, and no shared machine's
+terminal, user   the arguments of those names work
+link             the connection to the sandbox can break
+disposable       connecting created the sandbox and its directory, and closing removes them
+private_root     `/` and the starting directory belong to this sandbox, not to a shared machine
 """
 
 Progress = Callable[[int], object]
@@ -32,9 +32,9 @@ class Source(Protocol):
     """A stream of bytes with one reader at a time."""
 
     async def read(self, size: int, /) -> bytes:
-        """Return 1 to `size` bytes as soon as there are any, and `b""` only at the true end.
+        """Return 1 to `size` bytes as soon as any are available, or `b""` at the end.
 
-        A stream that broke raises instead. A cancelled read loses nothing.
+        A broken stream raises instead of ending. A cancelled read loses no bytes.
         """
 
 
@@ -49,47 +49,47 @@ class Connection(Protocol):
 
 
 class RawProcess(Protocol):
-    """A command as its transport sees it. Subclass this to inherit the defaults.
+    """A transport's handle on one command. Subclass it to inherit the default methods.
 
-    A transport that can tell sets an attribute `oom_killed`, for `CommandResult.oom_killed`,
-    before it ends stdout.
+    To report `CommandResult.oom_killed`, set an attribute `oom_killed` before stdout ends.
     """
 
     @property
     def stdout(self) -> Source:
-        """Ends when the command exits, whatever its background children still hold open."""
+        """Ends when the command exits, even if a background process still holds it open."""
 
     @property
     def stderr(self) -> Source: ...
 
     async def started(self) -> None:
-        """Wait until the command runs, or raise why it never will.
+        """Wait until the command is running, or raise the reason why it could not start.
 
-        This lets `sandline_spawn` return early, so that input can follow in the same round trip.
+        `sandline_spawn` may return before then, so that input can be sent in the same round trip.
         """
         return
 
     async def has_exited(self) -> bool:
-        """Whether the command has exited, for a transport whose status can queue behind output."""
+        """Whether the command has exited. Implement this if unread output can delay the status."""
         return False
 
     async def write(self, data: bytes) -> None:
-        """Send input, waiting while the command lags. Raises `StdinClosed` once it has exited."""
+        """Send input, blocking while the command is behind. Raise `StdinClosed` after it exits."""
 
     async def close_stdin(self) -> None:
-        """End the input after its last byte. Does nothing if the command has exited."""
+        """Send end-of-file after the last byte written. Do nothing if the command has exited."""
 
     async def resize(self, columns: int, rows: int) -> None:
         raise Unsupported("this transport cannot resize a terminal")
 
     async def send_signal(self, name: str) -> None:
-        """Signal the command's process group. `name` is checked, and has no SIG prefix."""
+        """Signal the command's process group. `name` is valid, and has no SIG prefix."""
         raise Unsupported("this transport cannot send signals; use terminate()")
 
     async def terminate(self) -> None:
-        """End the command's whole tree, and return once it is gone.
+        """Kill the command and all its descendants, and return once they are gone.
 
-        It consumes no output, and no member of the tree may see stdin end meanwhile.
+        Leave the output unread. Keep stdin open until they are gone, or one of them could take
+        partial input for the whole.
         """
 
     async def aclose(self) -> None:
@@ -98,18 +98,18 @@ class RawProcess(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class SpawnRequest:
-    """A command that the kernel has already checked for NULs, bad names and oversized words."""
+    """A command to start. The kernel has already rejected NULs, bad names and oversized words."""
 
     argv: tuple[str, ...] = field(repr=False)
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """Overlays the sandbox's environment."""
+    """Variables to set on top of the sandbox's environment."""
     cwd: str | None = None
     """Absolute, or relative to the target's directory."""
     user: str | None = None
     terminal: tuple[int, int] | None = None
     """Columns and rows."""
     has_input: bool = True
-    """False promises that stdin will only be closed, so the transport need not carry it."""
+    """If False, nothing will be written to stdin, so the transport need not forward it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,16 +119,16 @@ class StatusRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class EndRequest:
-    """Asks for the end of every process, so it has no fields yet."""
+    """A request to kill every process in the sandbox. It has no fields yet."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class WaitRequest:
     process: RawProcess
     unread: tuple[Source, ...]
-    """The output to discard. Reading it here is what makes a later read raise."""
+    """The streams to discard. Once they are read here, the caller's own reads of them raise."""
     wait_status: Callable[[], Awaitable[int]]
-    """Gives the answer of `sandline_wait_status`."""
+    """Returns the result of `sandline_wait_status`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,9 +142,9 @@ class WriteRequest:
     path: str
     source: Source
     size: int
-    """The bytes that `source` holds; any other count must fail the write."""
+    """How many bytes `source` holds. If it yields more or fewer, the write must fail."""
     mode: int | None = None
-    """For a file that does not exist yet. An overwrite keeps the old mode."""
+    """The mode for a new file. Overwriting a file keeps its mode."""
     atomic: bool = True
     user: str | None = None
 

@@ -32,7 +32,7 @@ class Target(Value):
     host: str | None = None
     port: int | None = None
     path: str | None = None
-    """Absolute; `/~` and `/~/x` stand for the home directory and a place under it."""
+    """Always absolute. `/~` is the home directory, and `/~/x` is `x` inside it."""
 
     @staticmethod
     def parse(text: str) -> tuple[Target, dict[str, object]]:
@@ -50,7 +50,7 @@ OptionsT = TypeVar("OptionsT", bound=Options)
 
 
 def _parse(text: str) -> tuple[Target, dict[str, object]]:
-    """Errors never quote the target, since it may hold a password."""
+    """Error messages never quote the target, since it may hold a password."""
     match = _TARGET.fullmatch(text.strip())
     if not match or not match[0].isprintable():
         raise InvalidRequest(f"a target starts with its scheme and is one line, as in {_EXAMPLES}")
@@ -99,7 +99,7 @@ def _decode(text: str) -> str:
 
 
 def parse_options(model: type[OptionsT], values: Mapping[str, object], owner: str) -> OptionsT:
-    """Validate `values`, naming each mistake without quoting what may be a secret."""
+    """Validate `values`. The error names each bad option but not its value, which may be secret."""
     try:
         return model.model_validate(values)
     except ValidationError as error:
@@ -115,7 +115,7 @@ def parse_options(model: type[OptionsT], values: Mapping[str, object], owner: st
 
 
 def suggest(name: str, known: list[str]) -> str:
-    """The end of a message about a mistyped `name`."""
+    """Return a suggestion to append to an error message about a mistyped `name`."""
     if close := difflib.get_close_matches(name, known, n=1):
         return f"; did you mean {close[0]!r}?"
     return f"; choose from {', '.join(known)}" if known else "; there are none"

@@ -1,4 +1,4 @@
-"""Concurrency that leaves no task behind."""
+"""Small asyncio tools that never leave a task running behind them."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ _P = ParamSpec("_P")
 
 
 async def together(*coroutines: Coroutine[Any, Any, object]) -> None:
-    """Run all to their end. The first error cancels the rest and is raised as itself."""
+    """Run coroutines concurrently. The first error cancels the rest and is raised unwrapped."""
     tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     try:
         await asyncio.gather(*tasks)
@@ -22,7 +22,7 @@ async def together(*coroutines: Coroutine[Any, Any, object]) -> None:
 
 
 async def cancel(*tasks: "asyncio.Future[Any]") -> None:
-    """Cancel tasks whose outcome no longer matters, and wait until they have unwound."""
+    """Cancel tasks, wait until they have finished, and ignore their results and errors."""
     if pending := [task for task in tasks if task.cancel() and not task.done()]:
         await uninterrupted(asyncio.wait(pending))
     for task in tasks:
@@ -31,9 +31,9 @@ async def cancel(*tasks: "asyncio.Future[Any]") -> None:
 
 
 async def uninterrupted(cleanup: Coroutine[Any, Any, _T]) -> _T:
-    """Finish `cleanup` however often the caller is cancelled, then pass the cancellation on.
+    """Run `cleanup` to completion even if the caller is cancelled, then re-raise the cancellation.
 
-    `cleanup` must bound its own time.
+    Nothing can interrupt `cleanup`, so it needs a time limit of its own.
     """
     task = asyncio.create_task(cleanup)
     cancellation = None
@@ -50,12 +50,12 @@ async def uninterrupted(cleanup: Coroutine[Any, Any, _T]) -> _T:
 
 
 async def in_thread(function: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
-    """Like `asyncio.to_thread`, but never abandons the thread, so clean-up cannot race with it."""
+    """Like `asyncio.to_thread`, but cancelling it waits for the thread to finish."""
     return await uninterrupted(asyncio.to_thread(function, *args, **kwargs))
 
 
 class Outcome(Generic[_T]):
-    """A value or an error, settled once. Unlike a future, it outlives a cancelled waiter."""
+    """A value or an error that is set once. Unlike a future, it survives a cancelled waiter."""
 
     def __init__(self) -> None:
         self._settled = asyncio.Event()

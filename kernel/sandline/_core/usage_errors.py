@@ -1,6 +1,6 @@
-"""Errors for habits from other libraries, where Python's own would not name the fix.
+"""Helpful errors for calls that are written as if for another library.
 
-The methods that raise them are hidden from type checkers, which thus still flag the mistake.
+The methods that raise them are hidden from type checkers, so those still flag the mistake.
 """
 
 import functools
@@ -12,16 +12,16 @@ _Function = TypeVar("_Function", bound=Callable[..., object])
 _INSTEAD = {
     "CommandResult.exit_code": "returncode",
     "Process.communicate": "box.run(command, input=...), which returns the output",
-    "Process.kill": "terminate(), which ends the whole tree, or send_signal('KILL')",
+    "Process.kill": "terminate(), which kills the process tree, or send_signal('KILL')",
     "Process.poll": "returncode, which is None until the status is known",
     "Sandbox.close": "its `async with` block, whose end closes it",
     "Sandbox.exec": "run(command), or spawn(command) to stream",
-    "Writer.drain": "write() alone, which waits while the command lags",
+    "Writer.drain": "write() alone, which already waits for the command to read",
 }
 
 
 class SuggestsAlternatives:
-    """Says what to use in place of an attribute that another library has."""
+    """On a missing attribute that another library has, names Sandline's equivalent."""
 
     if not TYPE_CHECKING:
 
@@ -32,7 +32,7 @@ class SuggestsAlternatives:
 
 
 def explains_misuse(usage: str) -> Callable[[_Function], _Function]:
-    """For a function that returns a context manager: any other use of that is told `usage`."""
+    """Decorate a function that returns a context manager, so that misusing it suggests `usage`."""
     kind = _AsyncBlock if usage.startswith("async ") else _Block
 
     def decorate(function: _Function) -> _Function:

@@ -1,6 +1,6 @@
-"""Refusing what no sandbox could take exactly, before anything runs.
+"""Rejecting arguments that could not reach a sandbox unchanged, before anything runs.
 
-Messages name arguments by position and variables by name, since values may be secret.
+Messages give an argument's position or a variable's name, never a value, which may be secret.
 """
 
 import inspect
@@ -29,7 +29,7 @@ _SIGNALS = (
 
 
 def encode(text: str) -> bytes:
-    """UTF-8, with the bytes of an undecodable file name restored."""
+    """Encode as UTF-8, restoring the original bytes of a file name that was not UTF-8."""
     return text.encode("utf-8", "surrogateescape")
 
 
@@ -86,13 +86,13 @@ def check_env(env: Mapping[str, str]) -> dict[str, str]:
         if not isinstance(name, str) or not _VARIABLE_NAME.fullmatch(name):
             shown = str(name).partition("=")[0]
             raise InvalidRequest(
-                f"sh cannot carry the variable {shown!r}: a name is letters, digits and "
-                "underscores, and starts with no digit"
+                f"{shown!r} is not a valid variable name; use letters, digits and underscores, "
+                "and do not start with a digit"
             )
         if _SHELL_OWNED.fullmatch(name):
             raise InvalidRequest(
-                f"sh keeps the variable {name} for itself; env overlays the sandbox's own "
-                "environment, so pass only what you add, under other names"
+                f"the shell reserves the variable {name}; leave it out, since env is added to the "
+                "sandbox's own environment, or use another name"
             )
         checked[name] = check_word(value, f"the variable {name}")
         check_word(f"{name}={checked[name]}", f"the variable {name}")
@@ -124,7 +124,7 @@ def check_terminal(size: tuple[int, int]) -> tuple[int, int]:
 
 
 def check_signal(name: str) -> str:
-    """Names rather than numbers, which differ between machines."""
+    """Accept only names, because signal numbers differ between machines."""
     short = name.removeprefix("SIG") if isinstance(name, str) else name
     if short not in _SIGNALS:
         raise InvalidRequest(f"{name!r} is not a signal's name; choose from {' '.join(_SIGNALS)}")
@@ -133,6 +133,6 @@ def check_signal(name: str) -> str:
 
 def too_many_arguments() -> InvalidRequest:
     return InvalidRequest(
-        "the arguments and environment together pass the OS limit (a quarter of `ulimit -s`, "
+        "the arguments and environment together exceed the OS limit (a quarter of `ulimit -s`, "
         "usually 2 MiB); use stdin or a file"
     )

@@ -9,7 +9,10 @@ from sandline._core.usage_errors import SuggestsAlternatives
 
 
 class Value(BaseModel):
-    """Frozen, safe through JSON, and silent about its input in validation errors."""
+    """The base of Sandline's values: frozen, and unchanged by a round trip through JSON.
+
+    Validation errors do not quote the input, which may be secret.
+    """
 
     model_config = ConfigDict(
         frozen=True,
@@ -20,7 +23,8 @@ class Value(BaseModel):
     )
 
     if not TYPE_CHECKING:
-        # Only a call comes here with fields, so stored data may hold those of a later release.
+        # Reject unknown fields in constructor calls only. Validating stored data does not pass
+        # fields to `__new__`, so data that a later release wrote still loads.
         def __new__(cls, /, *unnamed, **fields):
             known = cls.model_fields
             if unnamed:
@@ -41,29 +45,29 @@ class CommandResult(SuggestsAlternatives, Value):
     """How a command ended and what it wrote."""
 
     returncode: int
-    """0 to 255 as the command gave it, or 128+N if signal N ended it."""
+    """The command's exit status (0 to 255), or 128+N if signal N killed it."""
     stdout: bytes
     stderr: bytes
     stdout_dropped: int = 0
-    """Bytes that the command wrote and `stdout` does not hold."""
+    """How many bytes of output were left out of `stdout` by truncation."""
     stderr_dropped: int = 0
     oom_killed: bool | None = None
     """Whether the memory limit killed a process of this command. None if that cannot be known."""
 
     @field_serializer("stdout", "stderr", when_used="json")
     def _as_base64(self, data: bytes) -> str:
-        """Pydantic's is URL-safe, and `base64.b64decode` would drop parts of it without a word."""
+        """Use standard base64. `b64decode` silently drops parts of pydantic's URL-safe variant."""
         return base64.b64encode(data).decode()
 
 
 class Receipt(Value):
-    """Proof of a write: what the far side measured on its own disk."""
+    """Proof of a write: the size and hash of the file, measured inside the sandbox."""
 
     size: int
     """In bytes."""
     sha256: str = Field(pattern="^[0-9a-f]{64}$")
     atomic: bool
-    """Whether the file was renamed into place, rather than overwritten where it lay."""
+    """True if a temporary file was renamed into place; False if it was overwritten in place."""
 
 
 class Transfer(Value):
@@ -72,4 +76,4 @@ class Transfer(Value):
     files: int
     """Regular files; directories and symbolic links are not counted."""
     size: int
-    """Their bytes."""
+    """The total size of those files, in bytes."""

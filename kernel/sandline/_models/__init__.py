@@ -1,1 +1,1 @@
-"""Models and their replies. Providers translate; the P guarantees are kept here."""
+"""Calling models. Providers only translate; this layer decides what a reply means."""

@@ -1,4 +1,4 @@
-"""A model as its caller sees it: a safe history, a timeout and retries, around any provider."""
+"""`ModelClient`: adds history checks, a timeout and retries to any provider."""
 
 import asyncio
 import logging
@@ -36,9 +36,10 @@ class ModelClient:
         return f"<ModelClient {self.provider}:{self.name}>"
 
     async def step(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> AgentStep:
-        """Ask for the next reply. A request that fails is an error step; only misuse raises.
+        """Ask for the next reply. A failed request returns an error step; only misuse raises.
 
-        Error steps in `messages` are left out, as are the calls of a step that has no results.
+        Error steps in `messages` are not sent to the model. Nor are tool calls that have no
+        results.
         """
         history = replayable(messages, self.provider)
         if not all(isinstance(tool, ToolSpec) for tool in tools):
@@ -95,7 +96,7 @@ class ModelClient:
         return step.model_copy(update={"error": f"{step.error} ({advice})"})
 
     def _delay(self, failure: RequestFailed, attempts: int) -> float | None:
-        """How long to wait before another request, or None if there is to be none."""
+        """Seconds to wait before retrying, or None to give up."""
         status = failure.status
         may_pass = status is None or status in (408, 429) or (status >= 500 and status != 501)
         if not may_pass or failure.step.stop_reason != "error" or attempts > self._options.retries:
@@ -107,7 +108,7 @@ class ModelClient:
 
 
 def _total_usage(last: AgentStep, abandoned: list[AgentStep]) -> Usage:
-    """A request that broke off after it had begun to answer is paid for too."""
+    """Add the usage of retried requests that had begun to answer, since those are billed too."""
     begun = [s for s in abandoned if s.model or s.text or s.reasoning or s.usage != Usage()]
     return Usage.total(step.usage for step in (*begun, last))
 

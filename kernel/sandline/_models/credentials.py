@@ -24,7 +24,11 @@ class _Origin(NamedTuple):
 
 
 def model_request(plugin: object, name: str, options: _Options) -> ModelRequest[_Options]:
-    """The environment's key is meant for the environment's URL, or with none for the vendor."""
+    """Choose the URL and the key.
+
+    A key from the environment goes only to the URL that the environment names. If the environment
+    names none, it goes only to the vendor.
+    """
     if options.api_key_env:
         if not (named := _first_set([options.api_key_env])):
             raise InvalidRequest("the variable that api_key_env names is not set; export it")
@@ -56,10 +60,10 @@ def model_request(plugin: object, name: str, options: _Options) -> ModelRequest[
 
 
 def key_advice(plugin: object) -> str:
-    """What to tell someone whose request went out with no key, and was refused."""
+    """Advice to add when a request that had no key is refused."""
     if withheld := _first_set(getattr(plugin, "key_variables", ())):
         return (
-            f"{withheld.name} is not sent to this base_url unasked; "
+            f"{withheld.name} is not sent to a custom base_url by default; "
             f"if it is the right key, add the option api_key_env={withheld.name}"
         )
     return "no key was given; name its variable with the option api_key_env"

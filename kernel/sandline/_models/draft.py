@@ -1,4 +1,4 @@
-"""Assembling a step. A provider notes what a reply holds, and `build` decides what that means."""
+"""Assembling a step. A provider records what a reply holds, and `build` classifies it."""
 
 import json
 import math
@@ -21,7 +21,7 @@ _EXPLANATIONS = {
 
 @dataclass
 class CallDraft:
-    """A tool call as it arrived. Nothing in it has to be valid."""
+    """A tool call as it arrived. `StepDraft.build` validates it."""
 
     name: Any = None
     id: Any = None
@@ -47,7 +47,7 @@ class StepDraft:
     _error: str | None = field(default=None, init=False)
 
     def objects(self, chunks: Iterable[object]) -> Iterator[dict[str, Any]]:
-        """The chunks that can be read. Any other may have held anything, so it fails the reply."""
+        """Yield the chunks that are JSON objects. Any other chunk fails the reply."""
         for chunk in chunks:
             if isinstance(chunk, dict):
                 yield chunk
@@ -56,7 +56,7 @@ class StepDraft:
                 self.fail(f"the reply holds a {kind} where a decoded JSON object belongs")
 
     def finish(self, word: str, meanings: Mapping[str, StopReason], detail: object = None) -> None:
-        """Note the provider's finish reason. A later one replaces it only if it was normal."""
+        """Record the provider's finish reason. An earlier abnormal one is not overwritten."""
         if self._stop_reason not in (None, *_NORMAL):
             self._finish_reason = self._finish_reason or word
             return
@@ -67,17 +67,17 @@ class StepDraft:
             self._error = f"{why} ({word})" + (f": {detail}" if detail else "")
 
     def resume(self) -> None:
-        """Note that the reply went on after a normal finish, and so needs another."""
+        """Record that the reply continued after a normal finish, and so must finish again."""
         if self._stop_reason in _NORMAL:
             self._stop_reason = None
 
     def fail(self, why: str, stop_reason: StopReason = "error") -> None:
-        """Note an error. It outranks any finish but an earlier failure."""
+        """Record an error. It overrides any finish reason, but not an earlier failure."""
         if self._stop_reason not in FAILURES:
             self._stop_reason, self._error = stop_reason, why or _EXPLANATIONS[stop_reason]
 
     def note_error(self, error: object, meanings: Mapping[str, StopReason] | None = None) -> None:
-        """Note the provider's error object. `meanings` has the codes that are no plain error."""
+        """Record the provider's error object. `meanings` maps its codes to other stop reasons."""
         fields = as_object(error)
         words = [str(fields[name]) for name in ("code", "status", "type") if fields.get(name)]
         label = " ".join(dict.fromkeys(words))
@@ -89,7 +89,7 @@ class StepDraft:
     def build(self) -> AgentStep:
         text = _well_formed("".join(self.text))
         stop_reason, error, calls = self._classify(text)
-        # A turn that holds a call which will never be answered would break the next request.
+        # Providers reject a history that has an unanswered tool call, so such a turn is dropped.
         replayable = error is None and len(calls) == len(self.calls)
         try:
             turn = _json_safe(self.turn, exact=False) if replayable else None

@@ -1,4 +1,4 @@
-"""Deciding what of a conversation may go back to a model."""
+"""Preparing a conversation to be sent back to a model."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""From a provider's name to its hooks."""
+"""`open_model` and `normalize_step`: loading a provider plugin and calling its hooks."""
 
 import asyncio
 import functools
@@ -25,10 +25,10 @@ _MODEL = re.compile(r"(?P<provider>[\w.-]+):(?P<name>[^?\s]+)(?:\?(?P<query>.*))
 
 
 def normalize_step(provider: str, body: object) -> AgentStep:
-    """Say what a raw reply means. This needs no key and no network, and no reply makes it raise.
+    """Turn a provider's raw reply into an `AgentStep`, without a key or the network.
 
     `body` is decoded JSON, a list of decoded stream chunks, the SDK's objects, or the bytes that
-    the server sent.
+    the server sent. A malformed reply gives an error step, and never raises.
     """
     if not isinstance(provider, str):
         raise InvalidRequest("the provider's name comes first: normalize_step('openai', body)")
@@ -54,7 +54,7 @@ async def open_model(
 ) -> AsyncIterator[ModelClient]:
     """Open `PROVIDER:NAME`, such as `gemini:gemini-2.5-flash?temperature=0`.
 
-    `options` add to those in the query, and win over them.
+    `options` are added to those in the query, and override them.
     """
     match = _MODEL.fullmatch(model.strip()) if isinstance(model, str) else None
     if not match or not match[0].isprintable():

@@ -13,11 +13,12 @@ _QUOTED = 300
 
 
 class RawReply:
-    """One reply as it came, since an SDK's parser drops what it does not expect.
+    """Collects the raw bytes of one reply. An SDK's parser would drop what it does not expect.
 
-    It may be JSON or server-sent events, whichever was asked for. `normalize` is given the list
-    of decoded chunks, in which an HTTP error or a piece that is not JSON is `{"error": {...}}`.
-    `statuses` gives the HTTP status that an error's code or type stands for.
+    The reply may be JSON or server-sent events, regardless of which was requested. `normalize`
+    receives the list of decoded chunks. An HTTP error, or a piece that is not JSON, appears in that
+    list as `{"error": {...}}`. `statuses` maps an error's code or type to the HTTP status that it
+    stands for.
     """
 
     def __init__(
@@ -31,7 +32,7 @@ class RawReply:
         self._body += data
 
     def finish(self, status: int = 200, headers: Mapping[str, str] | None = None) -> AgentStep:
-        """The step of a reply that came to its end. One with an error raises `RequestFailed`."""
+        """Return the step for a complete reply, or raise `RequestFailed` if it holds an error."""
         chunks = decode(bytes(self._body)) if status < 300 else [self._refusal(status)]
         step = self._normalize(chunks)
         for chunk in map(as_object, chunks):
@@ -42,7 +43,7 @@ class RawReply:
         return step
 
     def broken(self, cause: BaseException) -> RequestFailed:
-        """What to raise if the connection failed. It keeps what had come so far."""
+        """Return the error to raise for a broken connection. It keeps the partial reply."""
         so_far = self._normalize(decode(bytes(self._body)))
         if so_far.stop_reason in ("malformed_tool_call", "blocked"):
             return RequestFailed(so_far)
@@ -60,7 +61,7 @@ class RawReply:
         return {"error": {"code": status, "status": status, "message": text[:_QUOTED]} | given}
 
     def _real_status(self, status: int, error: dict[str, Any]) -> int:
-        """An error can come with HTTP 200, and a 429 can mean an empty account."""
+        """The effective status. An error can come with 200, and 429 can mean no credit."""
         if status < 300 or status == 429:
             for word in (str(error.get("code")), str(error.get("type"))):
                 if word in self._statuses:
@@ -79,7 +80,7 @@ def _asked_delay(error: dict[str, Any], headers: Mapping[str, str]) -> str | Non
 
 
 def decode(body: bytes) -> list[Any]:
-    """The chunks of a body, be it JSON or server-sent events."""
+    """Decode a JSON body or server-sent events into a list of chunks."""
     body = body.removeprefix(b"\xef\xbb\xbf").strip()
     if body.startswith((b"{", b"[")):
         whole = _loads(body)

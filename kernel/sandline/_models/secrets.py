@@ -1,4 +1,4 @@
-"""Knowing providers' keys, so as to keep them out of sandboxes, errors and records."""
+"""Recognising API keys, to keep them out of sandboxes, errors and traces."""
 
 import os
 import re
@@ -20,7 +20,7 @@ _SHORTEST = 12
 
 
 class Secrets:
-    """`values`, and the keys now in `variables` or in the variables that providers usually read."""
+    """A set of keys: `values`, plus those in `variables` and in the usual providers' variables."""
 
     def __init__(self, values: Iterable[str] = (), variables: Iterable[str] = ()) -> None:
         self._named = {*_USUAL_VARIABLES, *variables}
@@ -36,7 +36,7 @@ class Secrets:
         return Secrets([*self._values, *other._values], self._named | other._named)
 
     def variables(self) -> list[str]:
-        """The variables of this process that hold a key, under whatever name."""
+        """The names of this process's environment variables that hold any of the keys."""
         return [
             name
             for name, value in os.environ.items()

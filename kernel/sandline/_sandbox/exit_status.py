@@ -1,4 +1,4 @@
-"""Asking a transport once for each exit status, on behalf of everyone who waits for it."""
+"""Fetching a process's exit status once, and sharing it with every waiter."""
 
 import asyncio
 
@@ -16,7 +16,7 @@ class ExitStatus(Outcome[int]):
 
     @property
     def running(self) -> bool:
-        """False once the transport has given a status, or an error in its place."""
+        """True until the transport has returned a status or raised."""
         return not self._watcher.done()
 
     async def _watch(self, process: RawProcess, hooks: Hooks) -> None:

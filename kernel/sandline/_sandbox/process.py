@@ -1,4 +1,4 @@
-"""A running command, and the scope that owns it."""
+"""`Process`: the caller's handle on a running command."""
 
 import asyncio
 from contextlib import suppress
@@ -17,7 +17,7 @@ _DRAIN_SECONDS = 5
 
 
 class Process(SuggestsAlternatives):
-    """A command started by `Sandbox.spawn`. Unread output slows the command, as with pipes."""
+    """A command started by `Sandbox.spawn`. As with a pipe, unread output blocks the command."""
 
     def __init__(self, raw: RawProcess, request: SpawnRequest, hooks: Hooks) -> None:
         self._raw = raw
@@ -35,21 +35,22 @@ class Process(SuggestsAlternatives):
         return self._status.code
 
     async def wait_status(self) -> int:
-        """Return the exit status, consuming no output. It may block while output is unread."""
+        """Return the exit status without reading output. Unread output can make this block."""
         return await self._status.get()
 
     async def wait(self) -> int:
-        """Discard all unread output and return the exit status, so waiting cannot deadlock.
+        """Discard all unread output and return the exit status. This cannot deadlock.
 
-        A later read of a stream that lost bytes this way raises `StreamConsumed`.
+        If any bytes were discarded from a stream, reading it later raises `StreamConsumed`.
         """
         return await (self.wait_status() if self._release else self._drain())
 
     async def terminate(self) -> None:
-        """End the command's whole tree: TERM, then KILL after two seconds.
+        """Kill the command and all its descendants: TERM first, then KILL after two seconds.
 
-        Returns once the tree is gone, even if cancelled. The output so far stays readable.
-        After the command has exited, this ends the background children that it left.
+        This returns only once they are gone, even if it is cancelled. The output so far stays
+        readable. If the command has already exited, this kills the background processes that it
+        left.
         """
         if not self._release:
             await uninterrupted(self._raw.terminate())
@@ -69,7 +70,7 @@ class Process(SuggestsAlternatives):
             await self._raw.resize(columns, rows)
 
     async def _terminate_if_running(self) -> bool:
-        """Terminate the command unless it has exited already, and say whether it had to be."""
+        """Terminate the command if it is still running, and return whether it was."""
         if not self._status.running or await self._raw.has_exited():
             return False
         await uninterrupted(self._raw.terminate())
@@ -81,7 +82,7 @@ class Process(SuggestsAlternatives):
         return await self._hooks.call(sandline_wait, request)
 
     async def _close(self, reason: SandlineError | None = None) -> None:
-        """End the command if it still runs, and release it. `reason` fails the pending calls."""
+        """Kill the command if it still runs, and release it. Pending calls raise `reason`."""
         if not self._release:
             if reason and self.returncode is None:
                 self._fail(reason)
@@ -92,7 +93,8 @@ class Process(SuggestsAlternatives):
         try:
             if self._status.running:
                 await self._terminate_if_running()
-                # The status travels behind the output. A stuck reader must not hold us here.
+                # The status arrives after the output, so drain that. The time limit is for a reader
+                # that is stuck and holds the stream.
                 with suppress(TimeoutError, SandlineError):
                     async with asyncio.timeout(_DRAIN_SECONDS):
                         await self._drain()

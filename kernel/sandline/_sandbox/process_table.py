@@ -13,7 +13,7 @@ from sandline._sandbox.process import Process
 
 
 class ProcessTable:
-    """Starts processes through the hooks, and sees that none outlives its scope or its sandbox."""
+    """Starts processes through the hooks, and kills each when its block or the sandbox closes."""
 
     def __init__(self, hooks: Hooks, capabilities: frozenset[Capability]) -> None:
         self.hooks = hooks
@@ -37,8 +37,8 @@ class ProcessTable:
 
     @asynccontextmanager
     async def start(self, request: SpawnRequest) -> AsyncIterator[Process]:
-        """Yield a process that may still be starting, so that input need not wait a round trip."""
-        async with self._ending:  # or it would be ended with the others
+        """Yield a process that may still be starting, so that its input saves a round trip."""
+        async with self._ending:  # wait for `end_all`, which would kill this one too
             self.require(user=request.user, terminal=request.terminal)
         process = await self._spawn(request)
         try:
@@ -68,7 +68,7 @@ class ProcessTable:
     async def end_all(self) -> None:
         async with self._ending:
             self.require()
-            # One that is still on its way would start after the others had been ended.
+            # Wait for commands that are starting, or they would miss the kill.
             if self._spawning:
                 await asyncio.wait(self._spawning)
             starts = [process._raw.started() for process in self._live]
@@ -78,6 +78,6 @@ class ProcessTable:
     async def close(self) -> None:
         self._closed = True
         reason = SandboxClosed("the sandbox was closed while this command was running")
-        # Each process's own scope reports a failure to end it.
+        # Errors are ignored here, because each process's own block raises them.
         closing = [process._close(reason) for process in self._live]
         await asyncio.gather(*closing, return_exceptions=True)

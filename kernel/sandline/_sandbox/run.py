@@ -1,4 +1,4 @@
-"""Running a process to its end within limits of time and output."""
+"""`Sandbox.run`: feeding a process and collecting its output, within time and size limits."""
 
 import asyncio
 from collections import deque
@@ -95,7 +95,7 @@ async def run_to_end(
 
 
 async def _last_output(work: "asyncio.Task[None]", received: Callable[[], int]) -> None:
-    """Wait for what an ended command wrote, for as long as it keeps coming."""
+    """Wait for the rest of a dead command's output, for as long as it keeps arriving."""
     while not work.done():
         before = received()
         await asyncio.wait([work], timeout=_SILENCE_SECONDS)
@@ -104,7 +104,7 @@ async def _last_output(work: "asyncio.Task[None]", received: Callable[[], int]) 
 
 
 async def _feed(process: Process, data: bytes) -> None:
-    with suppress(StdinClosed):  # a command may exit without reading; its status tells the story
+    with suppress(StdinClosed):  # a command may exit without reading its input
         if data:
             await process.stdin.write(data)
         await process.stdin.close()

@@ -36,8 +36,8 @@ User = str | int | None
 class Sandbox(SuggestsAlternatives):
     """A place to run commands and keep files, opened by `connect`.
 
-    Calls may run concurrently. Relative paths start at the target's directory. Any call can
-    raise `ConnectionLost`, after which its outcome is unknown and the next call reconnects.
+    Calls may run concurrently. Relative paths start at the target's directory. Any call can raise
+    `ConnectionLost`. That call may or may not have taken effect, and the next call reconnects.
     """
 
     def __init__(self, processes: ProcessTable, services: Mapping[str, str]) -> None:
@@ -54,9 +54,9 @@ class Sandbox(SuggestsAlternatives):
 
     @property
     def services(self) -> Mapping[str, str]:
-        """The other services of a Compose project, each with a target that attaches to it.
+        """The other services of a Compose project, each mapped to a target that attaches to it.
 
-        Connect to one with the same `via` as to this sandbox. Other sandboxes have none.
+        Connect to one with the same `via` as this sandbox. Outside Compose, this is empty.
         """
         return self._services
 
@@ -73,11 +73,14 @@ class Sandbox(SuggestsAlternatives):
         max_output: int = DEFAULT_LIMIT,
         overflow: Literal["raise", "truncate"] = "raise",
     ) -> CommandResult:
-        """Run a command to its end. A list is an argv; a string runs in a fresh `sh -c`.
+        """Run a command and wait for it to exit. A list is an argv; a string runs in `sh -c`.
 
-        After `timeout` seconds, or on cancellation, the command's whole tree is ended.
-        Past `max_output` bytes on either stream it is ended too, unless `overflow="truncate"`,
-        which keeps the head and the tail and counts the rest.
+        After `timeout` seconds, the command and all its descendants are killed, and the call raises
+        `CommandTimeout`. Cancelling the call kills them too.
+
+        If stdout or stderr grows past `max_output` bytes, the command is killed and the call raises
+        `OutputLimitExceeded`. With `overflow="truncate"` the command runs on instead, and the
+        result keeps the start and the end of each stream.
         """
         validation.check_timeout(timeout)
         if not isinstance(max_output, int) or max_output < 0:
@@ -108,11 +111,14 @@ class Sandbox(SuggestsAlternatives):
         user: User = None,
         terminal: tuple[int, int] | None = None,
     ) -> AsyncIterator[Process]:
-        """Start a command and stream to and from it. Leaving the block ends it if it still runs.
+        """Start a command and stream to and from it. Leaving the block kills it if it still runs.
 
-        After `timeout` seconds its tree is ended, so its streams end too, and leaving the block
-        raises `CommandTimeout`, in place of any error of the block's and with only the status in
-        its `result`. `terminal=(columns, rows)` gives it a tty, whose output all arrives on stdout.
+        After `timeout` seconds, the command and its descendants are killed, so its streams end.
+        Leaving the block then raises `CommandTimeout`, which replaces any error from inside the
+        block. Its `result` has the exit status but no output.
+
+        `terminal=(columns, rows)` runs the command on a terminal. All output then arrives on
+        stdout.
         """
         validation.check_timeout(timeout)
         request = self._request(command, env, cwd, user, terminal, has_input=True)
@@ -122,20 +128,21 @@ class Sandbox(SuggestsAlternatives):
                 yield process
 
     async def end_processes(self) -> None:
-        """End background children, and commands and file calls that are still under way.
+        """Kill every process that this sandbox started, and keep the sandbox open.
 
-        One that is still on its way is first let start. The sandbox stays open, and later calls
-        wait until this is done.
+        That includes background processes, running commands and file transfers. A command that is
+        still starting is allowed to start, and is then killed. New calls wait until this returns.
         """
         await self._processes.end_all()
 
     async def write_file(
         self, path: StrPath, data: Data, *, atomic: bool = True, user: User = None
     ) -> Receipt:
-        """Write bytes, or text as UTF-8, and verify them on the far side.
+        """Write bytes, or text as UTF-8, and verify the file inside the sandbox.
 
-        Whatever happens, the file is wholly old or wholly new. Where it cannot be renamed into
-        place the call raises, unless `atomic=False` allows a verified copy over it.
+        The data goes to a temporary file, which is renamed into place, so a failure leaves the old
+        file whole. If renaming is impossible, the call raises. With `atomic=False` it overwrites
+        the file in place instead.
         """
         payload = as_bytes(data)
         stream = io.BytesIO(payload)
@@ -155,7 +162,7 @@ class Sandbox(SuggestsAlternatives):
     async def read_file(
         self, path: StrPath, *, limit: int = DEFAULT_LIMIT, user: User = None
     ) -> bytes:
-        """Read a regular file, verified. Past `limit` bytes, raise `OutputLimitExceeded`."""
+        """Read and verify a regular file. Past `limit` bytes, raise `OutputLimitExceeded`."""
         if not isinstance(limit, int) or limit < 0:
             raise InvalidRequest(f"limit is a number of bytes, not {limit!r}")
         content = Capture(limit)

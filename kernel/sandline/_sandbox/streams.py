@@ -31,7 +31,7 @@ def as_bytes(data: Data) -> bytes:
 
 
 class FunctionSource:
-    """A `Source` made of a read function."""
+    """Wraps a read function as a `Source`."""
 
     def __init__(self, read: Callable[[int], Awaitable[bytes]]) -> None:
         self._read = read
@@ -43,8 +43,8 @@ class FunctionSource:
 class Reader:
     """A command's stdout or stderr.
 
-    `b""` means that the command has exited and all its output was read, and nothing else.
-    A cancelled read loses nothing. Reads from several tasks take turns.
+    A read returns `b""` only when the command has exited and all its output has been read. A
+    cancelled read loses no bytes. Reads from several tasks take turns.
     """
 
     def __init__(self, source: Source, hooks: Hooks) -> None:
@@ -56,9 +56,10 @@ class Reader:
         self._error: BaseException | None = None
 
     async def read(self, size: int = -1, /, *, limit: int = DEFAULT_LIMIT) -> bytes:
-        """Read up to `size` bytes as soon as there are any, or with no size, to the end.
+        """Read up to `size` bytes as soon as any are available. Without `size`, read to the end.
 
-        Reading to the end raises `OutputLimitExceeded` past `limit`; the bytes stay readable.
+        If reading to the end passes `limit` bytes, it raises `OutputLimitExceeded`, and the bytes
+        stay readable.
         """
         if size == 0:
             return b""
@@ -70,9 +71,9 @@ class Reader:
             return self._take(len(self._buffer), limit, "the stream")
 
     async def readline(self, *, limit: int = DEFAULT_LIMIT) -> bytes:
-        """Read one line with its newline; the last may lack one.
+        """Read one line, including its newline. The last line may have none.
 
-        Raises `OutputLimitExceeded` for a line longer than `limit`; the bytes stay readable.
+        A line longer than `limit` raises `OutputLimitExceeded`, and its bytes stay readable.
         """
         async with self._lock:
             searched = 0
@@ -98,7 +99,7 @@ class Reader:
             yield line
 
     async def forward(self, sink: Callable[[bytes], object]) -> int:
-        """Call `sink(chunk)`, awaited if need be, to the stream's end. Return the bytes moved."""
+        """Call `sink(chunk)`, which may be async, until the stream ends. Return the bytes moved."""
 
         async def deliver(chunk: bytes) -> None:
             if inspect.isawaitable(pending := sink(chunk)):
@@ -138,7 +139,7 @@ class Reader:
         return taken
 
     async def _discard(self, size: int) -> bytes:
-        """Read on behalf of `wait()`, so that the caller's next read knows what it missed."""
+        """Read for `wait()`. If that drops any bytes, make the caller's next read raise."""
         async with self._lock:
             if self._buffer:
                 chunk = self._take(size, size, "a chunk")
@@ -166,10 +167,10 @@ class Writer(SuggestsAlternatives):
         self._error: BaseException | None = None
 
     async def write(self, data: Data) -> None:
-        """Send bytes, or text as UTF-8, waiting while the command lags.
+        """Send bytes, or text as UTF-8. This blocks while the command is behind with reading.
 
-        Writes from several tasks never mix. A cancelled write may have sent a first part.
-        Raises `StdinClosed` if the command is known to take no more.
+        Writes from several tasks are never interleaved. A cancelled write may have sent part of its
+        data. Raises `StdinClosed` once the command is known to accept no more input.
         """
         payload = as_bytes(data)
         async with self._lock:
@@ -179,7 +180,7 @@ class Writer(SuggestsAlternatives):
                 await self._process.write(payload[start : start + CHUNK])
 
     async def close(self) -> None:
-        """End the input after its last byte; on a terminal, type Ctrl-D. Safe to repeat."""
+        """Send end-of-file, or on a terminal type Ctrl-D. Safe to call twice."""
         async with self._lock:
             if not self._error:
                 await self._process.close_stdin()

@@ -1,4 +1,4 @@
-"""Ending a command that runs for too long."""
+"""Killing a command that runs for too long."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -11,7 +11,7 @@ from sandline._sandbox.process import Process
 
 
 class Timer:
-    """Counts from the command's start: time spent waiting for a shell is not held against it."""
+    """Kills a command after some seconds. Time spent waiting for it to start does not count."""
 
     def __init__(self, process: Process, seconds: float) -> None:
         self._seconds = seconds
@@ -25,7 +25,10 @@ class Timer:
         return await process._terminate_if_running()
 
     async def stop(self) -> bool:
-        """Whether the command had to be ended. If it exited in time, its output may come late."""
+        """Stop the timer, and return whether it killed the command.
+
+        A command that exited in time has not timed out, even if its output arrives late.
+        """
         if self._expired:
             return await self.task
         await cancel(self.task)
@@ -37,7 +40,7 @@ class Timer:
 
 @asynccontextmanager
 async def time_limit(process: Process, seconds: float) -> AsyncIterator[None]:
-    """Let the block read what a timed-out command wrote, and raise when it is left."""
+    """Kill the process after `seconds`. The block can read its output; leaving it then raises."""
     timer = Timer(process, seconds)
 
     async def raise_if_timed_out() -> None:
@@ -48,7 +51,7 @@ async def time_limit(process: Process, seconds: float) -> AsyncIterator[None]:
     try:
         try:
             yield
-        except Exception:  # a broken pipe or half a reply is then only the symptom
+        except Exception:  # after a timeout, the block's own error is only a symptom
             await raise_if_timed_out()
             raise
         await raise_if_timed_out()

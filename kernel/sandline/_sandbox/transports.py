@@ -36,7 +36,7 @@ class PruneRequest(ConnectRequest[OptionsT]):
 async def load_transport(
     place: Target, options: dict[str, object], has_via: bool
 ) -> tuple[Hooks, Options]:
-    """The target's transport, and its options once that transport has accepted them."""
+    """Load the target's transport plugin, and validate the options against its model."""
     name = place.scheme
     plugin = await asyncio.to_thread(discovery.load, "transport", name)  # SDKs import slowly
     transport = Hooks(name, plugin, required=[sandline_connect])

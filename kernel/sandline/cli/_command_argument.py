@@ -24,7 +24,7 @@ class TakesCommand(click.Command):
 
 
 def _refuse_a_misplaced_target(ctx: click.Context, words: tuple[str, ...]) -> None:
-    """Or a command that was meant for a sandbox would run on this machine."""
+    """Catch a misplaced target, or a command meant for a sandbox would run on this machine."""
     if target := _TARGET.fullmatch(words[0]):
         shown = target[1] or f"{target[2]}//..."  # the rest may hold a password
         ctx.fail(f"the first word is a target, not a command; write --on {shown}.")

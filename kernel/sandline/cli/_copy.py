@@ -21,7 +21,7 @@ _AS_FOR_SCP = re.compile(r"[\w.-]+(@[\w.-]+:|://)")
 @click.command()
 @sandbox_options()
 @user_option
-@click.option("--no-atomic", is_flag=True, help="Overwrite a file in place if no rename can.")
+@click.option("--no-atomic", is_flag=True, help="Overwrite in place if renaming is impossible.")
 @click.argument("source")
 @click.argument("destination")
 def put(
@@ -78,10 +78,12 @@ async def _copy(
     copy_to: Callable[[str], Awaitable[Transfer]], source: str, destination: str
 ) -> Transfer:
     if "-" in (source, destination):
-        raise click.UsageError("- is no file; to stream, use `sandline run -- cat FILE`.")
+        raise click.UsageError(
+            "- does not mean stdin or stdout here; to stream, use `sandline run -- cat FILE`."
+        )
     if _AS_FOR_SCP.match(source) or _AS_FOR_SCP.match(destination):
         raise click.UsageError(
-            "a path names no host; name the sandbox with --on, as in --on ssh://user@host, "
+            "a path cannot include a host; name the sandbox with --on, as in --on ssh://user@host, "
             "or put ./ before a file that is really named so."
         )
     try:

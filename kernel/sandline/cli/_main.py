@@ -43,7 +43,7 @@ def sandline() -> None:
 
 
 def main() -> NoReturn:
-    # Or the next file opened would take the place of a closed stdin or stdout.
+    # If stdin, stdout or stderr is closed, fill its slot, or the next file opened would take it.
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)

@@ -33,7 +33,7 @@ def sandbox_options(
             **default,
         )
         @click.option("--via", metavar="TARGET", help="Reach the sandbox through this one.")
-        @click.option("--keep-background", is_flag=True, help="Leave background children running.")
+        @click.option("--keep-background", is_flag=True, help="Leave background processes alive.")
         @functools.wraps(command)
         def with_sandbox(on: str, via: str | None, keep_background: bool, **rest: Any) -> Any:
             opener = functools.partial(connect, on, via=via, keep_background=keep_background)
@@ -67,11 +67,11 @@ def _parse_env(context: object, parameter: object, settings: tuple[str, ...]) ->
 
 
 def read_prompt(argument: str) -> str:
-    """The prompt that a command-line argument gives: itself, or for `-` all of stdin."""
+    """Return `argument` as the prompt, or all of stdin if it is `-`."""
     try:
         return sys.stdin.buffer.read().decode("utf-8-sig") if argument == "-" else argument
     except UnicodeDecodeError:
-        raise InvalidRequest("the prompt on stdin is not UTF-8; save it as that") from None
+        raise InvalidRequest("the prompt on stdin is not UTF-8; save it as UTF-8") from None
 
 
 user_option = click.option("--user", metavar="USER", help="Act as this user of the sandbox.")

@@ -1,4 +1,4 @@
-"""Showing other people's text without letting it act on the terminal."""
+"""Printing untrusted text without letting it control the terminal."""
 
 import re
 
@@ -6,5 +6,5 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 
 def plain(text: str) -> str:
-    """Spell out every control character but newline and tab, as in `\\x1b`."""
+    """Escape every control character except newline and tab, as in `\\x1b`."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)

@@ -21,7 +21,7 @@ class _TimedOut(click.ClickException):
     "--timeout",
     type=float,
     metavar="SECONDS",
-    help="End the command's whole tree after this long.",
+    help="Kill the command and its descendants after this long.",
 )
 @env_option
 @cwd_option

@@ -1,4 +1,4 @@
-"""Running a command's coroutine so that a signal ends it tidily."""
+"""Running a subcommand's coroutine so that a signal still closes its sandbox."""
 
 import asyncio
 import signal
@@ -12,7 +12,7 @@ _T = TypeVar("_T")
 def run_async(main: Coroutine[Any, Any, _T]) -> _T:
     """Like `asyncio.run`. INT, TERM or HUP cancels `main`, then exits with 128 plus the signal.
 
-    A second signal ends this process at once, which leaves the clean-up to the far side.
+    A second signal kills this process at once, and the sandbox's supervisor cleans up.
     """
     received: list[int] = []
 

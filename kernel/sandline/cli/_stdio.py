@@ -39,7 +39,7 @@ async def attach(process: Process) -> int:
     try:
         await asyncio.wait([outputs, feeding], return_when=asyncio.FIRST_COMPLETED)
         if feeding.done():
-            feeding.result()  # input that could not be read must not pass for its end
+            feeding.result()  # a failed read must not look like end-of-file
         await outputs
         return await process.wait_status()
     finally:

@@ -1,6 +1,6 @@
 # shellcheck shell=sh
-# Shared by the file scripts. They report on stderr, in a last line that starts with "ok",
-# "errno" or "corrupt". Otherwise the last line is a tool's own message, in the C locale.
+# Shared by the file scripts. Each reports on stderr, in a last line that starts with "ok", "errno"
+# or "corrupt". Any other last line is a tool's own error message, in the C locale.
 
 fail() {
 	echo "errno $1" >&2
@@ -21,17 +21,18 @@ sha256() {
 	fi
 }
 
-# Input is taken in the background, since a shell runs no trap during a foreground command.
+# Scripts read their input in a background job, because a shell runs no trap while a foreground
+# command is running. This waits for that job.
 finish_job() {
 	wait "$!"
 	job_status=$? reaped=$!
 	return "$job_status"
 }
 
-# What a script leaves unfinished is named in $temporary, and goes however the script ends.
+# Removes $temporary and $other_temporary, however the script exits.
 clean_up() {
 	trap '' EXIT HUP INT PIPE TERM USR2
-	# A job that had only just been forked has missed the signal, and would write on.
+	# A job that was only just forked has missed the signal, and would keep writing.
 	[ "$!" = "$reaped" ] || { kill -KILL "$!" && wait; } 2>/dev/null
 	for leftover in "$temporary" "$other_temporary"; do
 		[ ! -e "$leftover" ] || rm -rf -- "$leftover"
@@ -39,5 +40,5 @@ clean_up() {
 }
 temporary='' other_temporary='' reaped=''
 trap clean_up EXIT
-# A signal may land as the exit trap starts, and an exit from there would skip the rest of it.
+# Signals clean up directly. One that arrives as the EXIT trap starts would cut that trap short.
 trap 'clean_up; exit 1' HUP INT PIPE TERM USR2

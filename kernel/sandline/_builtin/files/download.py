@@ -25,7 +25,8 @@ async def download(processes: ProcessTable, copy: CopyRequest) -> Transfer:
     if os.path.abspath(destination).startswith(("/dev/std", "/dev/fd/", "/proc/")):
         raise not_regular(destination)  # it would resolve to whatever file is behind the stream
     target = os.path.realpath(destination)
-    # Temporary files go on the target's file system, but no directory is made before it is needed.
+    # Temporary files must be on the target's file system. Use its nearest existing ancestor, so
+    # that a failed download creates no directories.
     nearby = target
     while not os.path.isdir(nearby):
         nearby = os.path.dirname(nearby)
@@ -35,7 +36,7 @@ async def download(processes: ProcessTable, copy: CopyRequest) -> Transfer:
         try:
             with _temporary_file(nearby) as file, suppress(OutputLimitExceeded):
                 sink = _FileSink(file, progress)
-                limit = None if fits_a_file else 0  # no byte need be fetched to learn what it is
+                limit = None if fits_a_file else 0  # 0 only checks the source's type
                 request = ReadRequest(path=source, sink=sink, limit=limit, user=user)
                 mode = await processes.hooks.call(sandline_read_file, request)
                 if fits_a_file:
@@ -43,7 +44,8 @@ async def download(processes: ProcessTable, copy: CopyRequest) -> Transfer:
                     _put_in_place(file.name, target, mode & 0o777)
                     return Transfer(files=1, size=sink.size)
         except IsADirectoryError:
-            # Nameless, so that on `local` it cannot be part of the tree. Verified before parsed.
+            # The archive has no name, so on `local` it cannot end up inside itself. It is verified
+            # before it is parsed.
             with tempfile.TemporaryFile(dir=nearby) as archive:
                 request = ReadRequest(path=source, sink=_FileSink(archive, progress), user=user)
                 await receive(processes, "pack.sh", request)

@@ -1,7 +1,7 @@
-"""Merging an archive from the far side, which may be hostile, into a local directory.
+"""Merging an archive from the sandbox, which may be hostile, into a local directory.
 
-It is unpacked in a staging directory, where a member may only go into a directory that the
-archive itself made. So no name or link can lead outside.
+The archive is first unpacked in a staging directory. A member may only go into a directory that the
+archive itself created, so no name or symbolic link can lead outside.
 """
 
 import errno
@@ -34,10 +34,10 @@ def extract(archive: IO[bytes], destination: str) -> Transfer:
             with tarfile.open(fileobj=archive, mode="r:") as tar:
                 directories, sizes = _unpack(tar, Path(staging))
         except tarfile.TarError as error:
-            raise IntegrityError(f"the far side sent a damaged archive: {error}") from error
+            raise IntegrityError(f"the sandbox sent a damaged archive: {error}") from error
         for new, old in list(_moves(Path(staging), root)):  # all conflicts are found first
             _move(new, old)
-        # What is still in the staging directory was there before, and keeps its mode.
+        # A directory that was not moved out of staging already existed, and keeps its mode.
         fresh = [name for name in directories if not Path(staging, name).exists()]
     for name in reversed([_ROOT] * root_is_new + fresh):
         (root / name).chmod(directories[name])
@@ -56,7 +56,7 @@ def _unpack(
         if name == _ROOT and member.isdir():
             directories[name] = mode
         elif name.parent not in directories or name.name in ("", "..") or os.path.lexists(path):
-            raise IntegrityError(f"the far side's archive has an unsafe name: {member.name!r}")
+            raise IntegrityError(f"the sandbox's archive has an unsafe name: {member.name!r}")
         elif member.isdir():
             path.mkdir(0o700)
             directories[name] = mode
@@ -65,7 +65,7 @@ def _unpack(
         elif member.islnk():
             first = PurePosixPath(member.linkname)
             if first.parent not in directories or not os.path.lexists(staging / first):
-                raise IntegrityError(f"the far side's archive has an unsafe link: {member.name!r}")
+                raise IntegrityError(f"the sandbox's archive has an unsafe link: {member.name!r}")
             os.link(staging / first, path, follow_symlinks=False)
             if first in sizes:
                 sizes[name] = sizes[first]

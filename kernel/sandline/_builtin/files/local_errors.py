@@ -1,4 +1,4 @@
-"""Errors on the client's own disk, raised as the far side's are."""
+"""Raising errors from the client's own disk as `FileError`, like those from the sandbox."""
 
 import errno
 import os

@@ -1,4 +1,4 @@
-"""The default file hooks."""
+"""Reading and writing one file, verified by SHA-256."""
 
 import errno
 import hashlib
@@ -47,7 +47,7 @@ async def receive(
 
 
 class _HashingSource:
-    """A source followed by its SHA-256, which is withheld if its size is not as announced."""
+    """Yields a source's bytes and then their SHA-256. Raises if the size is not as announced."""
 
     def __init__(self, source: Source, size: int, path: str) -> None:
         self.digest = hashlib.sha256()

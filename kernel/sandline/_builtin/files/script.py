@@ -28,7 +28,7 @@ from sandline._sandbox.run import Capture
 _KILLED = 128 + 9
 _REMOVE_SECONDS = 60
 
-# How the tools word each errno in the C locale: as glibc does, or as musl does.
+# The tools' error messages in the C locale, from glibc and from musl.
 _ERRNO_BY_WORDS = {os.strerror(code): code for code in errno.errorcode} | {
     "File exists": errno.ENOTDIR,  # from `mkdir -p`, about a parent that is a file
     "Filename too long": errno.ENAMETOOLONG,
@@ -52,9 +52,10 @@ async def run_script(
     sink: Sink | None = None,
     staging: str | None = None,
 ) -> list[str]:
-    """Run scripts on `path`, between `source` and `sink`. Return the words after "ok".
+    """Run scripts on `path`, with stdin from `source` and stdout to `sink`.
 
-    `staging` is a directory that they may be killed before they have had time to remove.
+    Return the words after "ok" in their report. `staging` is their temporary directory, which is
+    removed here if they are killed before they can remove it.
     """
     text = script(*(f"files/{name}" for name in ("common.sh", *names)))
     absolute = path.startswith("/")

@@ -5,7 +5,7 @@
 send() {
 	mode=$1 size=$2
 	shift 2
-	# A pipeline would hide a failure of its first stages, so they speak up on descriptor 5.
+	# A pipeline hides failures in its early stages, so they report on descriptor 5.
 	{
 		report=$({ { "$@" 4>&1 >&3 || echo failed >&5; } | sha256 "$size"; } 5>&1)
 	} 3>&1 || exit

@@ -1,10 +1,11 @@
 # shellcheck shell=sh disable=SC2154,SC2329
-# DIRECTORY NAME: merge the archive on stdin into a directory, by way of a staging one called NAME.
+# DIRECTORY NAME: merge the archive on stdin into DIRECTORY. It is unpacked into a staging directory
+# called NAME, and nothing moves until all of it is verified. The archive holds:
 #
-# The archive holds tree/, then "files" (the NUL-terminated names of its regular files), "finish"
-# (calls of restrict, for the modes which would have stopped us) and last "digest" (the size and
-# SHA-256 of those files' contents, end to end, and the root's mode).
-# Nothing moves until all of it is verified.
+#   tree/    the files
+#   files    the NUL-terminated names of the regular files
+#   finish   calls of `restrict`, which apply modes that would have blocked the merge
+#   digest   the size and SHA-256 of the regular files joined together, and the root's mode
 
 root=$1 name=$2
 unset TAR_OPTIONS
@@ -25,8 +26,8 @@ refuse() {
 	exit 1
 }
 
-# Moves entries into $root$here. That may be another file system, where mv would copy over the
-# old file; so below the root they go by way of a directory beside their places.
+# Moves entries into $root$here. That may be on another file system, where mv would overwrite the
+# old file in place. So below the root, entries first go to a temporary directory there.
 place() {
 	if [ "$here" ]; then
 		other_temporary=$root$here/$name
@@ -39,7 +40,7 @@ place() {
 	mv -f -- "$@" "$root$here/" && { [ -z "$here" ] || rm -rf -- "$other_temporary"; }
 }
 
-# restrict MODE RELATIVE: a directory that is still in the staging tree was there before.
+# restrict MODE RELATIVE: chmod a new directory. One that is still in staging existed before.
 restrict() {
 	[ -d "$temporary/tree/$2" ] || chmod -- "$1" "$root/$2" || exit
 }

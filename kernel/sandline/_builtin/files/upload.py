@@ -95,7 +95,7 @@ def _gather(chunks: Iterator[bytes]) -> bytes:
 
 
 class _Archive:
-    """A tree as the tar stream that unpack.sh describes. Links are stored, never followed."""
+    """Produces the tar stream that unpack.sh expects. Symbolic links are stored, not followed."""
 
     def __init__(self, root: str, skip: str) -> None:
         self.files: list[str] = []
@@ -118,7 +118,7 @@ class _Archive:
         for entry in sorted(set(os.listdir(directory)) - {self._skip}):
             path, name = os.path.join(directory, entry), f"{relative}/{entry}"
             found, member = os.lstat(path), f"tree{name[1:]}"
-            mode = found.st_mode & 0o1777  # set-id bits would hand out the far account's rights
+            mode = found.st_mode & 0o1777  # set-id bits would grant the remote user's rights
             if stat.S_ISLNK(found.st_mode):
                 yield _header(member, tarfile.SYMTYPE, 0o777, link=os.readlink(path))
             elif stat.S_ISDIR(found.st_mode):

@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154
-# PATH SIZE MODE MAY_COPY NAME: write a file, by way of a temporary one called NAME.
+# PATH SIZE MODE MAY_COPY NAME: write a file through a temporary file called NAME.
 # Stdin holds SIZE bytes, then their SHA-256 on a line. MODE, if given, is for a new file.
 
 path=$1 size=$2 mode=$3 may_copy=$4 name=$5
@@ -29,10 +29,10 @@ if [ -e "$path" ]; then
 elif [ ! -d "$parent" ]; then
 	mkdir -p -- "$parent" || exit
 fi
-# Until it has its own mode, the new content is for our eyes only.
+# Keep the temporary file private until it gets its final mode.
 [ "$mode" ] && umask 077
 
-# The file cannot be renamed into place; errno $1 says why.
+# Called when the file cannot be renamed into place. $1 is the errno that says why.
 must_copy() {
 	[ "$may_copy" ] || fail "$1 not-atomic"
 	atomic=0
@@ -40,7 +40,7 @@ must_copy() {
 
 atomic=1 temporary=$parent$name
 set -C
-# Only trying tells: BusyBox's -w is true for any root, even one without capabilities.
+# Try it rather than test -w, which in BusyBox is true for root even without capabilities.
 if ! { true >"$temporary"; } 2>/dev/null; then
 	message=$(dd count=0 of="$temporary" 2>&1)
 	case $owner:$message in
@@ -60,13 +60,13 @@ receive() {
 	[ $((size % 1048576)) = 0 ] || dd bs=$((size % 1048576)) count=1 iflag=fullblock status=none
 }
 
-# verify FILE: set measured, or give up.
+# verify FILE: set $measured to its SHA-256, and exit if that is not the expected one.
 verify() {
 	measured=$(sha256 "$size" <"$1") && measured=${measured%% *} || exit
 	[ "$measured" = "$expected" ] || corrupt "its SHA-256 differs"
 }
 
-# The file is opened here, or a child that is slow to start could make it anew after the tidying.
+# Open the file here. If the child did, a slow one could recreate it after clean_up.
 { receive <&3 & } 3<&0 >>"$temporary"
 finish_job || exit
 read -r expected || corrupt "it was cut short"

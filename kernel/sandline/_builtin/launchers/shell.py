@@ -23,13 +23,14 @@ class ShellRequest:
 
 class _Stdin(Protocol):
     async def write(self, data: bytes, /) -> None:
-        """Send all of `data`, waiting while the far side lags."""
+        """Send all of `data`, blocking while the reader is behind."""
 
 
 class Shell(Protocol):
-    """The pipes of a far process. A `sandline.Process` is one.
+    """The pipes of a process in the sandbox. A `sandline.Process` is one.
 
-    When the link breaks, reads may end or raise. The launcher never takes that for an exit.
+    When the connection breaks, reads may end or raise. The launcher never mistakes that for a
+    command's exit.
     """
 
     @property
@@ -49,21 +50,21 @@ OpenShell = Callable[[ShellRequest], AbstractAsyncContextManager[Shell]]
 
 
 class LauncherOptions(Options):
-    """The options of every transport that is built on the launcher. Times are in seconds."""
+    """The options of every transport that uses `launch`. Times are in seconds."""
 
     connect_timeout: float = Field(default=30, gt=0, allow_inf_nan=False)
     keepalive: float = Field(default=5, ge=0.1, le=3600)
-    """The time between signs of life. A link that misses four in a row is lost."""
+    """The time between heartbeats. After four missed ones, the connection counts as lost."""
     lease: float = Field(default=120, gt=0, allow_inf_nan=False)
-    """How long the far side goes on without hearing from the client."""
+    """How long the sandbox waits for a silent client before it kills the client's commands."""
     sudo: bool = False
-    """Let an account other than root serve `user=` through `sudo -n`."""
+    """Implement `user=` with `sudo -n` when the login user is not root."""
 
     @model_validator(mode="after")
     def _lease_outlasts_a_late_keepalive(self) -> Self:
         if self.lease < 2 * self.keepalive:
             raise ValueError(
                 f"lease ({self.lease:g}) must be at least twice keepalive ({self.keepalive:g}); "
-                "raise the one or lower the other"
+                "raise lease or lower keepalive"
             )
         return self

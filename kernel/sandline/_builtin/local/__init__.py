@@ -1,7 +1,7 @@
-"""The `local` transport: commands as child processes of this one, with no isolation.
+"""The `local` transport: commands run as child processes of this one, with no isolation.
 
-It starts them itself, which is faster than going through a shell, and leaves ending their trees
-to the launcher's supervisor.
+It starts commands directly, which is faster than going through a shell. To kill process trees it
+uses the sh launcher's supervisor.
 """
 
 import asyncio
@@ -53,7 +53,7 @@ async def _open_shell(request: ShellRequest) -> AsyncIterator[Shell]:
     try:
         yield child
     finally:
-        await child.close_stdin()  # which a supervisor takes as its cue to clean up and exit
+        await child.close_stdin()  # this tells the supervisor to clean up and exit
         await uninterrupted(child.status.get())
         await child.aclose()
 
@@ -71,7 +71,7 @@ class _Local:
         self._replacing = asyncio.Lock()
 
     async def supervisor(self) -> Supervisor:
-        """The supervisor; a new one if a command has killed the last."""
+        """Return the supervisor, starting a new one if a command has killed it."""
         async with self._replacing:
             if not self._supervisor or self._supervisor.error:
                 if self._supervisor:
@@ -107,7 +107,7 @@ class _Local:
 
 
 class _Command(Child, RawProcess):
-    """A child that the supervisor knows of."""
+    """A child process that is registered with the supervisor."""
 
     def __init__(self, request: SpawnRequest, number: int, connection: _Local) -> None:
         directory = connection.directory
@@ -127,7 +127,7 @@ class _Command(Child, RawProcess):
         self._connection.send("ended", self._number)
 
     async def send_signal(self, name: str) -> None:
-        if not self.status.settled:  # until then it is unreaped, so the id is still its own
+        if not self.status.settled:  # it is not reaped yet, so its pid cannot be reused
             os.killpg(self.pid, signal.Signals[f"SIG{name}"])
 
     async def terminate(self) -> None:

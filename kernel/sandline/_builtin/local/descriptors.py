@@ -16,7 +16,7 @@ _READ_SIZE = 64 << 10
 
 
 class Output(Pipe):
-    """Reads ahead until full, and ends when the child exits rather than when its pipe closes."""
+    """Buffers a child's output. It ends when the child exits, not when the pipe closes."""
 
     def __init__(self, descriptor: int) -> None:
         super().__init__()
@@ -32,12 +32,12 @@ class Output(Pipe):
         return chunk
 
     def finish(self, orphan_env: dict[str, str] | None) -> None:
-        """Take what the child left in the pipe, then let go of it.
+        """Read what the exited child left in the pipe, and close it.
 
-        With `orphan_env`, a pipe that a background child still holds is handed to a `cat` that
-        discards, since closing it would kill that child with SIGPIPE.
+        A background process may still hold the pipe, and closing it would kill that process with
+        SIGPIPE. With `orphan_env`, the pipe is handed to a `cat` that discards the output.
         """
-        room = CHUNK  # the most that a pipe can hold; more is a background child's
+        room = CHUNK  # a pipe holds no more; anything further is a background process's
         while room > 0 and (size := self._pull()):
             room -= size
         if self._descriptor is not None and orphan_env is not None:
@@ -94,7 +94,7 @@ def _drain(descriptor: int, env: dict[str, str]) -> None:
             check=False,
         )
     except OSError as error:
-        logger.warning("a background child that writes will get SIGPIPE: %s", error)
+        logger.warning("a background process that writes will get SIGPIPE: %s", error)
 
 
 class Input:
@@ -122,7 +122,7 @@ class Input:
 
     @contextmanager
     def held_open(self) -> Iterator[None]:
-        """Keep the child from seeing EOF meanwhile, even if this is closed."""
+        """Keep the child from seeing end-of-file during the block, even if this is closed."""
         copy = None if self._descriptor is None else os.dup(self._descriptor)
         try:
             yield

@@ -64,7 +64,7 @@ def start(
             raise
         if directory and error.filename == directory and not _can_enter(directory):
             raise file_error(error.errno or errno.ENOENT, directory) from None
-    # The program cannot be executed. A shell says why, with the status that everyone expects.
+    # The program cannot be executed. Let a shell try, to get the usual message and status.
     return popen("/bin/sh", "-c", 'exec "$@"', "sh", *request.argv)
 
 
@@ -74,9 +74,10 @@ def _take_terminal() -> None:
 
 @contextmanager
 def _with_default_signals() -> Iterator[None]:
-    """An ignored signal stays so in a child, and a caught one does not. So catch them for now.
+    """Make children start with default signal handlers.
 
-    Resetting them in the child would take a full fork, which is slow in a large program.
+    A child inherits ignored signals but not caught ones, so catch them for the moment. Resetting
+    them in the child would need a full fork, which is slow in a large program.
     """
     ignored = [number for number in _OFTEN_IGNORED if signal.getsignal(number) == signal.SIG_IGN]
     with _changing_signals:

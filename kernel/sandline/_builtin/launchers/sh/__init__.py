@@ -1,8 +1,8 @@
-"""The POSIX launcher: the whole transport contract, made from "run a shell and give me its pipes".
+"""The sh launcher: keeps the whole transport contract, given only a way to open POSIX shells.
 
-launch()   one for each sandbox; yields the plugin that the hooks call
-UserConnection    one for each user; reconnects
-ShellPool       one supervisor and its pool of workers; lives until the connection breaks
-Supervisor     a far shell that ends process trees, on request or when the client vanishes
-Worker     a far shell that runs one Command after another
+launch()        one for each sandbox; yields the plugin that implements the hooks
+UserConnection  one for each remote user; opens a new pool when the connection breaks
+ShellPool       one supervisor and its workers; lasts until the connection breaks
+Supervisor      a remote shell that kills process trees, on request or when the client is gone
+Worker          a remote shell that runs one Command after another
 """

@@ -1,4 +1,4 @@
-"""Handing a bare shell its script, and saying why it failed."""
+"""Sending a new shell its script, and explaining why a shell failed."""
 
 import re
 from contextlib import suppress
@@ -28,7 +28,7 @@ def shell_argv(tag: str, role: str) -> tuple[str, ...]:
 
 
 def line(*words: str) -> bytes:
-    """A command of exactly these words, on one line."""
+    """Quote `words` as one shell command on one line."""
     return encode(" ".join(map(quote, words)).replace("\n", "'\"$sl_nl\"'") + "\n")
 
 
@@ -38,7 +38,7 @@ def first_line(*scripts: str, **variables: object) -> bytes:
 
 
 class StartupOutput:
-    """The last of what a shell printed before it was ready, kept to explain a failed start."""
+    """The end of what a shell printed before it was ready. It explains a failed start."""
 
     def __init__(self) -> None:
         self._tail = b""
@@ -58,24 +58,24 @@ class StartupOutput:
         if unknown := re.search(r"there is no user (.*)", said):  # from switch_user.sh
             return InvalidRequest(f"there is no user {unknown[1]!r}; `getent passwd` lists them")
         if isinstance(error, TimeoutError):
-            problem = "the far side did not answer in time; check it, or raise connect_timeout"
+            problem = "the sandbox did not answer in time; check it, or raise connect_timeout"
         else:
-            problem = f"the far side's shell did not start ({error})"
+            problem = f"the sandbox's shell did not start ({error})"
         failure = ConnectFailed(f"{problem}; it said {said!r}" if said else problem)
         failure.__cause__ = error
         return failure
 
 
 def as_connection_lost(error: Exception) -> SandlineError:
-    """The error for the calls that a broken shell leaves without an outcome."""
+    """The error for calls that were in progress when a shell broke."""
     if isinstance(error, IntegrityError):
         return error
-    loss = ConnectionLost(f"the link to the sandbox was lost, so the outcome is unknown ({error})")
+    loss = ConnectionLost(f"the connection was lost, so the outcome is unknown ({error})")
     loss.__cause__ = error
     return loss
 
 
 async def send_first(shell: Shell, data: bytes) -> None:
-    """Send a script. A shell that cannot take it has ended, and its output will say why."""
+    """Send a shell its script. If the shell has already exited, its output will say why."""
     with suppress(StdinClosed, BrokenPipeError):
         await shell.stdin.write(data)

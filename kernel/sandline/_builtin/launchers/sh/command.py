@@ -1,4 +1,4 @@
-"""One command on its way through a worker."""
+"""The client's state for one command."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -19,7 +19,7 @@ from sandline._core.tasks import Outcome
 
 
 class Command(RawProcess):
-    """The caller's side: its worker fills the outputs and empties `input`."""
+    """The caller writes `input` and reads `outputs`. A worker does the opposite."""
 
     def __init__(
         self, number: int, request: SpawnRequest, directory: str, supervisor: Supervisor
@@ -41,7 +41,7 @@ class Command(RawProcess):
         """False once another command has run at the same time."""
         self.resize_terminal: Callable[[int, int], Awaitable[None]] | None = None
         self.stopping = asyncio.Lock()
-        """Held while the tree is being ended, during which its stdin must stay open."""
+        """Held while the command is being killed, during which its stdin must stay open."""
         self._supervisor = supervisor
         self._claimed = False
 
@@ -54,7 +54,7 @@ class Command(RawProcess):
         return self.outputs[1]
 
     def claim(self) -> bool:
-        """Reserve the command for a worker, unless it was given up while it waited for one."""
+        """Reserve the command for a worker. Returns False if it was abandoned in the queue."""
         self._claimed = not self.status.settled
         return self._claimed
 
@@ -63,7 +63,7 @@ class Command(RawProcess):
         self.input.end()
 
     def fail(self, error: SandlineError) -> None:
-        """Fail whatever is still open. What arrived whole stays good."""
+        """Fail the parts that are not finished. A status or stream that is complete stays valid."""
         self.start.fail(error)
         self.status.fail(error)
         self.input.end()
@@ -103,10 +103,10 @@ class Command(RawProcess):
 
     async def terminate(self) -> None:
         if not self._claimed:
-            # Only closing the sandbox leaves a caller to see this; any other has gone.
+            # A caller sees this error only if the sandbox is closing. Otherwise it was cancelled.
             self.fail(SandboxClosed("the sandbox was closed before this command started"))
             return
-        # The supervisor hears of a command just before we do; any sooner, it would find nothing.
+        # Wait for the start, because the supervisor cannot find the command before then.
         with suppress(FileError):
             await self.start.get()
             async with self.stopping:

@@ -1,7 +1,7 @@
 # shellcheck shell=sh disable=SC2154,SC2034
 # Starting one command; shared by worker.sh and terminal.sh.
-# Given: sl_nonce, sl_tag, sl_limit_tag, sl_supervisor (a process id), sl_other_user (set after a user switch).
-# Every name starts with sl_, so that none changes a variable that the command inherits.
+# Given: sl_nonce, sl_tag, sl_limit_tag, sl_supervisor (a pid), and sl_other_user (set after su).
+# Every name starts with sl_, so that none overwrites a variable that the command inherits.
 
 # The byte \365 never occurs in UTF-8, so text is never mistaken for the start of a marker.
 sl_mark() {
@@ -19,9 +19,10 @@ sl_launch() {
 	shift
 	unset OLDPWD
 	for sl_pid in /proc/self/task/*; do sl_pid=${sl_pid##*/}; done # $$ is the worker's
-	# With no supervisor to end it, the command must not start.
+	# Register with the supervisor. If that fails, nothing could kill the command, so do not start.
 	echo "began $sl_id $sl_pid ${sl_session:-$sl_pid}" >&9 || exit
-	# Linux ignores the limit on file locks, and a daemon that sheds all else still inherits it.
+	# A second tag, for daemons that clear their environment: the limit on file locks. Children
+	# inherit it, and Linux does not enforce it.
 	# shellcheck disable=SC3045 # -x in bash and BusyBox, -w in dash
 	ulimit -Sx "$sl_limit_tag$sl_id" || ulimit -Sw "$sl_limit_tag$sl_id"
 	sl_mark S
@@ -49,5 +50,5 @@ sl_directory_errno() {
 	fi
 }
 
-# Without its supervisor a worker is of no use; a failed redirection here ends the shell.
+# Open the supervisor's inbox. If that fails, the shell exits.
 exec 9>"/proc/$sl_supervisor/fd/9"

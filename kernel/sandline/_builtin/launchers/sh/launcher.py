@@ -1,4 +1,4 @@
-"""The connection that a transport yields when all it has is shells."""
+"""`launch`, and the connection that it yields."""
 
 import asyncio
 import dataclasses
@@ -35,17 +35,17 @@ async def launch(
     capabilities: Collection[Capability] = (),
     services: Mapping[str, str] | None = None,
 ) -> AsyncIterator[Connection]:
-    """Make a connection that keeps the whole contract out of a way to open shells.
+    """Build a connection that keeps the whole contract, given a function that opens shells.
 
-    `open_shell` is called many times, concurrently, and again after a link is lost. Its shells
-    must all be on one machine and see one another in /proc, and must not start with TERM ignored.
-    It raises `ConnectFailed` when it cannot open one. Commands start in `request.target.path`, or
-    else where the shells do.
+    `open_shell` is called many times, concurrently, and again after the connection breaks. It
+    raises `ConnectFailed` if it cannot open a shell. Its shells must run on one machine, see one
+    another in /proc, and not start with TERM ignored. Commands start in `request.target.path`, or
+    else in the shells' own directory.
 
-    `capabilities` says what the shells can do: `terminal` and `user` if `open_shell` honours
-    those fields, and `link` if they can be cut off from a far side that lives on. Without
-    `user`, the launcher switches users itself where the far side lets it. The others are passed on,
-    as is `services`.
+    `capabilities` says what the shells can do. Include `terminal` and `user` if `open_shell`
+    honours those fields of its request. Without `user`, the launcher switches users itself where it
+    can. Include `link` if the connection can break while the sandbox keeps running. Other
+    capabilities, and `services`, are passed on to the `Sandbox`.
     """
     settings = ShellSettings.of(request, open_shell, capabilities)
     users: dict[str | None, UserConnection] = {None: UserConnection(settings)}
@@ -120,7 +120,7 @@ class _Launcher:
                 await (await user.pool()).supervisor.stop_all()
 
     def _settings_for(self, user: str) -> ShellSettings:
-        """A user gets a supervisor and workers of its own, which own their pipes and processes."""
+        """Each user gets its own supervisor and workers, so it owns its pipes and processes."""
 
         def open_shell(shell: ShellRequest) -> AbstractAsyncContextManager[Shell]:
             if self._transport_switches_user:

@@ -1,4 +1,8 @@
-"""Telling a worker's markers from a command's output. No I/O."""
+"""Separating a worker's markers from its command's output. This module does no I/O.
+
+A marker is a short message, such as the exit status, that the worker writes into the command's own
+stdout or stderr. That keeps it in order with the output.
+"""
 
 import secrets
 from typing import NamedTuple
@@ -28,7 +32,7 @@ class Scanner:
 
     @property
     def undecided(self) -> bool:
-        """Whether the last bytes could be output or the start of a marker; only more can send."""
+        """True if the last bytes are held back because they might be the start of a marker."""
         return bool(self._held)
 
     def feed(self, chunk: bytes) -> list[bytes | Marker]:
@@ -54,5 +58,5 @@ class Scanner:
 def _parse(body: bytes) -> Marker:
     kind, digits = body[:1], body[1:] or b"0"
     if not (kind.isupper() and digits.isdigit()):
-        raise IntegrityError("the link delivered a damaged marker, so it is dropping bytes")
+        raise IntegrityError("the connection delivered a damaged marker, so it is dropping bytes")
     return Marker(kind.decode(), int(digits))

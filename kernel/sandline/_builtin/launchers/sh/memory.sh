@@ -1,8 +1,8 @@
 # shellcheck shell=sh disable=SC2154,SC2086
-# Telling whether the memory limit killed a command. Given: sl_private (set if / is our own).
+# Detecting that the memory limit killed a command. Given: sl_private (set if / is private).
 #
-# The kernel counts such kills for a whole cgroup. If the count rose while a command ran, the
-# victim was the command's only if no other process can have been it.
+# Linux counts OOM kills only for a whole cgroup. So if the count rose while a command ran, we blame
+# the command only when no other process can have been the victim.
 
 # Sets sl_kills. The file has lines such as "oom_kill 3".
 sl_count_kills() {
@@ -12,14 +12,14 @@ sl_count_kills() {
 	done <"$sl_events"
 }
 
-# Notes the count, and in sl_earlier the processes that are already there.
+# Records the count, and lists the processes that already exist in sl_earlier.
 sl_before_command() {
 	[ "$sl_events" ] || return 0
 	sl_count_kills
 	sl_kills_before=$sl_kills sl_earlier='' sl_listed=0
 	[ "$sl_limited" ] || return 0
 	while read -r sl_pid; do
-		# Listing a crowd would slow every command.
+		# Listing many processes would slow every command.
 		[ $((sl_listed += 1)) -le 200 ] || { sl_earlier='' && break; }
 		# Our own helpers of these names come and go, and are too small to be victims.
 		read -r sl_word <"/proc/$sl_pid/comm" || continue
@@ -50,7 +50,7 @@ sl_others_survived() {
 	done
 }
 
-# The count is ours only if the root of the mounted cgroups is the cgroup that we are in.
+# The count applies to this sandbox only if we are in the root of the mounted cgroup tree.
 sl_events='' sl_limited=''
 for sl_path in ${sl_private:+/sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control}; do
 	[ -r "$sl_path" ] || continue

@@ -1,7 +1,7 @@
 # shellcheck shell=sh disable=SC2034,SC3040
 
-# sl_pipe FD: open the read end of a new, empty pipe, with no fork and no file.
-# Opening /proc/self/fd/FD for writing then gives a write end, as often as needed.
+# sl_pipe FD: open the read end of a new, empty pipe, without a fork or a file.
+# To get a write end, open /proc/self/fd/FD for writing.
 sl_pipe() {
 	if [ "${BASH_VERSION-}" ]; then
 		# Before 5.1, bash keeps here-documents in files.

@@ -1,4 +1,4 @@
-"""A supervisor and its pool of workers, for as long as the connection to them lasts."""
+"""A supervisor and its workers. The pool lasts until the connection to them breaks."""
 
 import asyncio
 from collections import deque
@@ -21,7 +21,7 @@ _EXIT_SECONDS = 2
 
 
 class ShellPool:
-    """Keeps one worker more than it needs, so that a command does not wait for a shell to open."""
+    """Keeps one spare worker, so that a command does not wait for a shell to open."""
 
     def __init__(self, settings: ShellSettings, numbers: Iterator[int], *, is_first: bool) -> None:
         self._settings = settings
@@ -35,9 +35,8 @@ class ShellPool:
         self.failed_a_call = False
         self.ended = asyncio.Event()
         self.supervisor = Supervisor(settings, on_end=self._end)
-        if (
-            is_first
-        ):  # or an earlier link's supervisor, handing over, would take the worker for its own
+        # After a reconnection, the old supervisor would kill an early worker as one of its own.
+        if is_first:
             self._dispatch(spare=1)
 
     async def spawn(self, request: SpawnRequest, directory: str) -> Command:
@@ -48,7 +47,7 @@ class ShellPool:
             raise too_many_arguments()
         if self.supervisor.error:
             raise self.supervisor.error
-        self.failed_a_call = False  # an earlier failure was one shell's, and not this link's
+        self.failed_a_call = False  # an earlier failure was one worker's, not the pool's
 
         command = Command(next(self._numbers), request, directory, self.supervisor)
         if request.terminal:
@@ -102,14 +101,16 @@ class ShellPool:
             command = self._queue.popleft()
         if error and command:
             if worker.has_started and not (self._closing or command.status.settled):
-                # If the whole link is lost, know it before the caller does and calls again.
+                # Ping the supervisor first. If the whole connection is lost, we must know before
+                # the caller retries.
                 with suppress(SandlineError):
                     await self.supervisor.is_running(command.number)
             command.fail(error)
             self.failed_a_call |= command.status.error is error
         self._dispatch(spare=0)
         if error and worker.has_started and not self._closing:
-            # Only this shell broke, or the supervisor would have cancelled us. It can clean up.
+            # Only this worker broke, or we would have been cancelled. So the supervisor can still
+            # kill its command.
             with suppress(SandlineError):
                 if command and command.status.error:
                     await self.supervisor.stop(command.number)

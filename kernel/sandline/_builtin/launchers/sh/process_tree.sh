@@ -1,8 +1,9 @@
 # shellcheck shell=sh disable=SC2154,SC2086,SC2013
-# Finding and ending process trees. Given: tag and limit_tag, which mark our processes.
+# Finding and killing process trees.
+# Given: tag (a variable's name) and limit_tag (a ulimit value), which both mark our processes.
 
-# tagged PATTERN [limits]: list the processes that started with a matching value for $tag, and
-# on request those with a matching limit_tag.
+# tagged PATTERN [limits]: list the processes whose variable $tag matches PATTERN.
+# With `limits`, also list those whose limit tag matches.
 tagged() {
 	for path in $(grep -lsE $nul_lines "^$tag=($1)\$|Max file locks +$limit_tag($1) " \
 		/proc/[0-9]*/environ ${2:+/proc/[0-9]*/limits}); do
@@ -28,16 +29,17 @@ parse() {
 	[ "$start" ] && [ "$2:$5" != Z:1 ]
 }
 
-# Sets now, in the hundredths of a second that also measure a process's start.
+# Sets $now in hundredths of a second since boot, the unit of a process's start time.
 clock() {
 	read -r now _ </proc/uptime
 	now=$((${now%.*} * 100 + 1${now#*.} - 100))
 }
 
-# Sets members to the live processes of the tree that pattern, roots and sessions select_commands.
-# One that hides its tag is found by its session or its parent, and is remembered once seen.
+# Sets $members to the live processes of the tree that $pattern, $roots and $sessions select. A
+# process that dropped its tags is found by its session or its parent. Once seen, it is remembered
+# in $seen, in case it then loses those too.
 find_members() {
-	say tick # on a crowded machine, a few scans in a row would pass for a silent link
+	say tick # a heartbeat, since several scans on a busy machine can take a long time
 	marks=" $seen "
 	for pid in $roots $(tagged "$pattern" limits); do marks="$marks=$pid "; done
 	for session in $sessions; do marks="$marks@$session "; done
@@ -46,8 +48,9 @@ find_members() {
 		rows=$rest rest='' grown=''
 		for row in $rows; do
 			parse "$row" || continue
-			# Our own shell leads a terminal's session, or is its leader's child, and has yet to
-			# report the status. A command is found as a root, and its children by their parent.
+			# On a terminal, our own shell is the session leader or its child. It must survive to
+			# report the status, so do not match it by session. The command is still found as a
+			# root, and its children by their parent.
 			case $session in "$pid" | "$parent") session=none ;; esac
 			case $marks in
 			*" =$pid "* | *" $pid:$start "* | *" <$parent "* | *" @$session "*)
@@ -61,7 +64,7 @@ find_members() {
 	[ "$members" ]
 }
 
-# Ends that same tree: TERM, then KILL after two seconds. Fails if some survive.
+# Kills the selected tree: TERM, then KILL after two seconds. Fails if any process survives.
 kill_tree() {
 	frozen=''
 	# Freeze the tree until it stops growing, so that no child is born between the list and TERM.
@@ -79,7 +82,7 @@ kill_tree() {
 		clock
 		if [ "$now" -ge "$grace" ]; then
 			[ $((kills += 1)) -gt 100 ] && return 1
-			# Or a reader could act on the EOF that its writer's death gives it, before its own.
+			# Stop them all first, or a reader could act on the EOF from its writer's death.
 			kill -STOP $members
 			kill -KILL $members
 		fi

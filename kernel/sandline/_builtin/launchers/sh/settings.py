@@ -22,11 +22,14 @@ class ShellSettings:
     has_private_root: bool
     is_other_user: bool = False
     tag: str = field(default_factory=lambda: f"SANDLINE_{secrets.token_hex(8)}")
-    """The variable that marks these processes. The name is unique, so nested tags add up."""
+    """The name of the environment variable that marks this sandbox's processes.
+
+    The name is unique, so a process in nested sandboxes carries every tag.
+    """
 
     @property
     def limit_tag(self) -> int:
-        """Twelve digits of the tag. With a command's number, they fit in a resource limit."""
+        """The tag as twelve digits. With a command's number appended, it fits in a ulimit."""
         return 10**11 + int(self.tag.partition("_")[2], 16) % (8 * 10**11)
 
     @classmethod
@@ -47,7 +50,7 @@ class ShellSettings:
         )
 
     def for_other_user(self, open_shell: OpenShell) -> "ShellSettings":
-        """For another user, with a tag of its own."""
+        """Settings for the shells of another user, with a new tag."""
         return ShellSettings(
             open_shell=open_shell,
             options=self.options,

@@ -29,7 +29,8 @@ TOOLS = (
 )
 MISSED_KEEPALIVES = 4
 _CLOSE_SECONDS = 60
-# Each stop scans all processes, so a crowd of them shares scans. A line stays under PIPE_BUF.
+# Each stop request scans all processes, so requests are batched. A batch's line must stay under
+# PIPE_BUF.
 _STOPS_AT_ONCE = 4
 _COMMANDS_PER_STOP = 200
 
@@ -43,16 +44,16 @@ class RemoteInfo(NamedTuple):
 
 
 class Supervisor:
-    """Ends process trees on the far side, and notices when the link to it is lost."""
+    """Asks supervisor.sh to kill process trees, and detects a lost connection by heartbeats."""
 
     def __init__(self, settings: ShellSettings, on_end: Callable[[SandlineError], None]) -> None:
         self.remote = Outcome[RemoteInfo]()
         self.error: SandlineError | None = None
-        """Why this supervisor takes no more requests."""
+        """Set once the supervisor is unusable, to the reason."""
         self.heard = True
-        """Set by anything that arrives from the far side, on any shell."""
+        """Set whenever anything arrives from the sandbox, on any shell."""
         self.heard_at = time.time()
-        """About when that last was, by a clock that runs on while this machine sleeps."""
+        """Roughly when that last happened. Wall-clock time, which includes time spent suspended."""
         self._settings = settings
         self._options = options = settings.options
         self._on_end = on_end
@@ -80,7 +81,7 @@ class Supervisor:
         self._outgoing.feed(" ".join(map(str, words)).encode() + b"\n")
 
     async def stop(self, command: int) -> None:
-        """End a command's tree, and return once it is gone."""
+        """Kill a command's process tree, and return once it is gone."""
         if self.error:
             raise self.error
         outcome = self._to_stop.setdefault(command, Outcome())
@@ -98,7 +99,7 @@ class Supervisor:
         return await answer.get()
 
     async def close(self) -> None:
-        """End everything that the sandbox started, or raise why that could not be confirmed."""
+        """Kill everything that the sandbox started. Raise if that cannot be confirmed."""
         try:
             self.send("close")
             async with asyncio.timeout(_CLOSE_SECONDS):
@@ -111,13 +112,13 @@ class Supervisor:
         _require_all_gone(all_gone)
 
     async def abandon(self) -> None:
-        """Drop the shell. The far side takes that for a lost client."""
+        """Close the shell without a goodbye. supervisor.sh treats that as a lost client."""
         self._end(SandboxClosed("the sandbox was closed during this call"))
         await cancel(self._task)
 
     def _send_stops(self) -> None:
         while len(self._stopping) < _STOPS_AT_ONCE:
-            # A batch is known by its first command, so that one cannot lead two at once.
+            # A batch is identified by its first command, so skip those that identify one already.
             batch = [c for c in self._to_stop if c not in self._stopping][:_COMMANDS_PER_STOP]
             if not batch:
                 return
@@ -168,7 +169,8 @@ class Supervisor:
 
     async def _keep_alive(self) -> None:
         await self.remote.get()
-        # Counting beats rather than seconds, so that a blocked event loop is no silent link.
+        # Count missed heartbeats, not seconds, so that a blocked event loop does not look like a
+        # dead connection.
         missed = 0
         while self._settings.has_link:
             self.heard, due = False, time.time() + self._options.keepalive
@@ -223,11 +225,11 @@ class Supervisor:
         elif verb == "closed":
             self._closed.set(rest == "ok")
         elif verb == "lost":
-            raise TimeoutError("the far side heard nothing from us for its whole lease")
+            raise TimeoutError("the sandbox heard nothing from this client for a whole lease")
 
 
 def _argument_limit(stack_kib: str) -> int:
-    """Linux's rule, less room for the pointers and variables that we do not count."""
+    """Linux's limit on argv plus environment, minus a margin for what we do not count."""
     quarter = int(stack_kib) * 256 if stack_kib.isdigit() else math.inf
     return int(max(min(quarter, 6 << 20), 128 << 10)) - (16 << 10)
 
@@ -236,5 +238,5 @@ def _require_all_gone(all_gone: bool) -> None:
     if not all_gone:
         raise SandlineError(
             "some processes survived SIGKILL: they belong to another user or are stuck in the "
-            "kernel; end them from an account that may"
+            "kernel; kill them as a user with the right to"
         )

@@ -1,10 +1,10 @@
 # shellcheck shell=sh disable=SC2154,SC2086,SC2046,SC2034
-# The supervisor ends process trees: when asked, at closing, and when the client has vanished.
-# Given: nonce, tag, limit_tag, tools, directory, keepalive (seconds), lease (in keepalives; 0 for a
-# client that cannot come back) and keep_background.
+# The supervisor kills process trees: on request, at closing, and when the client is gone.
+# Given: nonce, tag, limit_tag, tools, directory, keep_background, keepalive (seconds between
+# heartbeats) and lease (in heartbeats; 0 if the client can never reconnect).
 #
-# The client, the workers and a timer all write lines to one inbox, descriptor 9.
-# Answers go to the client as NUL-terminated records.
+# The client, the workers and a timer all write lines to one pipe, the inbox, on descriptor 9.
+# Replies go to the client on stdout, as NUL-terminated records.
 
 say() {
 	printf '%s\0' "$*"
@@ -19,9 +19,9 @@ running_commands() {
 	set | sed -n 's/^running_\([0-9]*\)=.*/\1/p'
 }
 
-# A finished command's session may still hold background children, so it is remembered in
-# $finished as id:session:time. The OS reuses the number of an empty session, so it counts as
-# ours only while it has a member that is older than the last time we knew it to be ours.
+# A finished command's session may still hold background processes, so $finished remembers it as
+# id:session:time. Linux reuses the number of an empty session. So a session is still ours only if
+# it has a member that started before we last knew it to be ours.
 forget_empty_sessions() {
 	[ "$finished" ] || return 0
 	clock
@@ -60,7 +60,7 @@ select_commands() {
 	done
 }
 
-# The same for every command there has been.
+# Like select_commands, for every command that has ever run.
 select_all() {
 	select_commands $(running_commands)
 	for record in $finished; do
@@ -86,14 +86,15 @@ ended() {
 	forget "$1"
 }
 
-# Ends the workers' shells alone, since their helpers ignore TERM. A command that is just starting
-# bears its worker's tag and may be hit too, so any other signal would deny it its clean-up.
+# Kills only the workers' shells, since their helpers ignore TERM. A command that is just starting
+# still has its worker's tag and may be hit too. TERM lets it clean up.
 kill_workers() {
 	kill -TERM $(tagged 'worker-[0-9]+')
 }
 
-# The workers' shells go first, or they would report our kill as the command's own status.
-# Their helpers go last, since that closes a command's stdin, which would look like EOF.
+# Kills the running commands. The workers' shells die first, or they would report our kill as the
+# command's exit status. Their helpers die last, because that closes the command's stdin, which it
+# would take for end-of-file.
 kill_running() {
 	set -- $(running_commands)
 	outcome=ok
@@ -107,8 +108,8 @@ kill_running() {
 	kill -USR2 $(tagged 'worker-[0-9]+')
 }
 
-# A command may be starting even now. Stop the workers (twice, for a child born meanwhile), then
-# read on until every "began" is in, or that command would take its helpers' end for EOF.
+# A command may be starting right now, and it must be killed before its stdin closes. So kill the
+# workers (twice, in case one forks meanwhile), then read every "began" still in the inbox.
 catch_up() {
 	for _ in 1 2; do kill_workers; done
 	echo caught-up >&9 &
@@ -139,7 +140,8 @@ close() {
 	leave
 }
 
-# Background children get one more lease, in which a client that reconnects can claim them.
+# The client is gone, so kill its running commands. Background processes get one more lease, in case
+# the client reconnects.
 disconnect() {
 	if [ ! "$lost" ]; then
 		lost=yes quiet=0
@@ -153,7 +155,7 @@ disconnect() {
 	fi
 }
 
-# The supervisor of an earlier link may not know yet that its client has moved on.
+# After a reconnection, the old supervisor may still be running. Have it hand over its records.
 take_over() {
 	previous=$(tagged supervisor)
 	echo "$previous" | grep -qx $$ ||
@@ -237,7 +239,7 @@ while read -r verb arguments; do
 		;;
 	ended) ended "$@" ;;
 	stop)
-		# In the background, so that one stubborn tree holds up no other. 0 means all.
+		# In the background, so that a tree that is slow to die delays no other. 0 means all.
 		{
 			case " $* " in *" 0 "*) select_all ;; *) select_commands "$@" ;; esac
 			kill_tree && outcome=ok || outcome=survivors
@@ -255,7 +257,7 @@ while read -r verb arguments; do
 		;;
 	dismiss) kill -USR2 $(tagged "worker-$1") & ;;
 	flush)
-		# WORKER PID FD NONCE: an empty marker, which settles what the bytes before it were.
+		# WORKER PID FD NONCE: write an empty marker, so the client can release bytes it holds.
 		grep -qs $nul_lines "^$tag=worker-$1\$" "/proc/$2/environ" &&
 			printf '\365%sN;' "$4" >"/proc/$2/fd/$3" &
 		;;

@@ -14,7 +14,8 @@ sl_run() {
 	sl_status=$?
 	trap '' INT QUIT
 	echo "ended $sl_id" >&9
-	# Nothing that is typed may flush or hold up the marker, and nor may a non-blocking mode.
+	# Stop typed keys from flushing or pausing the marker. Reopen the tty in case it is
+	# non-blocking.
 	stty -isig -ixon
 	sl_mark "X$sl_status" >/dev/tty || sl_mark "X$sl_status"
 }
@@ -22,7 +23,8 @@ sl_run() {
 # Ctrl-C is for the command. A caught signal, unlike an ignored one, is reset for it.
 trap : INT QUIT
 read -r sl_pid sl_line sl_line sl_line sl_line sl_session sl_line </proc/self/stat
-# The session is this terminal's alone if we lead it, or an outer launcher's shell on it does.
+# The session identifies the command only if we lead it, or an outer launcher's shell on the same
+# terminal does.
 # shellcheck disable=SC3013 # dash, bash and BusyBox all have -ef
 case $sl_session in
 "$sl_pid") ;;

@@ -1,4 +1,4 @@
-"""One user's presence on the far side, across lost links."""
+"""The connection for one remote user. It opens a new pool of shells when the old one breaks."""
 
 import asyncio
 import itertools
@@ -31,7 +31,7 @@ class UserConnection:
 
     @property
     def _must_stay_connected(self) -> bool:
-        """The far side ends background children that stay unclaimed for a lease."""
+        """True if background processes are killed when the client stays away for a lease."""
         return self._settings.has_link and not self._settings.keep_background
 
     @property
@@ -39,7 +39,7 @@ class UserConnection:
         return self._caller_knows_of_loss or bool(self._pool and self._pool.failed_a_call)
 
     async def pool(self) -> ShellPool:
-        """The live link, made anew if the last one was lost."""
+        """Return a working pool, reconnecting if the last one broke."""
         if self._closed:
             raise SandboxClosed("the sandbox is closed; use it inside its `async with` block")
         try:
@@ -53,13 +53,18 @@ class UserConnection:
         if self._lease_has_expired:
             self._lease_has_expired = False
             raise ConnectionLost(
-                f"the link was down for longer than its lease ({self._settings.options.lease:g} s), so "
-                "background children may have been ended; start them again, or raise lease"
+                "the connection was down for longer than its lease "
+                f"({self._settings.options.lease:g} s), so background processes may have been "
+                "killed; start them again, or raise lease"
             )
         return pool
 
     async def close(self) -> None:
-        """End what this user started. Raises if that is unconfirmed and the caller cannot know."""
+        """Kill this user's processes.
+
+        If the connection is down, that cannot be confirmed. Raise `ConnectionLost` then, unless an
+        earlier call has already reported the outage.
+        """
         self._closed = True
         await cancel(*filter(None, [self._reconnecting]))
         try:
@@ -69,7 +74,7 @@ class UserConnection:
                 await pool.close()
         except (ConnectFailed, ConnectionLost, TimeoutError) as error:
             message = (
-                "the link is down, so the far side will end the sandbox's processes by itself, "
+                "the connection is down, so the sandbox will kill its processes by itself, "
                 f"within two leases ({2 * self._settings.options.lease:g} s)"
             )
             if not self._has_reported_loss:
@@ -112,7 +117,10 @@ class UserConnection:
             attempt.set(pool)
 
     async def _reconnect_in_background(self, pool: ShellPool) -> None:
-        """Reconnect unasked, for as long as there may be something to claim."""
+        """Reconnect without waiting for a call, so that background processes are not killed.
+
+        After two leases they are gone, and this gives up.
+        """
         options = self._settings.options
         try:
             while True:

@@ -23,13 +23,13 @@ from sandline._core.tasks import together
 NextCommand = Callable[["Worker"], Awaitable[Command | None]]
 
 _READY_SECONDS = 1.0
-"""A worker that is not ready this long after an exit is held by a background child."""
+"""If a worker is not ready this long after an exit, a background process holds its pipes."""
 _EXIT_SECONDS = 5.0
 _FLUSH_SECONDS = 0.005
 
 
 class Worker:
-    """One far shell. It runs the commands that `next_command` gives it, until that gives None."""
+    """One remote shell. It runs commands from `next_command` until that returns None."""
 
     _scripts: tuple[str, ...] = ("pipe.sh", "launch.sh", "memory.sh", "worker.sh")
     _output_descriptors: tuple[int, ...] = (4, 5)
@@ -58,7 +58,7 @@ class Worker:
         self._leaving = False
 
     async def run(self, terminal: tuple[int, int] | None) -> SandlineError | None:
-        """Work until dismissed, and return the error if the shell broke instead."""
+        """Run commands until dismissed. If the shell breaks instead, return the error."""
         argv = shell_argv(self._settings.tag, f"worker-{self.number}")
         try:
             async with (
@@ -103,7 +103,7 @@ class Worker:
             self._leaving, self._deadline = True, None
             async with self.command.stopping if self.command else nullcontext():
                 self._supervisor.send("dismiss", self.number)
-        # Let it exit by itself: dropping a live shell may take its background children along.
+        # Wait for the shell to exit. Closing a live one may kill its background processes.
         await asyncio.sleep(_EXIT_SECONDS)
         raise TimeoutError
 
@@ -137,14 +137,15 @@ class Worker:
                     self._startup_output.add(event)
             if self.command:
                 await self.command.outputs[stream].room()
-        # Before the start, the other stream may yet say what went wrong.
+        # During start-up, let the other stream finish. It may explain the failure.
         if self.has_started:
             raise EOFError("the connection closed")
 
     async def _read(self, source: Source, stream: int, undecided: bool) -> bytes:
         if not (undecided and self.command):
             return await source.read(CHUNK)
-        # The command may be waiting for an answer to the held bytes, so ask for more behind them.
+        # The scanner is holding bytes that may start a marker, and the command may be waiting for a
+        # reply to them. Ask the supervisor to write an empty marker behind them.
         descriptor = self._output_descriptors[stream]
         words = ("flush", self.number, self._pid, descriptor, self._nonce)
         flush = asyncio.get_running_loop().call_later(_FLUSH_SECONDS, self._supervisor.send, *words)
@@ -169,15 +170,15 @@ class Worker:
                 command.oom_killed = bool(marker.number)
             case "X", Command() as command:
                 if stream == 0 and not command.start.settled:
-                    raise EOFError("the far side could not start the command")
+                    raise EOFError("the sandbox could not start the command")
                 self._exit(command, marker.number, stream)
             case "G", Command() as command if self._exits < streams:
-                raise EOFError("something on the far side killed the command's shell")
+                raise EOFError("something in the sandbox killed the command's shell")
             case "B", _:
-                raise IntegrityError("something on the far side killed the relay of the input")
+                raise IntegrityError("something in the sandbox killed the relay of the input")
 
     def _exit(self, command: Command, status: int, stream: int) -> None:
-        # Whether the command ever ran is said on stdout, which stderr may overtake.
+        # The start marker comes on stdout, so stderr's exit marker can arrive before it.
         self._exits += 1
         if command.start.settled:
             command.exit(status)
@@ -194,7 +195,7 @@ class Worker:
 
 
 class TerminalWorker(Worker):
-    """A far shell on a terminal. It runs one command, whose input is typed as it comes."""
+    """A remote shell on a terminal. It runs one command, and types its input unframed."""
 
     _scripts = ("launch.sh", "terminal.sh")
     _output_descriptors = (1,)

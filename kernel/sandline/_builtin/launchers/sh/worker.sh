@@ -1,43 +1,47 @@
 # shellcheck shell=sh disable=SC2154
-# A worker runs commands one after another. Each request is one line on stdin, a call of sl_run.
+# A worker runs commands one after another. Each request is one line on stdin: a call of sl_run.
 #
-# Markers, in the command's own streams so that they keep their place among its bytes:
+# It reports through markers, which it writes into the command's streams to keep them in order:
 #   R<pid>     ready for a request; whatever came before is not a command's output
 #   S          the command is starting        F<errno>  its directory cannot be entered
 #   X<status>  it has exited                  B         its input was damaged
-#   G          the worker has gone            O<0|1>    whether the memory limit killed it
+#   G          the worker has died            O<0|1>    whether the memory limit killed it
 #
-# Descriptors: 3 the link's stderr; 4, 5 and 6, 7 the read and write ends of the command's
-# stdout and stderr; 8 its stdin; 9 the supervisor's inbox. The supervisor ends this shell alone with
-# TERM, and dismisses it with all its helpers with USR2.
+# It has three kinds of helper. A relay copies one output stream to the client. The feeder unpacks
+# the framed input. The monitor reports the worker's death.
+#
+# Descriptors: 3 is the connection's stderr. 4 and 5 are the read ends of the command's stdout and
+# stderr, 6 and 7 their write ends, and 8 is its stdin. 9 is the supervisor's inbox.
+# The supervisor sends TERM to kill only this shell, and USR2 to dismiss it and its helpers.
 
 # Input comes as "SIZE\n" and that many bytes; size 0 ends it.
 sl_feed() {
 	exec <&6 >&7 2>/dev/null 4<&- 5<&- 6<&- 7>&- 8<&- 9>&-
 	while read -r sl_size; do
 		[ "$sl_size" = 0 ] && return 0
-		# dd reads the whole frame before it writes, so a closed pipe (1 or 141) loses no place.
+		# dd reads the whole frame before it writes, so we stay in step if the pipe is closed (1,
+		# 141).
 		dd bs="$sl_size" count=1 iflag=fullblock
 		case $? in
 		0 | 1 | 141) ;;
 		*) sl_mark B >&3 && break ;;
 		esac
 	done
-	# The input was cut short, which must not look like its end. Wait to be dismissed.
+	# The input was cut short. Hold stdin open until dismissed, so the command does not see EOF.
 	exec sleep 2147483647
 }
 
-# The relays outlive the supervisor's TERM, and a command's `pkill cat`.
+# The relays ignore TERM, to survive the supervisor's and a command's `pkill cat`.
 sl_relay() {
 	trap '' TERM
 	exec cat 2>/dev/null 3>&- 4<&- 5<&- 6>&- 7>&- 9>&-
 }
 
-# The monitor outlives the worker. It reports a death that the relays would hide from the client.
+# The relays keep the connection open if the worker dies, so the monitor has to report that.
 sl_monitor() {
 	trap '' HUP TERM
 	trap sl_discard USR2
-	# By exec: for a redirected function call, the shell would keep copies of these open.
+	# Use exec, because redirecting the function call would keep copies of these open.
 	exec <&8 2>/dev/null 8<&- 9>&-
 	while read -r sl_line; do :; done
 	{ sl_mark G && sl_mark G >&3; } &
@@ -45,7 +49,7 @@ sl_monitor() {
 	sl_discard
 }
 
-# Then it discards what background children write, or SIGPIPE would kill them.
+# Afterwards, the monitor discards what background processes write, to spare them SIGPIPE.
 sl_discard() {
 	trap '' USR2
 	exec >/dev/null 3>&-
@@ -55,12 +59,12 @@ sl_discard() {
 	exit
 }
 
-# Reap the helpers before going: under a first process that reaps nothing, orphans stay as zombies.
+# Reap the helpers before exiting, in case PID 1 does not reap orphans.
 sl_leave() {
 	trap '' TERM USR2
 	exec 6>&- 7>&- 8<&- 2>/dev/null
 	if [ "$sl_busy" ]; then
-		# The monitor stays for as long as a background child holds a pipe.
+		# The monitor stays for as long as a background process holds a pipe.
 		wait "$sl_stdout_relay" "$sl_stderr_relay" ${sl_feeder:+"$sl_feeder"}
 	else
 		wait
@@ -77,7 +81,7 @@ sl_run() {
 	sl_id=$1 sl_busy=yes
 	if [ "$2" ]; then
 		sl_pipe 8
-		# From its birth, the feeder must outlive a TERM, or the command would see EOF.
+		# The feeder must ignore TERM from the moment it forks, or the command could see EOF.
 		trap '' TERM
 		{ sl_feed & } 6<&0 7>/proc/self/fd/8
 		sl_feeder=$!
@@ -97,7 +101,7 @@ sl_run() {
 	{ sl_mark "X$sl_status" || (sl_mark "X$sl_status"); } >/proc/self/fd/5
 	{ sl_mark "X$sl_status" || (sl_mark "X$sl_status"); } >/proc/self/fd/4
 	exec 6>&- 7>&- 8<&-
-	# This outlasts the command if a background child holds a pipe; the client then dismisses us.
+	# If a background process holds a pipe, this blocks, and the client dismisses us.
 	for sl_pid in "$sl_stdout_relay" "$sl_stderr_relay" $sl_feeder; do
 		wait "$sl_pid" || return
 	done
@@ -106,7 +110,7 @@ sl_run() {
 sl_setsid=$(command -v setsid)
 sl_pipe 4
 sl_pipe 5
-# Our own messages ("Killed") go to the monitor, which learns of our death when they end.
+# Our own stderr ("Killed") goes to the monitor. When that pipe closes, it knows we died.
 sl_pipe 8
 exec 3>&2 2>/proc/self/fd/8
 sl_busy=''
