@@ -1,6 +1,6 @@
 """`nox -s tests` is the ordinary suite, `nox -t ci` the other checks, and `nox -l` lists all."""
 
-import tomllib
+import functools
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,17 +8,28 @@ import nox
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+nox.needs_version = ">=2025.2"
 nox.options.sessions = ["lint", "types", "tests"]
+nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_existing_virtualenvs = True
 nox.options.error_on_missing_interpreters = True
 
-PROJECT = tomllib.loads(Path("pyproject.toml").read_text())
+PROJECT = nox.project.load_toml("pyproject.toml")
 PLUGINS = sorted(path.parent.name for path in Path("plugins").glob("*/pyproject.toml"))
-# Each of these brings a hundred packages, so it has a session of its own.
+# Each of these brings a hundred packages, so it has an environment of its own.
 HARNESSES = ["harbor", "inspect"]
 LIGHT = [name for name in PLUGINS if name not in HARNESSES]
 # Much of the suite waits on other processes, so it pays to have more workers than cores.
 PARALLEL = ["-n", "3", "--dist", "worksteal"]
+LAYERS = ["plugin | sync", "cli", "_connect", "_builtin", "_sandbox | _models", "_core"]
+SHARED = Path(".nox/shared").resolve()
+
+# A session that needs no environment of its own runs its programs with `run`.
+in_shared = functools.partial(nox.session, venv_backend="none", requires=["shared"])
+
+
+def run(session: nox.Session, program: str, *arguments: str, **env: str) -> None:
+    session.run(SHARED / "bin" / program, *arguments, env=env)
 
 
 def install(
@@ -34,80 +45,96 @@ def source(plugin: str) -> str:
 
 
 def checks(directory: str) -> list[str]:
-    """Tests that the ordinary suite leaves out, since they need a session's environment."""
+    """Tests that the ordinary suite leaves out, because they belong to another session."""
     return sorted(map(str, Path("tests", directory).glob("check_*.py")))
 
 
-@nox.session(tags=["ci"])
+@nox.session
+def shared(session: nox.Session) -> None:
+    """Install the environment that most other sessions use."""
+    install(session, "test", "lint", "packaging")
+
+
+@in_shared()
 def lint(session: nox.Session) -> None:
     """Ruff, shellcheck and the import rules."""
-    session.install(*nox.project.dependency_groups(PROJECT, "lint"))
-    session.run("ruff", "check")
-    session.run("ruff", "format", "--check")
-    scripts = [
-        *Path("kernel").rglob("*.sh"),
-        *Path("plugins").rglob("*.sh"),
-        ".ci/install",
-        ".ci/run",
-    ]
-    session.run("shellcheck", *map(str, scripts))
-    rules = Path(session.create_tmp(), "import-rules.ini")
-    rules.write_text(import_rules())
-    env = {"PYTHONPATH": ":".join(["kernel", *(f"plugins/{name}" for name in PLUGINS)])}
-    session.run("lint-imports", "--no-cache", "--config", str(rules), env=env)
+    run(session, "ruff", "check")
+    run(session, "ruff", "format", "--check")
+    scripts = [*Path("kernel").rglob("*.sh"), *Path("plugins").rglob("*.sh")]
+    run(session, "shellcheck", *map(str, scripts), ".ci/install", ".ci/run")
+    (rules := SHARED / "import-rules.ini").write_text(import_rules())
+    path = ":".join(f"plugins/{name}" for name in HARNESSES)
+    run(session, "lint-imports", "--no-cache", "--config", str(rules), PYTHONPATH=path)
 
 
 def import_rules() -> str:
-    """Made from the tree, so that a new plugin or private module is covered unasked."""
+    """Generated from the tree, so that it covers each new plugin and private module."""
     kernel = Path("kernel/sandline")
     private = [f"sandline.{path.stem}" for path in kernel.glob("_[a-z]*")]
-    private += [f"sandline.cli.{path.stem}" for path in kernel.glob("cli/_[a-z]*")]
-    core = [name for name in private if not name.startswith("sandline.cli")]
-    packages = [f"sandline_{name}" for name in PLUGINS]
+    private_cli = [f"sandline.cli.{path.stem}" for path in kernel.glob("cli/_[a-z]*")]
+    plugins = [f"sandline_{name}" for name in PLUGINS]
     vendors = ["anthropic", "asyncssh", "daytona", "google", "openai", "ptyprocess", "ray"]
+
+    def forbid(sources: list[str], forbidden: list[str]) -> dict[str, object]:
+        modules = {"source_modules": sources, "forbidden_modules": forbidden}
+        return {"type": "forbidden", "allow_indirect_imports": True, **modules}
+
+    layers = {"type": "layers", "containers": "sandline", "layers": LAYERS, "exhaustive": True}
+    below_the_top = [*private, *(f"{name}.**" for name in [*private, "sandline.cli"])]
+    below_the_top.remove("sandline._connect.**")
     rules = {
-        "The kernel imports no plugin and no vendor SDK": (["sandline"], packages + vendors),
-        "Only the command line imports click and rich": (core, ["click", "rich", "sandline.cli"]),
-        "Plugins import only the kernel's public names": (packages, private),
+        "Imports point down the kernel's layers": layers,
+        "No layer imports the top-level package": forbid(below_the_top, ["sandline"])
+        | {"as_packages": False},
+        "The kernel has no circle": {"type": "acyclic_siblings", "ancestors": "sandline"},
+        "The kernel imports no plugin and no vendor SDK": forbid(["sandline"], plugins + vendors),
+        "Only the command line imports click and rich": forbid(private, ["click", "rich"]),
+        "Plugins import only the kernel's public names": forbid(plugins, private + private_cli),
     }
-
-    def listed(names: list[str]) -> str:
-        return "".join(f"\n  {name}" for name in names)
-
-    text = "[importlinter]\ninclude_external_packages = True\n"
-    text += f"root_packages = {listed(['sandline', *packages])}\n"
-    for number, (name, (sources, forbidden)) in enumerate(rules.items()):
-        text += f"[importlinter:contract:{number}]\nname = {name}\ntype = forbidden\n"
-        text += "allow_indirect_imports = True\n"
-        text += f"source_modules = {listed(sources)}\nforbidden_modules = {listed(forbidden)}\n"
-    return text
+    sections = {f"importlinter:contract:{name}": {"name": name} | rules[name] for name in rules}
+    sections["importlinter"] = {
+        "root_packages": ["sandline", *plugins],
+        "include_external_packages": True,
+    }
+    return "".join(
+        f"[{section}]\n" + "".join(f"{key} = {ini_value(value)}\n" for key, value in keys.items())
+        for section, keys in sections.items()
+    )
 
 
-@nox.session(tags=["ci"])
+def ini_value(value: object) -> object:
+    return "".join(f"\n  {item}" for item in value) if isinstance(value, list) else value
+
+
+@in_shared()
 def types(session: nox.Session) -> None:
     """Strict mypy on the source."""
-    install(session, "lint")
-    session.run("mypy", "kernel/sandline", *map(source, LIGHT), "tests/sync/typed_use.py")
+    run(session, "mypy", "kernel/sandline", *map(source, LIGHT), "tests/sync/typed_use.py")
 
 
-@nox.session
+@in_shared()
 def tests(session: nox.Session) -> None:
     """The ordinary suite."""
-    install(session, "test")
-    session.run("pytest", *(session.posargs or PARALLEL))
+    run(session, "pytest", *(session.posargs or PARALLEL))
 
 
 @nox.session(python=["3.12", "3.13"])
 def pythons(session: nox.Session) -> None:
     """The ordinary suite on later Pythons."""
-    tests(session)
-
-
-@nox.session(tags=["ci"])
-def slow(session: nox.Session) -> None:
-    """Volume tests, and the contract on further servers, accounts and shells."""
     install(session, "test")
-    session.run("pytest", "-m", "slow", *(session.posargs or ["-n", "2", "--dist", "worksteal"]))
+    session.run("pytest", *(session.posargs or PARALLEL))
+
+
+@in_shared(tags=["ci"])
+def slow(session: nox.Session) -> None:
+    """Containers, volume tests, and parts of the contract on further servers and shells."""
+    run(session, "pytest", "-m", "slow and not matrix", *(session.posargs or PARALLEL))
+
+
+@in_shared()
+def matrix(session: nox.Session) -> None:
+    """The rest of the contract on every server, account and shell."""
+    run(session, "pytest", "-m", "matrix", *(session.posargs or PARALLEL))
 
 
 @nox.session(tags=["ci"])
@@ -118,18 +145,17 @@ def daytona_0x(session: nox.Session) -> None:
     files = [
         f"tests/daytona_pty/test_{name}.py" for name in ("sandboxes", "new_sandboxes", "exactness")
     ]
-    session.run("pytest", *files, *session.posargs)
+    session.run("pytest", *files, *(session.posargs or PARALLEL))
 
 
-@nox.session(tags=["ci"])
+@in_shared(tags=["ci"])
 def gemini_cli(session: nox.Session) -> None:
     """The real Gemini CLI as an ACP agent, against the scripted endpoint. Needs Node.js 20."""
-    install(session, "test")
-    prefix = Path(session.create_tmp()).resolve()
+    prefix = SHARED / "gemini-cli"
     flags = ["--ignore-scripts", "--no-audit", "--no-fund", f"--prefix={prefix}"]
     session.run("npm", "install", *flags, "@google/gemini-cli@0.72.0", external=True)
-    env = {"GEMINI_CLI": f"{prefix}/node_modules/@google/gemini-cli/bundle/gemini.js"}
-    session.run("pytest", "tests/acp/check_gemini_cli.py", *session.posargs, env=env)
+    program = f"{prefix}/node_modules/@google/gemini-cli/bundle/gemini.js"
+    run(session, "pytest", "tests/acp/check_gemini_cli.py", *session.posargs, GEMINI_CLI=program)
 
 
 @nox.session(tags=["ci"])
@@ -148,7 +174,7 @@ def harness(session: nox.Session, name: str, *pins: str) -> None:
     plugins = ["container", "contract", "daytona_pty", "namespace", "ssh", name]
     install(session, "test", "lint", plugins=plugins, pins=pins)
     session.run("mypy", source(name))
-    session.run("pytest", *checks(name), *session.posargs)
+    session.run("pytest", *checks(name), *(session.posargs or PARALLEL))
 
 
 @nox.session(tags=["ci"])
@@ -160,15 +186,14 @@ def ray(session: nox.Session) -> None:
     session.run("pytest", *checks("batch"), *session.posargs)
 
 
-@nox.session(tags=["ci"])
+@in_shared(tags=["ci"])
 def soak(session: nox.Session) -> None:
     """Mixed operations under faults, and crowds. `-- full` adds volume and the timings."""
-    install(session, "test")
     full = session.posargs == ["full"]
     names = ["oracle", "soak", "crowds", "memory", *["scaling"] * full]
     files = [f"tests/soak/check_{name}.py" for name in names]
     env = {"SOAK_OPERATIONS": "10000"} if full else {}
-    session.run("pytest", "-s", "--show-capture=no", *files, env=env)
+    run(session, "pytest", "-s", "--show-capture=no", *files, **env)
 
 
 @nox.session(tags=["ci"])
@@ -179,13 +204,10 @@ def fuzz(session: nox.Session) -> None:
     session.run("python", "-m", "tests.fuzz", *session.posargs)
 
 
-@nox.session(tags=["ci"])
+@in_shared(tags=["ci"])
 def packaging(session: nox.Session) -> None:
     """Build every distribution, and use it from a clean environment outside the checkout."""
-    install(session, "test", plugins=["anthropic", "contract", "daytona_pty", "openai", "ssh"])
-    session.install("uv", *PROJECT["build-system"]["requires"])
-    two = ["-n", "2", "--dist", "worksteal"]
-    session.run("pytest", "--timeout=1200", *checks("packaging"), *(session.posargs or two))
+    run(session, "pytest", "--timeout=1200", *checks("packaging"), *(session.posargs or PARALLEL))
 
 
 @nox.session(tags=["ci"])
@@ -201,8 +223,7 @@ def lower_bounds(session: nox.Session, plugin: str) -> None:
     if found and list(map(Version, found.split())) != list(bounds.values()):
         session.error(f"wanted {bounds}, but got {found}")
     folders = ["kernel", "ssh", "serve"] if plugin == "ssh" else [plugin]
-    # The contract runs over SSH once. Its other accounts and tools vary only the far side.
-    once = ["-k", "not (TestOpenSSHWithOtherTools or (TestOpenSSH and root-dash))"]
+    once = ["-m", "not slow and not variant"]  # variants change nothing on the client
     session.run("pytest", *(f"tests/{f}" for f in folders), *once, *(session.posargs or PARALLEL))
 
 
@@ -219,11 +240,10 @@ def oldest_allowed(*directories: Path) -> dict[str, Version]:
     return dict(sorted(bounds))
 
 
-@nox.session
+@in_shared()
 def certificates(session: nox.Session) -> None:
-    """Certify each of our plugins, and rewrite the docs' table of them."""
-    install(session, "test")
-    session.run("python", "-m", "tests.contract.certificates", *session.posargs)
+    """Certify our plugins, into build/certificates, and rewrite the manual's table of them."""
+    run(session, "python", "-m", "tests.contract.certificates", *session.posargs)
 
 
 @nox.session

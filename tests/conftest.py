@@ -1,7 +1,12 @@
 import pytest
 
 from sandline_contract import FaultProxy
-from tests.support import containers, sshd
+from tests.support import containers, contract, sshd
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects by marks
+def pytest_collection_modifyitems(items):
+    contract.mark_matrix(items)
 
 
 @pytest.fixture(scope="session")

@@ -101,8 +101,11 @@ def test_the_walk_through_shows_the_example_transport_and_its_tests_run(tmp_path
     subprocess.run([sys.executable, "-m", "pytest", "-k", "S2"], cwd=tmp_path, check=True)
 
 
-def test_the_table_of_plugins_is_what_their_certificates_say():
-    assert certificates.table() in (ROOT / "docs/contract.md").read_text()
+def test_the_table_of_certificates_has_every_plugin_and_guarantee():
+    guarantees, table = (ROOT / "docs/contract.md").read_text().split("<!-- table -->")
+    rows = r"(?m)^\| ([A-Z]\d) \|"
+    assert sorted(re.findall(rows, table)) == sorted(re.findall(rows, guarantees))
+    assert re.findall(r"\w+", table.strip().splitlines()[0]) == list(certificates.CANDIDATES)
 
 
 def test_the_listed_tools_are_those_that_the_launcher_asks_for():

@@ -3,7 +3,7 @@ import pytest
 from sandline_contract import Subject, TransportContract
 from tests.container.support import write_project
 from tests.support import daytona
-from tests.support.containers import part_of_the_contract
+from tests.support.contract import part_of_the_contract, variant
 from tests.support.programs import need
 
 pytestmark = pytest.mark.slow
@@ -24,6 +24,7 @@ class TestMemoryLimit(part_of_the_contract("W9")):
         return Subject(engine.new(), BRISK | {"memory": "64M"})
 
 
+@variant("S1_every", "W5_a_timeout", "D1_closing", "D1_a_killed")
 class TestNewProject(part_of_the_contract("S1", "S2", "W5_a_timeout", "D1")):
     @pytest.fixture
     def target(self, engine, tmp_path):
@@ -39,6 +40,7 @@ class TestNewContainerOverSSH(part_of_the_contract("C1", "C2", "C3", "D1")):
         assert docker.leftovers() == []
 
 
+@variant("S1_every", "L3", "W5_a_timeout", "W6", "C2_the_far")
 class TestPodman(TransportContract):
     @pytest.fixture
     def target(self, podman, name):
@@ -52,6 +54,7 @@ class TestDockerClient(part_of_the_contract("S1", "S2", "S8", "L3", "W5_a_timeou
         return Subject(f"docker://{name}", BRISK)
 
 
+@variant("S1_every", "S2", "F2_a_cut", "C1", "C2", "C3", "C4")
 class TestViaDaytona(TransportContract):
     @pytest.fixture(scope="class")
     @classmethod

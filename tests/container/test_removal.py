@@ -168,8 +168,12 @@ async def test_prune_removes_unused_images_on_request(engine, tmp_path):
     engine("image", "inspect", IMAGE)
 
 
-@pytest.mark.parametrize("cancelled", [0, 25])
-async def test_fifty_at_once_cause_one_build_and_leave_nothing(engine, spy, tmp_path, cancelled):
+@pytest.mark.parametrize("count", [8, pytest.param(50, marks=pytest.mark.matrix)])
+@pytest.mark.parametrize("cancel_half", [False, True])
+async def test_many_at_once_cause_one_build_and_leave_nothing(
+    engine, spy, tmp_path, count, cancel_half
+):
+    cancelled = count // 2 if cancel_half else 0
     target = spy.new(f"build={write_context(tmp_path / 'context')}&connect_timeout=300")
 
     async def use(number):
@@ -182,11 +186,11 @@ async def test_fifty_at_once_cause_one_build_and_leave_nothing(engine, spy, tmp_
         await until(lambda: task.done() or spy.log.stat().st_size > size, limit=600)
         task.cancel()
 
-    tasks = [asyncio.create_task(use(number)) for number in range(50)]
-    moments = random.Random(0).sample(range(100_000), cancelled)
+    tasks = [asyncio.create_task(use(number)) for number in range(count)]
+    moments = random.Random(0).sample(range(2000 * count), cancelled)
     await asyncio.gather(*map(cancel_after, tasks, moments), asyncio.wait(tasks))
-    assert [task.result() for task in tasks[cancelled:]] == list(range(cancelled, 50))
-    assert all(task.cancelled() or task.result() < 25 for task in tasks[:cancelled])
+    assert [task.result() for task in tasks[cancelled:]] == list(range(cancelled, count))
+    assert all(task.cancelled() or task.result() < cancelled for task in tasks[:cancelled])
     assert sum(task.cancelled() for task in tasks) >= cancelled // 2
     assert spy.count("build") == 1 or cancelled  # if the builder is cancelled, another takes over
     assert engine.leftovers() == []

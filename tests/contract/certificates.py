@@ -1,4 +1,7 @@
-"""`python -m tests.contract.certificates [NAME...]` certifies our plugins, for the docs."""
+"""`python -m tests.contract.certificates [NAME...]` certifies our plugins.
+
+It writes the certificates to build/certificates, and a table of them into the manual.
+"""
 
 import json
 import re
@@ -11,7 +14,8 @@ from pathlib import Path
 from tests.support import containers, daytona, sshd
 from tests.support.plugins import SANDLINE
 
-DOCS = Path(__file__).parents[2] / "docs"
+ROOT = Path(__file__).parents[2]
+CERTIFICATES = ROOT / "build/certificates"
 _MARKS = {"held": "✓", "not supported": "–", "not checked": "?"}  # noqa: RUF001
 _STAND_INS = ("daytona", "gemini", "openai", "anthropic")
 
@@ -34,9 +38,9 @@ def _daytona():
 
 
 @contextmanager
-def _podman():
-    with containers.podman() as podman, podman.container() as name:
-        yield podman.target(name)
+def _new_container(start_engine):
+    with start_engine() as engine:
+        yield engine.new() + "&keepalive=2&lease=10"
 
 
 CANDIDATES = {
@@ -45,7 +49,8 @@ CANDIDATES = {
     "pty": partial(_plain, "pty"),
     "daytona": _daytona,
     "namespace": partial(_plain, "namespace"),
-    "podman": _podman,
+    "docker": partial(_new_container, containers.docker),
+    "podman": partial(_new_container, containers.podman),
     "gemini": partial(_plain, "--provider=gemini"),
     "openai": partial(_plain, "--provider=openai"),
     "anthropic": partial(_plain, "--provider=anthropic"),
@@ -55,7 +60,7 @@ CANDIDATES = {
 def table():
     columns = {}
     for name in CANDIDATES:
-        certificate = json.loads((DOCS / f"certificates/{name}.json").read_text())
+        certificate = json.loads((CERTIFICATES / f"{name}.json").read_text())
         assert certificate["certified"], name
         heading = name + ("\\*" if name in _STAND_INS else "")
         columns[heading] = {g["id"]: _MARKS[g["status"]] for g in certificate["guarantees"]}
@@ -66,12 +71,12 @@ def table():
 
 
 def main(names):
-    (DOCS / "certificates").mkdir(exist_ok=True)
+    CERTIFICATES.mkdir(parents=True, exist_ok=True)
     for name in names or CANDIDATES:
         with CANDIDATES[name]() as argument:
-            path = DOCS / f"certificates/{name}.json"
+            path = CERTIFICATES / f"{name}.json"
             subprocess.run([SANDLINE, "certify", argument, "--json", path], check=True)
-    page = DOCS / "contract.md"
+    page = ROOT / "docs/contract.md"
     between = r"(?s)(?<=<!-- table -->\n).*(?=<!-- end of table -->)"
     page.write_text(re.sub(between, lambda old: f"\n{table()}\n", page.read_text()))
 

@@ -2,6 +2,7 @@ import pytest
 
 from sandline_contract import Subject, TransportContract
 from tests.support import daytona
+from tests.support.contract import variant
 
 
 class TestLocalTerminal(TransportContract):
@@ -14,7 +15,11 @@ class TestLocalTerminal(TransportContract):
 class TestDaytona(TransportContract):
     @pytest.fixture(
         scope="class",
-        params=[("v2", "bash", None), ("v0", "zsh", None), ("v0", "sh", "busybox")],
+        params=[
+            ("v2", "bash", None),
+            pytest.param(("v0", "zsh", None), marks=variant("S1_every", "S2", "S6", "C1", "C4")),
+            pytest.param(("v0", "sh", "busybox"), marks=variant("S1_every", "S1_both", "S2", "S6")),
+        ],
         ids=["v2", "v0", "v0-busybox"],
     )
     @classmethod

@@ -1,7 +1,7 @@
 import pytest
 
 from sandline_contract import Subject, TransportContract
-from tests.support.containers import part_of_the_contract
+from tests.support.contract import part_of_the_contract, variant
 from tests.support.seccomp import write_filter
 
 
@@ -12,6 +12,7 @@ class TestUnderAFilter(TransportContract):
 
 
 @pytest.mark.slow
+@variant("S1_every", "L3", "W6", "F2", "F3", "D1")
 class TestPrivateBusyBoxRoot(TransportContract):
     @pytest.fixture
     def target(self, root):

@@ -3,11 +3,13 @@
 import pytest
 
 from sandline_contract import FaultProxy, Subject, TransportContract
+from tests.support.contract import variant
 from tests.support.programs import need
 from tests.support.serve import serve_command
 
 
 @pytest.mark.slow
+@variant("S1", "S2", "S3", "S5", "S8", "W3", "W5_a_timeout", "C1_a_cut", "C2")
 class TestThroughServe(TransportContract):
     @pytest.fixture(scope="class")
     @classmethod

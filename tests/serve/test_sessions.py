@@ -154,14 +154,14 @@ async def test_a_sandbox_that_is_lost_gives_no_status(served, tmp_path):
             proxy.cut()
             result = await process.wait()
             assert result.returncode is None
-            assert result.stderr.startswith(b"sandline: the link to the sandbox was lost")
+            assert result.stderr.startswith(b"sandline: the connection was lost")
             assert (await client.run("echo back")).stdout == b"back\n"
 
 
 async def test_a_command_that_cannot_start_says_why(served):
     result = await run(served.ssh("true", flags=["-oSetEnv=IFS=x"]))
     assert result.returncode == 255
-    assert result.stderr.startswith(b"sandline: sh keeps the variable IFS")
+    assert result.stderr.startswith(b"sandline: the shell reserves the variable IFS")
 
 
 async def test_sessions_are_limited_over_all_clients(box, keys):

@@ -4,10 +4,15 @@ import pytest
 
 from sandline_contract import FaultProxy, Subject, TransportContract
 from tests.support import sshd
+from tests.support.contract import variant
+
+# What an account's rights and login shell can affect, and what the remote `sh` and tools can.
+ACCOUNT = ("S1_nothing", "L1_the", "L1_each", "L3", "F2_a_copy", "F3", "F4", "F5")
+SHELL = ("S1_every", "S1_nothing", "S2", "S3", "S8", "W3", "W4", "W5_a_timeout", "L1", "L2", "C2")
 
 
-def slow(value):
-    return pytest.param(value, marks=pytest.mark.slow)
+def slow(value, *tests):
+    return pytest.param(value, marks=[pytest.mark.slow, variant(*tests)])
 
 
 @contextmanager
@@ -18,7 +23,14 @@ def subject(server, user, options=None):
 
 
 class TestOpenSSH(TransportContract):
-    @pytest.fixture(params=["bash", "root-dash", slow("dash"), slow("root-bash")])
+    @pytest.fixture(
+        params=[
+            "root-dash",
+            slow("bash", *ACCOUNT, "C1", "C3"),
+            slow("dash", "S1_nothing", "L1_each"),
+            slow("root-bash", "S1_nothing", "L3"),
+        ]
+    )
     def target(self, server, request):
         # One account keeps the default keepalive, to show that the defaults meet C1 and C3.
         with subject(server, request.param, {} if request.param == "bash" else None) as made:
@@ -28,7 +40,11 @@ class TestOpenSSH(TransportContract):
 class TestOpenSSHWithOtherTools(TransportContract):
     @pytest.fixture(
         scope="class",
-        params=[("busybox", "dash"), slow(("busybox", "root-dash")), slow(("bash", "bash"))],
+        params=[
+            slow(("busybox", "dash"), *ACCOUNT, "C2"),
+            slow(("busybox", "root-dash"), "L3"),
+            slow(("bash", "bash"), *SHELL, "F1_the", "F4"),
+        ],
         ids=["busybox", "root-busybox", "bash-as-sh"],
     )
     @classmethod
@@ -44,6 +60,7 @@ class TestOpenSSHWithOtherTools(TransportContract):
 
 
 @pytest.mark.slow
+@variant("S1", "S2", "S5", "S8", "W3", "L4", "C1_a_cut", "C2")
 class TestDropbear(TransportContract):
     @pytest.fixture(scope="class")
     @classmethod

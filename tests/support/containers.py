@@ -21,7 +21,6 @@ from urllib.parse import quote
 import pytest
 
 import sandline
-from sandline_contract import TransportContract
 from tests.support.programs import TOOLS, need, need_root, unavailable
 
 IMAGE = "localhost/busybox"
@@ -46,14 +45,6 @@ ip link set lo up && mount -t tmpfs none /run || exit
 for path in /etc/docker /opt; do [ ! -d $path ] || mount -t tmpfs none $path; done
 echo ready; read -r _
 """
-
-
-def part_of_the_contract(*beginnings):
-    """A base class with only some of its tests, for a variant of a target that passes them all."""
-    wanted = tuple(f"test_{beginning}" for beginning in beginnings)
-    names = [name for name in dir(TransportContract) if name.startswith(wanted)]
-    assert all(any(name.startswith(start) for name in names) for start in wanted)
-    return type("Part", (), {name: getattr(TransportContract, name) for name in names})
 
 
 async def refusal(kind, target, **settings):

@@ -2,6 +2,7 @@ import pytest
 
 from sandline_contract import FaultProxy, Subject, TransportContract
 from sandline_contract._rig import Rig
+from tests.support.contract import variant
 from tests.sync import facade
 
 
@@ -14,7 +15,7 @@ class TestBlockingCalls(TransportContract):
 
         monkeypatch.setattr(Rig, "connect", connect)
 
-    @pytest.fixture(params=["local", "ssh"])
+    @pytest.fixture(params=["local", pytest.param("ssh", marks=variant("C1", "C3"))])
     def target(self, request):
         if request.param == "local":
             yield "local"

@@ -13,6 +13,7 @@ from tests.support.programs import need, need_root
 _PYTEST = (
     "import ctypes, sys, pytest; ctypes.CDLL(None).prctl(47, 4, 0, 0, 0); sys.exit(pytest.main())"
 )
+_BY_RIGHTS = "L3 or F2 or F3 or F4 or F5 or W5_a_timeout"
 
 
 class TestLocal(TransportContract):
@@ -22,11 +23,16 @@ class TestLocal(TransportContract):
 
 
 @pytest.mark.slow
-def test_the_contract_holds_for_an_ordinary_user_too():
+@pytest.mark.parametrize(
+    "tests",
+    [_BY_RIGHTS, pytest.param(f"not ({_BY_RIGHTS})", marks=pytest.mark.matrix)],
+    ids=["rights", "rest"],
+)
+def test_the_contract_holds_for_an_ordinary_user_too(tests):
     need_root()
     drop = ["--reuid=54322", "--regid=54322", "--clear-groups"]
     keep = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
-    arguments = ["-q", "--pyargs", "sandline_contract", "-p", "no:cacheprovider"]
+    arguments = ["-q", "-k", tests, "--pyargs", "sandline_contract", "-p", "no:cacheprovider"]
     with tempfile.TemporaryDirectory() as home:
         os.chown(home, 54322, 54322)
         result = subprocess.run(

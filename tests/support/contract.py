@@ -1,0 +1,35 @@
+"""Running parts of the contract.
+
+The whole contract runs once for each transport. A further shell, account or server is a variant.
+CI runs only the tests that a variant can affect, and `nox -s matrix` runs the rest.
+"""
+
+import pytest
+
+from sandline_contract import TransportContract
+
+
+def variant(*beginnings):
+    """Marks a contract class or parameter. Tests that begin otherwise get the mark `matrix`."""
+    _test_names(beginnings)
+    return pytest.mark.variant(*beginnings)
+
+
+def mark_matrix(items):
+    for item in items:
+        mark = item.get_closest_marker("variant")
+        if mark and item.originalname not in _test_names(mark.args):
+            item.add_marker("matrix")
+
+
+def part_of_the_contract(*beginnings):
+    """A base class with only some of the tests, for a target on which the others cannot run."""
+    tests = {name: getattr(TransportContract, name) for name in _test_names(beginnings)}
+    return type("Part", (), tests)
+
+
+def _test_names(beginnings):
+    wanted = tuple(f"test_{beginning}" for beginning in beginnings)
+    names = [name for name in dir(TransportContract) if name.startswith(wanted)]
+    assert all(any(name.startswith(start) for name in names) for start in wanted)
+    return names
