@@ -42,8 +42,18 @@ async def test_a_build_is_cached_by_content(engine, spy, tmp_path):
 
 
 @slow
-async def test_a_new_base_image_is_built_upon(engine, tmp_path):
-    (tmp_path / "Dockerfile").write_text("FROM localhost/base AS Stage\n")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "FROM localhost/base AS Stage",
+        'FROM \\\n# a comment\n  "localhost/base"',
+        "ARG NAME=base\nFROM localhost/${NAME}",
+        f"FROM {IMAGE}\nCOPY --from=localhost/base /word /",
+    ],
+    ids=["plain", "continued", "argument", "copied"],
+)
+async def test_a_new_base_image_is_built_upon(engine, tmp_path, text):
+    (tmp_path / "Dockerfile").write_text(text)
     for word in ("old", "new"):
         base = write_context(tmp_path / ".." / word, f"RUN echo {word} >/word")
         engine("build", "--tag=localhost/base", str(base))
@@ -51,10 +61,20 @@ async def test_a_new_base_image_is_built_upon(engine, tmp_path):
 
 
 @slow
-async def test_a_context_that_changes_during_its_build_is_not_cached(engine, spy, tmp_path):
+async def test_a_build_that_compose_would_not_cache_is_run_each_time(engine, tmp_path):
+    build = {"context": str(write_context(tmp_path / "context")), "no_cache": True}
+    target = engine.project(f"file={write_project(tmp_path, main={'build': build})}")
+    assert await read(target) != await read(target)
+
+
+@slow
+@pytest.mark.parametrize("scope", ["", "&build_scope=run"])
+async def test_a_context_that_changes_during_its_build_is_not_cached(engine, spy, tmp_path, scope):
     context = write_context(tmp_path / "context", "COPY data /", data="before")
     spy.intercept(f'[ "$1" != build ] || echo after >{context}/data')
-    assert await read(spy.new(f"build={context}"), "/data") == "after"
+    for _ in range(2 if scope else 1):
+        assert await read(spy.new(f"build={context}{scope}"), "/data") == "after"
+    assert spy.count("build") == 1
     (context / "data").write_text("before")
     assert await read(engine.new(f"build={context}"), "/data") == "before"
 
@@ -155,6 +175,18 @@ async def test_a_context_travels_to_another_machine(engine, server, tmp_path):
 NAMES = ["a.md", "b.go", "dir/a.md", "dir/keep", "dir/sub/c.go", "other/dir/x", "temp1", "#x"]
 
 
+def files_seen(engine, directory, patterns):
+    """Which of NAMES the digest covers, and which the engine copies."""
+    for name in NAMES:
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).touch()
+    (write_context(directory, "COPY . /in") / ".dockerignore").write_text(patterns)
+    image = engine("build", "--quiet", str(directory))
+    theirs = engine("run", "--rm", "--network=none", image, "find", "/in", "-type", "f").split()
+    ours = Context.of(str(directory)).names()
+    return set(ours) & set(NAMES), {name.removeprefix("/in/") for name in theirs} & set(NAMES)
+
+
 @slow
 @pytest.mark.parametrize(
     "patterns",
@@ -162,17 +194,18 @@ NAMES = ["a.md", "b.go", "dir/a.md", "dir/keep", "dir/sub/c.go", "other/dir/x", 
         "*.md\n/temp?\n#x",
         "\ufeffdir/\r\n  !dir/keep  \r\n",
         "**/*.go\n./other/../other",
-        "**.go\n*.md\n!a.*",
         "[a-b].*\n\\#x\ndir/**",
         "*/*\n!dir/sub\ndir/**/c.*",
+        "*\n!dir\ndir/sub",
     ],
 )
 def test_dockerignore_means_what_it_does_to_docker(docker, tmp_path, patterns):
-    for name in NAMES:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).touch()
-    (write_context(tmp_path, "COPY . /in") / ".dockerignore").write_text(patterns)
-    image = docker("build", "--quiet", str(tmp_path))
-    theirs = docker("run", "--rm", "--workdir=/in", image, "find", "-type", "f").split()
-    ours = Context.of(str(tmp_path)).names()
-    assert set(ours) & set(NAMES) == {name[2:] for name in theirs} & set(NAMES)
+    ours, theirs = files_seen(docker, tmp_path, patterns)
+    assert ours == theirs
+
+
+@slow
+@pytest.mark.parametrize("patterns", ["**.go\ndir/**.md\nt**1", "a.md\rb.go", "*\n!dir/*\ndir"])
+def test_no_file_that_an_engine_uses_is_ignored(engine, tmp_path, patterns):
+    ours, theirs = files_seen(engine, tmp_path, patterns)
+    assert ours >= theirs

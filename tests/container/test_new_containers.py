@@ -9,6 +9,7 @@ import sandline
 from sandline import ConnectFailed, InvalidRequest
 from tests.container.support import sh, write_context
 from tests.support.containers import IMAGE, refusal
+from tests.support.processes import until
 from tests.support.programs import need
 
 slow = pytest.mark.slow
@@ -107,6 +108,17 @@ async def test_a_command_that_fails_is_quoted(engine):
 
 
 @slow
+async def test_a_command_that_fails_later_is_quoted_at_closing(engine, caplog):
+    script = "until [ -e /tmp/go ]; do sleep 0.02; done; echo no database; exit 3"
+    async with sandline.connect(engine.new(), options={"command": ["sh", "-c", script]}) as box:
+        with pytest.raises(sandline.ConnectionLost):
+            await box.run("touch /tmp/go; sleep 300")
+        await until(lambda: "sandline" not in engine("ps", "--format={{.Names}}"))
+    assert "exited with 3" in caplog.text
+    assert "no database" in caplog.text
+
+
+@slow
 @pytest.mark.parametrize("limit", ["cpus=1", "memory=64M", "pids=99"])
 async def test_a_limit_that_the_engine_drops_is_refused(engine, spy, limit):
     # As an engine does on a machine that lacks the controller.
@@ -148,6 +160,8 @@ async def test_a_stopped_daemon_is_quoted(tmp_path, monkeypatch):
         ("docker:?image=a&dockerfile=b", InvalidRequest, "need build=DIR"),
         ("docker:?image=a&memory=lots", InvalidRequest, "such as 512M"),
         ("docker:?image=a&memory", InvalidRequest, "such as 512M"),
+        (f"docker:?image=a&memory={'9' * 400}", InvalidRequest, "option 'memory'"),
+        ("docker:?image=Debian", InvalidRequest, "lowercase"),
         ("docker:?image=a&cpus=0", InvalidRequest, "option 'cpus'"),
         ("docker:?image=a&env=A", InvalidRequest, "NAME=VALUE"),
         ("docker:?image=a&mount=a:b", InvalidRequest, "SOURCE:/DESTINATION"),
@@ -156,12 +170,14 @@ async def test_a_stopped_daemon_is_quoted(tmp_path, monkeypatch):
         ("compose:", InvalidRequest, "compose:?file=compose.yaml"),
         ("compose:?file=a&network", InvalidRequest, "no option 'network'"),
         ("podman:?build=/absent", InvalidRequest, "not a directory here"),
+        ("podman:?build=~absent-user/a", InvalidRequest, "not a directory here"),
+        (f"podman:?build=/{'a' * 300}", InvalidRequest, "not a directory here"),
         (f"podman:?build={__file__}", InvalidRequest, "give its directory"),
         (f"podman:?build={Path(__file__).parent}", InvalidRequest, "Dockerfile"),
         ("docker:?image=a", ConnectFailed, "'docker' is not installed here"),
         ("podman:?image=a", ConnectFailed, "'podman' is not installed here"),
     ],
-    ids=lambda value: value.partition("=/")[0] if isinstance(value, str) else "",
+    ids=lambda value: value.partition("=/")[0][:40] if isinstance(value, str) else "",
 )
 async def test_a_mistake_is_named(text, kind, words, path_without_engines):
     assert words in await refusal(kind, text)

@@ -16,6 +16,8 @@ WEB = {
     "command": ["sh", "-c", "sleep 1; hostname >/tmp/index.html; exec httpd -f -h /tmp"],
     "healthcheck": {"test": "wget -qO- 127.0.0.1", "interval": "1s", "retries": 100},
 }
+SICK = {"test": "echo no pulse; false", "interval": "1s", "retries": 2}
+UNTIL_DONE = "service_completed_successfully"
 
 
 async def test_services_are_healthy_reach_each_other_and_can_be_entered(engine, tmp_path):
@@ -99,8 +101,26 @@ async def test_builds_and_the_projects_own_files(engine, server, tmp_path, monke
 
 
 @slow
+async def test_a_health_checks_arguments_keep_their_spaces(engine, tmp_path):
+    odd = "a  'b'\n%s\\ é"
+    test = ["CMD", "sh", "-c", 'printf %s "$$0" >/tmp/checked', odd]
+    file = write_project(tmp_path, main={"healthcheck": SICK | {"test": test}})
+    async with sandline.connect(engine.project(f"file={file}")) as box:
+        assert await sh(box, "cat /tmp/checked") == odd
+
+
+@slow
+async def test_a_service_can_join_a_named_containers_network(engine, tmp_path):
+    web = WEB | {"container_name": "fixed"}
+    file = write_project(tmp_path, main={"network_mode": "container:fixed"}, web=web)
+    async with sandline.connect(engine.project(f"file={file}")) as box:
+        assert await sh(box, "wget -qO- 127.0.0.1")
+
+
+@slow
 async def test_a_service_can_be_stopped_and_volumes_kept(engine, tmp_path):
-    file = write_project(tmp_path, {"volumes": {"data": {}}}, main={"volumes": ["data:/d"]}, db={})
+    main = {"volumes": ["data:/d", "/anonymous"]}
+    file = write_project(tmp_path, {"volumes": {"data": {}}}, main=main, db={})
     async with sandline.connect(engine.project(f"file={file}")) as box:
         await box.services.stop("main")
         async with sandline.connect(box.services["db"]) as db:
@@ -111,9 +131,6 @@ async def test_a_service_can_be_stopped_and_volumes_kept(engine, tmp_path):
     [volume] = engine.leftovers()
     assert volume.endswith("_data")
     engine("volume", "rm", volume)
-
-
-SICK = {"test": "echo no pulse; false", "interval": "1s", "retries": 2}
 
 
 @slow
@@ -154,8 +171,34 @@ async def test_mistakes_are_named(engine, tmp_path):
     assert "one of these: a, b" in await refusal(InvalidRequest, target)
     assert "no service 'c'" in await refusal(InvalidRequest, f"{target}&service=c")
     assert "no Compose file" in await refusal(InvalidRequest, f"{target}&file=absent.yaml")
+    assert "not a directory" in await refusal(InvalidRequest, f"{target}&project_directory=/absent")
     old = {"compose": need("docker-compose")}
     assert "needs Compose 2" in await refusal(ConnectFailed, target, options=old)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("services", "words"),
+    [
+        (
+            {
+                "base": {"build": {"dockerfile_inline": f"FROM {IMAGE}"}, "image": "own"},
+                "main": {"build": {"dockerfile_inline": "FROM own:latest"}},
+            },
+            "which the service 'base' builds",
+        ),
+        (
+            {"main": {}, "db": {"depends_on": {"main": {"condition": UNTIL_DONE}}}},
+            "'db' waits for 'main' to exit",
+        ),
+        ({"main": {"image": "127.0.0.1:5000/absent", "pull_policy": "never"}}, "pull_policy"),
+        ({"main": {"profiles": ["debug"]}}, "COMPOSE_PROFILES"),
+    ],
+    ids=["built base", "endless wait", "never pull", "profile"],
+)
+async def test_a_project_that_cannot_run_as_written_is_refused(docker, tmp_path, services, words):
+    target = docker.project(f"file={write_project(tmp_path, **services)}&start_timeout=10")
+    assert words in await refusal(InvalidRequest, target)
 
 
 @slow

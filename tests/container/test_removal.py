@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import shlex
 import signal
 import subprocess
 from contextlib import suppress
@@ -142,7 +143,11 @@ def test_prune_tries_each_engine_and_needs_only_one(docker, path_without_engines
         command = [SANDLINE, "prune", *flags]
         return subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
 
-    for flags, advice in [((), "podman"), (("--on=local",), "--on docker:")]:
+    for flags, advice in [
+        ((), "podman"),
+        (("--on=local",), "--on docker:"),
+        (("--on=",), "target"),
+    ]:
         refused = run(*flags)
         assert (refused.returncode, refused.stderr.count("\n")) == (125, 1)
         assert advice in refused.stderr
@@ -166,6 +171,15 @@ async def test_prune_removes_unused_images_on_request(engine, tmp_path):
         prune(engine, "--images")
         assert built() == used
     engine("image", "inspect", IMAGE)
+
+
+async def test_prune_spares_the_image_of_a_client_that_is_connecting(engine, spy, tmp_path):
+    pruning = shlex.join(
+        [str(SANDLINE), "prune", "--images", f"--on={engine.brand}:?{engine.query}"]
+    )
+    spy.intercept(f'[ "$1" != create ] || {pruning} >&2 </dev/null || exit')
+    async with sandline.connect(spy.new(f"build={write_context(tmp_path / 'context')}")) as box:
+        assert await sh(box, "cat /stamp")
 
 
 @pytest.mark.parametrize("count", [8, pytest.param(50, marks=pytest.mark.matrix)])

@@ -35,7 +35,7 @@ def prune(on: str | None, via: str | None, dry_run: bool, images: bool) -> None:
 
     async def main() -> None:
         failures: list[Exception] = []
-        targets = [on] if on else _prunable_transports()
+        targets = _prunable_transports() if on is None else [on]
         for target in targets:
             try:
                 await _prune_target(target, via, report, dry_run=dry_run, images=images)

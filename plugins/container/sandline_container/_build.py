@@ -1,7 +1,6 @@
 """Building an image, unless the engine has one that was built from the same content."""
 
 import os
-import re
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,12 +8,13 @@ from typing import Any, Self
 
 from sandline import ConnectFailed, InvalidRequest
 from sandline_container._context import Context
+from sandline_container._dockerfile import Inputs
 from sandline_container._images import digest_of, find, once, run_shown
 from sandline_container._inspection import Image
 from sandline_container._lease import Lease
 
 REPOSITORY = "localhost/sandline-build"
-_FROM = re.compile(r"^\s*(?i:FROM)\s+(?:--\S+\s+)*([a-z0-9][\w.:/@-]*)(?!\S)", re.M | re.ASCII)
+_PROCESS = secrets.token_hex()
 # The keys of a Compose service's `build`, and the flag that each is.
 _FLAGS = {
     "args": "build-arg",
@@ -44,6 +44,8 @@ class Build:
     """The Dockerfile's text, if it is in no file."""
     secret_flags: Sequence[str] = ()
     """These name files on the host, and do not count as content."""
+    always_run: bool = False
+    """Whether a cached image may be out of date, or is not wanted."""
 
     @classmethod
     def of_service(
@@ -73,17 +75,19 @@ class Build:
             keys["platforms"] = [service["platform"]]
         flags = [flag for key, value in keys.items() for flag in as_flags(_FLAGS[key], value)]
         flags += [f"--file={dockerfile}"] if isinstance(context, str) and dockerfile else []
-        return cls(f"the service {name!r}", context, flags, named, inline, secret_flags)
+        is_remote = any(isinstance(each, str) for each in [context, *named.values()])
+        wants_fresh = keys.get("no_cache") or keys.get("pull")
+        always_run = bool(is_remote or wants_fresh or service.get("pull_policy") == "build")
+        return cls(f"the service {name!r}", context, flags, named, inline, secret_flags, always_run)
 
     async def digest(self, scope: str | None) -> str:
         parts = {"": self.context, **self.named_contexts}
         digests = {n: c if isinstance(c, str) else await c.digest(scope) for n, c in parts.items()}
         return digest_of([digests, self.flags, self.inline])
 
-    def base_names(self) -> list[str]:
+    def inputs(self) -> Inputs:
         file = self.context.dockerfile if isinstance(self.context, Context) else None
-        text = file.read_text("utf-8-sig", "replace") if file else self.inline or ""
-        return list(dict.fromkeys(_FROM.findall(text)))
+        return Inputs.of(file.read_text("utf-8-sig", "replace") if file else self.inline or "")
 
     async def run(self, lease: Lease, tag: str) -> None:
         async def on_host(context: Context | str) -> tuple[str, str | None]:
@@ -116,33 +120,48 @@ def as_flags(flag: str, value: object) -> list[str]:
 
 
 async def get_built(lease: Lease, build: Build) -> tuple[str, Image]:
-    """The tag and the image for `build`, which is run if the engine lacks them."""
-    engine, options = lease.engine, lease.engine.options
-    content = await build.digest(options.build_scope)
+    """The tag and the image for `build`, which is run if the engine lacks them.
 
-    async def current_tag() -> str:
-        """The images in FROM count as content too, since their names can move."""
-        bases = [await find(engine, name, strict=False) for name in build.base_names()]
-        return f"{REPOSITORY}:{digest_of([content, [base and base.id for base in bases]])}"
+    An image is built under a private tag. It gets the shared tag, by which other clients find it,
+    only if its context did not change in the meantime.
+    """
+    engine, options = lease.engine, lease.engine.options
+    inputs = build.inputs()
+    use_cache = inputs.is_complete and not (build.always_run or options.rebuild)
+    content = await build.digest(options.build_scope)
+    had_turn = False
+
+    async def tags() -> list[str]:
+        """The private tag and the shared one. Base images count too, since their names can move."""
+        bases = [await find(engine, name, strict=False) for name in inputs.images]
+        shared = digest_of([content, [base and base.id for base in bases]])
+        private = digest_of([shared, _PROCESS, options.build_scope or lease.name])
+        both = [f"{REPOSITORY}:{private}", f"{REPOSITORY}:{shared}"]
+        await lease.reserve_images(both)
+        return both
+
+    async def look_up(names: list[str]) -> tuple[str, Image] | None:
+        images = await engine.describe("image", Image, *names)
+        return next(((tag, image) for tag in names for image in images if tag in image.tags), None)
 
     async def make() -> None:
-        nonlocal content
-        tag = await current_tag()
-        if not options.rebuild and await find(engine, tag):
+        nonlocal had_turn
+        had_turn = True
+        before = await tags()
+        if await look_up(before if use_cache else before[:1]):
             return
-        await build.run(lease, tag)
-        if changed := await build.digest(options.build_scope) != content:
-            content = secrets.token_hex()  # the image may match neither state, so hide it
-        if (final := await current_tag()) != tag:  # the build may also have pulled a base
-            await engine.call("tag", tag, final, problem="the image cannot be tagged", slow=True)
-        if changed:
-            await engine.run([*engine.command, "rmi", tag], slow=True)
+        await build.run(lease, before[0])
+        private, shared = await tags()  # the build may have pulled a base
+        final = shared if await build.digest(None) == content else private
+        if final != before[0]:
+            await engine.call("tag", before[0], final, problem="cannot tag the image", slow=True)
+            await engine.run([*engine.command, "rmi", before[0]], slow=True)
 
-    image = None if options.rebuild else await find(engine, tag := await current_tag())
-    for _ in range(3):  # a build that we only waited for may have been hidden
-        if not image:
-            await once(lease, content, f"building {build.title}", make)
-            image = await find(engine, tag := await current_tag())
-    if not image:
-        raise ConnectFailed(f"{build.title} was built, but the engine does not have the image")
-    return tag, image
+    found = await look_up(await tags()) if use_cache else None
+    while not found:
+        await once(lease, content, f"building {build.title}", make)
+        if not (found := await look_up(await tags())):
+            if had_turn:
+                raise ConnectFailed(f"{build.title} was built, but the engine lacks the image")
+            content = await build.digest(options.build_scope)  # it changed during another's build
+    return found

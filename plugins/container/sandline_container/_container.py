@@ -2,10 +2,10 @@
 
 import csv
 import io
+import os
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 from sandline.plugin import Connection, Mount, uninterrupted
 from sandline_container import _images, _startup
@@ -41,8 +41,8 @@ async def open_container(engine: Engine, options: ContainerOptions) -> AsyncIter
 
 
 def _default_name(directory: str) -> str:
-    present = [name for name in ("Dockerfile", "Containerfile") if Path(directory, name).exists()]
-    return present[0] if present else "Dockerfile"
+    paths = {n: os.path.expanduser(f"{directory}/{n}") for n in ("Dockerfile", "Containerfile")}
+    return next((name for name, path in paths.items() if os.path.exists(path)), "Dockerfile")
 
 
 async def _create(lease: Lease, name: str, image: Image, options: ContainerOptions) -> Container:

@@ -5,7 +5,6 @@ import functools
 import hashlib
 import os
 import posixpath
-import re
 import secrets
 import shutil
 import stat
@@ -17,10 +16,10 @@ from pathlib import Path
 
 from sandline import InvalidRequest
 from sandline.plugin import uninterrupted
+from sandline_container._dockerignore import Rule, apply_rules, read_rules
 from sandline_container._lease import Lease
 
 _DOCKERIGNORE = ".dockerignore"
-_WILDCARDS = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 _READING = threading.Lock()
 
 
@@ -31,10 +30,11 @@ class Context:
 
     @classmethod
     def of(cls, directory: str, dockerfile: str | None = None) -> "Context":
-        if not (path := Path(directory).expanduser().resolve()).is_dir():
-            fix = "give its directory as the context" if path.is_file() else "correct the path"
+        path = Path(os.path.realpath(os.path.expanduser(directory)))
+        if not os.path.isdir(path):
+            fix = "give its directory instead" if os.path.isfile(path) else "correct the path"
             raise InvalidRequest(f"the build context {directory!r} is not a directory here; {fix}")
-        if dockerfile and not (path / dockerfile).is_file():
+        if dockerfile and not os.path.isfile(path / dockerfile):
             raise InvalidRequest(
                 f"there is no file {str(path / dockerfile)!r}; give the Dockerfile's path from "
                 "the build context"
@@ -88,46 +88,25 @@ class Context:
     def names(self) -> Iterator[str]:
         """The files, links and directories that the engine may use, in a fixed order."""
         rules = self._ignore_rules()
-        has_exceptions = any(includes for _, includes in rules)
-        pending = [""]
+        has_exceptions = any(rule.includes for rule in rules)
+        pending: list[tuple[str, set[Rule]]] = [("", set())]
         while pending:
-            parent = pending.pop()
+            parent, inherited = pending.pop()
             for child in sorted(os.listdir(self.directory / parent)):
                 name = posixpath.join(parent, child)
                 mode = (self.directory / name).lstat().st_mode
-                verdicts = (includes for pattern, includes in rules if pattern.fullmatch(name))
-                wanted = name == _DOCKERIGNORE or next(verdicts, True)
+                wanted, matched = apply_rules(rules, name, inherited)
+                wanted |= name == _DOCKERIGNORE
                 if wanted and (stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode)):
                     yield name
                 if stat.S_ISDIR(mode) and (wanted or has_exceptions):
-                    pending.append(name)
+                    pending.append((name, matched))
 
-    def _ignore_rules(self) -> list[tuple[re.Pattern[str], bool]]:
-        """The patterns in .dockerignore, last first, and whether each includes what it matches."""
+    def _ignore_rules(self) -> list[Rule]:
         path = self.directory / _DOCKERIGNORE
         # Some builders prefer one of these, so then every file may count.
-        rivals = [self.directory / ".containerignore", Path(f"{self.dockerfile}.dockerignore")]
-        if not path.is_file() or any(map(Path.exists, rivals)):
-            return []
-        lines = path.read_text("utf-8-sig", "surrogateescape").split("\n")
-        rules = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
-        try:
-            return [(_compile(rule.removeprefix("!")), rule[0] == "!") for rule in reversed(rules)]
-        except re.error:
-            return []  # the engine will say what is wrong with it
-
-
-def _compile(pattern: str) -> re.Pattern[str]:
-    """Unlike in .gitignore, a pattern starts at the top. It matches what is below a match too."""
-
-    def translate(token: re.Match[str]) -> str:
-        if token[0].startswith("[") and len(token[0]) > 1:
-            return token[0]
-        return _WILDCARDS.get(token[0]) or re.escape(token[0][-1])
-
-    path = posixpath.normpath(pattern.strip()).lstrip("/")
-    body = re.sub(r"\*\*/?|\[[^]]+]|\\.|.", translate, path)
-    return re.compile(f"{body}(/.*)?", re.DOTALL)
+        others = [self.directory / ".containerignore", Path(f"{self.dockerfile}.dockerignore")]
+        return read_rules(path) if path.is_file() and not any(map(Path.exists, others)) else []
 
 
 def _digest(context: Context) -> str:

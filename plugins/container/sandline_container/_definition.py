@@ -37,7 +37,13 @@ class Definition:
     async def read(cls, lease: Lease, compose: Sequence[str], options: ComposeOptions) -> Self:
         engine = lease.engine
         files = [_local_file(name) for name in options.file]
-        directory = Path(options.project_directory or files[0].parent).expanduser().absolute()
+        directory = Path(
+            os.path.abspath(os.path.expanduser(options.project_directory or files[0].parent))
+        )
+        if not os.path.isdir(directory):
+            raise InvalidRequest(
+                f"{str(directory)!r} is not a directory; correct project_directory"
+            )
         self = cls(lease, [], directory, {})
         dotenv = [path for path in [directory / ".env"] if path.is_file()]
         variables = dict(options.env)
@@ -74,9 +80,14 @@ class Definition:
 
     def choose(self, name: str | None) -> str:
         """The service that commands run in."""
+        if not self.services:
+            raise InvalidRequest(
+                "the project has no service to start; add one, or enable its profile with "
+                "env=COMPOSE_PROFILES=NAME"
+            )
         chosen = name or (next(iter(self.services)) if len(self.services) == 1 else "main")
         if chosen not in self.services:
-            known = ", ".join(self.services) or "none"
+            known = ", ".join(self.services)
             problem = f"there is no service {name!r}" if name else "no service is named main"
             raise InvalidRequest(f"{problem}; set the option service to one of these: {known}")
         return chosen
@@ -84,6 +95,15 @@ class Definition:
     def local_path(self, path: str) -> str:
         """Where a path in the document is on the client's machine."""
         return path.removeprefix(self._mirror)
+
+    def refuse_waiting_for_exit(self, own: str) -> None:
+        for name, service in self.services.items():
+            condition = service.get("depends_on", {}).get(own, {}).get("condition")
+            if condition == "service_completed_successfully":
+                raise InvalidRequest(
+                    f"the service {name!r} waits for {own!r} to exit, but the sandbox's service "
+                    "keeps running; set the option service to another one"
+                )
 
     def refuse_writable_mounts(self) -> None:
         volumes = self.document.get("volumes", {})
@@ -103,7 +123,14 @@ class Definition:
 
     def make_private(self) -> None:
         """Give everything that the project makes our labels, and a name that no other has."""
+        renamed = {
+            f"container:{service['container_name']}": f"service:{name}"
+            for name, service in self.services.items()
+            if "container_name" in service
+        }
         for service in self.services.values():
+            for key in service.keys() & {"ipc", "network_mode", "pid"}:
+                service[key] = renamed.get(service[key], service[key])
             service["labels"] = service.get("labels", {}) | self.lease.labels
             if alias := service.pop("container_name", None):  # other services may call it that
                 for name, link in service.get("networks", {}).items():
@@ -170,7 +197,7 @@ def _deploy_limits(service: Service) -> dict[str, Any]:
 
 
 def _local_file(name: str) -> Path:
-    if not (path := Path(os.path.abspath(os.path.expanduser(name)))).is_file():
+    if not os.path.isfile(path := Path(os.path.abspath(os.path.expanduser(name)))):
         raise InvalidRequest(f"there is no Compose file {name!r} on this machine; correct the path")
     return path
 

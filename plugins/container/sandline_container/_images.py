@@ -43,7 +43,7 @@ async def find(engine: Engine, name: str, *, strict: bool = True) -> Image | Non
     except ConnectFailed:
         if strict:
             raise
-        return None  # a stage's name, such as `Builder`, need not be a valid image's
+        return None  # the build will say what is wrong with the name
 
 
 async def once(lease: Lease, key: str, doing: str, work: Callable[[], Awaitable[None]]) -> None:

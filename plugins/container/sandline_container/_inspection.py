@@ -49,6 +49,7 @@ class Container(Resource):
 
 class Image(BaseModel):
     id: str = Field(validation_alias="Id")
+    tags: _Words = Field([], validation_alias="RepoTags")
     entrypoint: _Words = Field([], validation_alias=AliasPath("Config", "Entrypoint"))
     command: _Words = Field([], validation_alias=AliasPath("Config", "Cmd"))
     env: _Words = Field([], validation_alias=AliasPath("Config", "Env"))

@@ -61,6 +61,10 @@ class Lease:
         expanded = self.home + path[1:] if f"{path}/".startswith("~/") else path
         return posixpath.normpath(posixpath.join(self.working_directory, expanded))
 
+    async def reserve_images(self, tags: list[str]) -> None:
+        """Keep `sandline prune --images` from removing them before a container uses them."""
+        await self.engine.run(["sh", "-c", 'echo "$@" >>"$0/images"', self.directory, *tags])
+
 
 async def identify_host(engine: Engine) -> str:
     result = await engine.run(["sh", "-c", _IDENTIFY], slow=True)

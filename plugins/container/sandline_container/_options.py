@@ -1,5 +1,6 @@
 """The options of container targets."""
 
+import re
 import shlex
 from typing import Annotated, Any, Self
 
@@ -60,6 +61,9 @@ class ContainerOptions(EngineOptions):
     def _one_source(self) -> Self:
         if self.image and self.build:
             raise ValueError("give only one of image and build")
+        repository = re.split("[:@]", (self.image or "").rpartition("/")[2])[0]
+        if repository != repository.lower():
+            raise ValueError("write the image's name in lowercase")
         if not self.build and (self.dockerfile or self.build_arg or self.rebuild):
             raise ValueError("dockerfile, build_arg and rebuild need build=DIR")
         return self

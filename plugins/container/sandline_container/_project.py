@@ -1,7 +1,9 @@
 """A sandbox that is one service of a new Compose project."""
 
+import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 from sandline import InvalidRequest
 from sandline.plugin import Connection, together, uninterrupted
@@ -22,6 +24,7 @@ async def open_project(engine: Engine, options: ComposeOptions) -> AsyncIterator
     async with leased(engine) as lease:
         definition = await Definition.read(lease, compose, options)
         own = definition.choose(options.service)
+        definition.refuse_waiting_for_exit(own)
         if not options.writable_mounts:
             definition.refuse_writable_mounts()
         await definition.send_mounted_files()
@@ -29,6 +32,9 @@ async def open_project(engine: Engine, options: ComposeOptions) -> AsyncIterator
         definition.apply(definition.services[own], options)
         images = await _get_images(definition)
         _give_first_process(definition.services[own], images[own])
+        if engine.brand == "podman":
+            for service in definition.services.values():
+                _protect_health_check(service.get("healthcheck", {}))
         async with reaching_engine(lease) as env:
             lease.kinds = "all"
             # If this were cancelled, the daemon could finish it after our clean-up.
@@ -47,21 +53,55 @@ async def _get_images(definition: Definition) -> dict[str, Image]:
     lease, services = definition.lease, definition.services.items()
     images: dict[str, Image] = {}
     tags: dict[str, str] = {}
+    builds = {
+        name: Build.of_service(name, definition.document, definition.local_path)
+        for name, service in services
+        if "build" in service
+    }
+    _refuse_chained_builds(definition, builds)
 
     async def build(name: str, service: Service) -> None:
-        recipe = Build.of_service(name, definition.document, definition.local_path)
-        tag, images[name] = await get_built(lease, recipe)
+        tag, images[name] = await get_built(lease, builds[name])
         tags[service.get("image", tag)] = service["image"] = tag  # others may use its name
         del service["build"]
         service.pop("pull_policy", None)
 
     async def pull(name: str, service: Service) -> None:
         service["image"] = tags.get(service["image"], service["image"])
+        never = service.get("pull_policy") == "never"
+        if never and not await _images.find(lease.engine, service["image"]):
+            raise InvalidRequest(
+                f"the engine lacks {service['image']!r}, and the service {name!r} has pull_policy: "
+                "never; build or load that image first"
+            )
         images[name] = await _images.pull(lease, service["image"], service.get("platform"))
 
-    await together(*(build(name, each) for name, each in services if "build" in each))
+    await together(*(build(name, each) for name, each in services if name in builds))
     await together(*(pull(name, each) for name, each in services if name not in images))
     return images
+
+
+def _refuse_chained_builds(definition: Definition, builds: dict[str, Build]) -> None:
+    """Our images have tags of their own, so such a build would use a stale image, or pull one."""
+    builders = {definition.services[n].get("image", "").removesuffix(":latest"): n for n in builds}
+    for name, build in builds.items():
+        for base in build.inputs().images:
+            if (other := builders.get(base.removesuffix(":latest"), name)) != name:
+                raise InvalidRequest(
+                    f"the service {name!r} builds on {base!r}, which the service {other!r} builds; "
+                    "make them stages of one Dockerfile, or build that image first and drop its "
+                    "`build`"
+                )
+
+
+def _protect_health_check(check: dict[str, Any]) -> None:
+    """Podman's API splits a check's arguments at whitespace, so encode a check that has any."""
+    kind, *words = check.get("test") or ["NONE"]
+    text = shlex.join(words) if kind == "CMD" else " ".join(words)
+    pieces = words if kind == "CMD" else text.split(" ")
+    if words and any(piece.split() != [piece] for piece in pieces):
+        octal = "".join(f"\\{byte:03o}" for byte in text.encode())
+        check["test"] = ["CMD-SHELL", f"eval \"$(printf '{octal}')\""]
 
 
 def _give_first_process(service: Service, image: Image) -> None:

@@ -16,6 +16,10 @@ logger = logging.getLogger("sandline")
 
 _NAME = "sandline-[0-9a-f]{16}"
 _LIST_IN_USE = f"grep -ahosE '{_lease.IN_USE}{_NAME}' /proc/[0-9]*/cmdline"
+_LIST_RESERVED = (
+    f"{_LIST_IN_USE} | grep -oE '{_NAME}' | "
+    'while read -r name; do cat "${TMPDIR:-/tmp}/$name/images"; done'
+)
 _REMOVE_DIRECTORY = 'rm -rf -- "${TMPDIR:-/tmp}/$0"'
 _STARTING_SECONDS = 3600
 
@@ -40,14 +44,21 @@ async def prune(engine: Engine, request: PruneRequest[Any]) -> None:
         for kind, part in parts:
             request.report(f"{kind} {part.name}")
     if request.images:
-        listing = ["image", "ls", "--format={{.Repository}}:{{.Tag}}", REPOSITORY]
-        tags = (await engine.call(*listing, problem=engine.unusable)).split()
-        for tag in dict.fromkeys(tag for tag in tags if tag.startswith(f"{REPOSITORY}:")):
-            users = ["ps", "--all", "--quiet", f"--filter=ancestor={tag}"]
-            if not await engine.call(*users, problem=engine.unusable):
-                if not request.dry_run:
-                    await engine.call("rmi", tag, problem=f"cannot remove {tag}", slow=True)
-                request.report(f"image {tag}")
+        await _prune_images(engine, request)
+
+
+async def _prune_images(engine: Engine, request: PruneRequest[Any]) -> None:
+    listing = ["image", "ls", "--format={{.Repository}}:{{.Tag}}", REPOSITORY]
+    tags = (await engine.call(*listing, problem=engine.unusable)).split()
+    for tag in dict.fromkeys(tag for tag in tags if tag.startswith(f"{REPOSITORY}:")):
+        users = ["ps", "--all", "--quiet", f"--filter=ancestor={tag}"]
+        if await engine.call(*users, problem=engine.unusable):
+            continue
+        if tag.encode() in (await engine.run(["sh", "-c", _LIST_RESERVED])).stdout:
+            continue
+        if not request.dry_run:
+            await engine.call("rmi", tag, problem=f"cannot remove {tag}", slow=True)
+        request.report(f"image {tag}")
 
 
 async def _find(engine: Engine) -> dict[str, _Sandbox]:

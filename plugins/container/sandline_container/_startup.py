@@ -2,18 +2,23 @@
 
 import asyncio
 import dataclasses
+import logging
 import posixpath
 import re
 import shlex
 from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-from sandline import ConnectFailed, SandlineError
+from sandline import ConnectFailed, ConnectionLost, SandlineError
 from sandline.plugin import Connection, ShellRequest, cancel
 from sandline_container._engine import Engine, failure
 from sandline_container._inspection import Container, Image
 from sandline_container._scripts import script
 
+logger = logging.getLogger("sandline")
+
+_KILLED = 128
+"""A status above this means that a signal killed the process."""
 _POLL_SECONDS = 0.1
 _NANOSECONDS = 1e9
 
@@ -92,7 +97,9 @@ async def enter(
         raise await _failure(engine, container, problem)
     if (path := engine.request.target.path) and not path.startswith("/~"):
         flags = engine.exec_flags(ShellRequest(argv=()))
-        await engine.run([*engine.command, "exec", *flags, container.id, "mkdir", "-p", path])
+        problem = f"cannot make the working directory {path!r}"
+        async with explained(engine, [container.id]):
+            await engine.call("exec", *flags, container.id, "mkdir", "-p", path, problem=problem)
     # Removing the container ends every process, so the launcher need not, and may fail to.
     request = dataclasses.replace(engine.request, keep_background=True)
     attaching = dataclasses.replace(engine, request=request).attach(
@@ -101,9 +108,22 @@ async def enter(
     async with AsyncExitStack() as stack:
         async with explained(engine, [container.id]):
             connection = await stack.enter_async_context(attaching)
-        yield connection
+        try:
+            yield connection
+        except ConnectionLost:
+            await _warn_if_failed(engine, container)
+            raise
+        await _warn_if_failed(engine, container)
         with suppress(SandlineError):
             await stack.aclose()
+
+
+async def _warn_if_failed(engine: Engine, container: Container) -> None:
+    """If the container's command failed and took the sandbox with it, log its last words."""
+    with suppress(SandlineError):
+        for now in await engine.describe("container", Container, container.id, slow=False):
+            if now.status != "running" and 0 < now.exit_code <= _KILLED:
+                logger.warning("%s", await _failure(engine, now, f"exited with {now.exit_code}"))
 
 
 def _is_starting(container: Container) -> bool:

@@ -9,7 +9,6 @@ remove() {
 	# Containers inherit the labels of an image that was committed from ours, but not the name.
 	filter="--filter=label=sandline.sandbox=$name --filter=name=$name"
 	force="--force --volumes"
-	[ "$kinds" = not-volumes ] && force=--force
 	# Podman would wait ten seconds for each container to stop.
 	case $("$@" --version) in [Pp]odman*) force="$force --time=0" ;; esac
 	remove_each "ps --all" "rm $force" "$@" || return

@@ -1,0 +1,52 @@
+"""Which files a .dockerignore leaves out. Where the engines disagree, a file stays in."""
+
+import posixpath
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+_WILDCARDS = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+_PARTIAL_DOUBLE_STAR = re.compile(r"[^/]\*\*|\*\*[^/]")
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    pattern: re.Pattern[str]
+    includes: bool
+    """Whether it starts with `!`."""
+
+
+def read_rules(path: Path) -> list[Rule]:
+    lines = path.read_bytes().decode("utf-8-sig", "surrogateescape").split("\n")
+    rules = []
+    for line in (line.strip() for line in lines if line.strip() and not line.startswith("#")):
+        glob = posixpath.normpath(line.removeprefix("!").strip()).lstrip("/")
+        includes = line.startswith("!")
+        if includes or not _PARTIAL_DOUBLE_STAR.search(glob):
+            try:
+                rules.append(Rule(_compile(glob), includes))
+            except re.error:
+                return []  # the engine will say what is wrong with it
+    return rules
+
+
+def apply_rules(rules: list[Rule], name: str, inherited: set[Rule]) -> tuple[bool, set[Rule]]:
+    """Whether `name` stays in, and the rules that the files below it inherit."""
+    wanted, matched = True, set()
+    for rule in rules:
+        # Docker skips an exclusion of what is already excluded, so that is not inherited.
+        if rule in inherited or ((wanted or rule.includes) and rule.pattern.fullmatch(name)):
+            wanted = rule.includes
+            matched.add(rule)
+    return wanted, matched
+
+
+def _compile(glob: str) -> re.Pattern[str]:
+    """Unlike in .gitignore, a pattern always starts at the top of the context."""
+
+    def translate(token: re.Match[str]) -> str:
+        if token[0].startswith("[") and len(token[0]) > 1:
+            return token[0]
+        return _WILDCARDS.get(token[0]) or re.escape(token[0][-1])
+
+    return re.compile(re.sub(r"\*\*/?|\[[^]]+]|\\.|.", translate, glob), re.DOTALL)
