@@ -62,7 +62,7 @@ def test_pip_and_nox_are_given_things_that_exist():
             case ["nox", "-s", session, *_]:
                 assert f"\ndef {session}(session" in (ROOT / "noxfile.py").read_text()
             case ["pip", "install", *words]:
-                for word in set(words) - {"-q", "-e", "nox"}:
+                for word in set(words) - {"-q", "-e", "nox[uv]"}:
                     directory, _, extra = word.rstrip("]").partition("[")
                     project = (ROOT / directory / "pyproject.toml").read_text()
                     assert not extra or f"\n{extra} = [" in project

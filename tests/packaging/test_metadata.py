@@ -13,9 +13,14 @@ PROVIDED_BY = {
     "acp": "agent-client-protocol",
     "google": "google-genai",
     "pydantic_core": "pydantic",
+    "yaml": "pyyaml",
 }
-# Only `sandline certify` loads this module, and that command comes with what it imports.
-EXEMPT = {ROOT / "plugins/ssh/sandline_ssh/_link.py": {"sandline-contract"}}
+EXEMPT = {
+    # Only `sandline certify` loads this module, and that command comes with what it imports.
+    ROOT / "plugins/ssh/sandline_ssh/_link.py": {"sandline-contract"},
+    # For type checking only.
+    ROOT / "plugins/harbor/sandline_harbor/_services.py": {"sandline-container"},
+}
 
 
 @pytest.fixture(params=DISTRIBUTIONS)

@@ -117,7 +117,8 @@ class Endpoint:
                 answer = Raw(stream, headers={"Content-Type": "text/event-stream"})
             else:
                 answer = Raw(json.dumps(answer).encode())
-        for signature in re.findall(r'(?i)signature": ?"([^"]+)"', answer.body.decode()):
+        text = answer.body.decode(errors="replace")  # it may be compressed
+        for signature in re.findall(r'(?i)signature": ?"([^"]+)"', text):
             self._signatures.add(_canonical(signature))
         return answer
 

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -32,7 +33,7 @@ def _as_bytes(value: object) -> object:
         return value
     if not (match := _SIZE.fullmatch(value.strip())):
         raise ValueError("write a size such as 512M or 2G")
-    return int(float(match[1]) * 1024 ** " kmgt".index((match[2] or " ").lower()))
+    return int(Decimal(match[1]) * 1024 ** " kmgt".index((match[2] or " ").lower()))
 
 
 MemorySize = Annotated[int, Field(gt=0, lt=2**63, strict=True), BeforeValidator(_as_bytes)]

@@ -194,13 +194,13 @@ async def test_a_cancelled_upload_leaves_no_staging_directory(tmp_path, monkeypa
 def test_a_signal_that_lands_as_a_script_exits_does_not_skip_its_tidying(tmp_path, shell):
     need(shell.split()[0])
     (temporary := tmp_path / "temporary").touch()
-    text = script("files/common.sh") + "\nlitter=$1; trap 'kill -TERM $$; clean_up' EXIT"
+    text = script("files/common.sh") + "\ntemporary=$1; trap 'kill -TERM $$; clean_up' EXIT"
     subprocess.run([*shell.split(), "-c", text, "sh", temporary], check=False)
     assert not temporary.exists()
 
 
 def test_a_script_tidies_up_when_it_is_taken_for_a_dismissed_worker(tmp_path):
     (temporary := tmp_path / "temporary").touch()
-    text = script("files/common.sh") + "\nlitter=$1; kill -USR2 $$"
+    text = script("files/common.sh") + "\ntemporary=$1; kill -USR2 $$"
     subprocess.run(["sh", "-c", text, "sh", temporary], check=False)
     assert not temporary.exists()

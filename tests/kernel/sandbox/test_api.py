@@ -87,7 +87,7 @@ def test_only_file_errors_are_oserrors():
         ("ls", {"input": "\ud800"}, "surrogate"),
         ("ls", {"env": {"A": 1}}, "variable A must be a str"),
         ("ls", {"env": ["A=1"]}, "mapping"),
-        ("ls", {"env": {"SHLVL": "1"}}, "only what you add"),
+        ("ls", {"env": {"SHLVL": "1"}}, "reserves the variable SHLVL; leave it out"),
         ("ls", {"cwd": ""}, "empty"),
     ],
 )
