@@ -64,7 +64,7 @@ def lint(session: nox.Session) -> None:
     run(session, "shellcheck", *map(str, scripts), ".ci/install", ".ci/run")
     (rules := SHARED / "import-rules.ini").write_text(import_rules())
     path = ":".join(f"plugins/{name}" for name in HARNESSES)
-    run(session, "lint-imports", "--no-cache", "--config", str(rules), PYTHONPATH=path)
+    run(session, "lint-imports", "--no-cache", str(rules), PYTHONPATH=path)
 
 
 def import_rules() -> str:
