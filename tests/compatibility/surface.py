@@ -32,7 +32,16 @@ _PLUGIN_SETTINGS = (
     "vendor_domain",
 )
 # Callers are handed these and never make them.
-_MADE_FOR_YOU = {"Agent", "ModelClient", "Process", "Reader", "Sandbox", "Server", "Writer"}
+_MADE_FOR_YOU = {
+    "Agent",
+    "ModelClient",
+    "Process",
+    "Reader",
+    "Sandbox",
+    "Server",
+    "Services",
+    "Writer",
+}
 _MADE_FOR_YOU |= {"SandlineEnvironment"}
 
 
