@@ -1,7 +1,8 @@
-"""The provider `acme`, for a made-up API.
+"""An example provider, `acme`, for a made-up API.
 
-A reply is {"parts": [...], "end": WORD, "tokens": {...}} or {"error": MESSAGE}. A part is
-{"text": ...} or {"tool": ..., "id": ..., "json": ...}. A stream is a list of such replies.
+The API replies with {"parts": [...], "end": FINISH_REASON, "tokens": {...}}, or with
+{"error": MESSAGE} if it fails. Each part is either text, {"text": ...}, or a tool call,
+{"tool": ..., "id": ..., "json": ...}. A streamed reply is a list of chunks in the same format.
 """
 
 from contextlib import asynccontextmanager
@@ -26,7 +27,7 @@ MEANINGS = {
 
 
 def normalize(body):
-    """Note what the reply holds. The kernel's StepDraft decides what that amounts to."""
+    """Record the reply's contents in a `StepDraft`, which works out the step's stop reason."""
     draft = StepDraft(turn=[])
     for chunk in body if isinstance(body, list) else [body]:
         if "error" in chunk:

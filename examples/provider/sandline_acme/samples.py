@@ -1,4 +1,4 @@
-"""Acme's reply in each scenario of the contract suite."""
+"""Sample replies for the contract suite: what the Acme API sends in each scenario."""
 
 from sandline.plugin import Sample, Samples
 

@@ -1,9 +1,12 @@
-"""The tests that hold a Sandline plugin to the contract, each named by its guarantee.
+"""Tests that check a Sandline plugin against the contract.
 
-class TestMyTransport(TransportContract):
-    @pytest.fixture
-    def target(self):
-        return "mine://somewhere"
+Each test's name includes the id of the guarantee that it checks. To run the tests, subclass a suite
+and supply its fixture:
+
+    class TestMyTransport(TransportContract):
+        @pytest.fixture
+        def target(self):
+            return "mine://somewhere"
 """
 
 import pytest

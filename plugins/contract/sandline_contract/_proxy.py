@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback that delays, stalls, cuts and swallows."""
+"""A TCP proxy that injects faults: it can delay or discard data, and cut connections."""
 
 import asyncio
 import math
@@ -13,16 +13,20 @@ _T = TypeVar("_T")
 
 
 class FaultProxy(LinkControl):
-    """Forwards `127.0.0.1:self.port` to `port`, from a thread of its own, inside a `with` block."""
+    """A TCP proxy to `host:port` whose connections a test can break.
+
+    Use it in a `with` block. It listens on 127.0.0.1 at `self.port`, and runs in its own thread.
+    `round_trip` is the latency to add, in seconds.
+    """
 
     def __init__(self, port: int, *, host: str = "127.0.0.1", round_trip: float = 0) -> None:
         self.port = 0
         self.connections = 0
-        """How many it has accepted."""
+        """How many connections the proxy has accepted."""
         self._upstream = (host, port)
         self._delay = round_trip / 2
         self._ends: set[_End] = set()
-        self._budget: float = math.inf
+        self._bytes_until_cut: float = math.inf
         self._idle_limit: float = math.inf
         self._stalled_until = -math.inf
 
@@ -32,7 +36,9 @@ class FaultProxy(LinkControl):
         self._thread.start()
         self._server = self._await(self._loop.create_server(self._accept, "127.0.0.1", 0))
         self.port = self._server.sockets[0].getsockname()[1]
-        self._sweeper = asyncio.run_coroutine_threadsafe(self._cut_idle_ones(), self._loop)
+        self._idle_checker = asyncio.run_coroutine_threadsafe(
+            self._cut_idle_connections(), self._loop
+        )
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -46,7 +52,7 @@ class FaultProxy(LinkControl):
         self._call(self._cut)
 
     def cut_after(self, size: int) -> None:
-        self._call(lambda: setattr(self, "_budget", size))
+        self._call(lambda: setattr(self, "_bytes_until_cut", size))
 
     def silence(self) -> None:
         def fall_silent() -> None:
@@ -59,11 +65,11 @@ class FaultProxy(LinkControl):
         self._idle_limit = seconds
 
     def stall(self, seconds: float) -> None:
-        """Hold everything back for this long, then deliver it in order."""
+        """Buffer all data for this long, then deliver it in order."""
         self._call(lambda: setattr(self, "_stalled_until", self._loop.time() + seconds))
 
     def refuse(self) -> None:
-        """Cut, and accept nothing more, like a host that has died."""
+        """Close every connection and refuse new ones, as if the host had died."""
         self._call(self._server.close)
         self.cut()
 
@@ -73,7 +79,7 @@ class FaultProxy(LinkControl):
     def _call(self, function: Callable[[], object]) -> None:
         async def call() -> None:
             function()
-            await asyncio.sleep(0)  # sockets close on the next turn
+            await asyncio.sleep(0)  # sockets close on the event loop's next iteration
 
         self._await(call())
 
@@ -86,15 +92,18 @@ class FaultProxy(LinkControl):
         await asyncio.sleep(0)
 
     def _cut(self) -> None:
-        self._budget = math.inf
+        self._bytes_until_cut = math.inf
         for end in list(self._ends):
             end.abort()
 
-    async def _cut_idle_ones(self) -> None:
+    async def _cut_idle_connections(self) -> None:
         while True:
             await asyncio.sleep(0.1)
             for end in list(self._ends):
-                if self._loop.time() - max(end.last_heard, end.peer.last_heard) > self._idle_limit:
+                if (
+                    self._loop.time() - max(end.last_received, end.peer.last_received)
+                    > self._idle_limit
+                ):
                     end.abort()
 
     def _accept(self) -> "_End":
@@ -105,7 +114,7 @@ class FaultProxy(LinkControl):
 
 
 class _End(asyncio.Protocol):
-    """One socket. What it receives goes to its peer's, after the delay."""
+    """One of a connection's two sockets. It forwards what it receives to `peer`, with the delay."""
 
     peer: "_End"
 
@@ -117,7 +126,7 @@ class _End(asyncio.Protocol):
         self._from_client = from_client
         self._in_flight: deque[bytes] = deque()
         self._aborted = False
-        self.last_heard = self._loop.time()
+        self.last_received = self._loop.time()
 
     def abort(self) -> None:
         for end in (self, self.peer):
@@ -131,10 +140,11 @@ class _End(asyncio.Protocol):
         if self._aborted:
             self.transport.abort()
         elif self._from_client:
-            self._dialling = self._loop.create_task(self._dial(self.transport))
+            self._connecting = self._loop.create_task(self._connect_upstream(self.transport))
 
-    async def _dial(self, transport: asyncio.Transport) -> None:
-        transport.pause_reading()  # here, since Python 3.11.2 ignores it in connection_made
+    async def _connect_upstream(self, transport: asyncio.Transport) -> None:
+        # Pause here, because Python 3.11.2 ignores pause_reading() in connection_made().
+        transport.pause_reading()
         try:
             await self._loop.create_connection(lambda: self.peer, *self._proxy._upstream)
             transport.resume_reading()
@@ -142,12 +152,12 @@ class _End(asyncio.Protocol):
             self.abort()
 
     def data_received(self, data: bytes) -> None:
-        self.last_heard = self._loop.time()
+        self.last_received = self._loop.time()
         if self._from_client:
-            self._proxy._budget -= len(data)
-            if self._proxy._budget < 0:
-                if not self._in_flight:  # which these bytes must not overtake
-                    self._deliver(data[: int(self._proxy._budget)])
+            self._proxy._bytes_until_cut -= len(data)
+            if self._proxy._bytes_until_cut < 0:
+                if not self._in_flight:  # these bytes must not overtake delayed ones
+                    self._deliver(data[: int(self._proxy._bytes_until_cut)])
                 self._proxy._cut()
                 return
         self._send(data)
@@ -159,7 +169,8 @@ class _End(asyncio.Protocol):
     def _send(self, data: bytes) -> None:
         delay = max(self._proxy._delay, self._proxy._stalled_until - self._loop.time())
         if delay or self._in_flight:
-            self._in_flight.append(data)  # timers that fall due together may fire in any order
+            # Timers that are due at the same time can fire in any order, so queue the data.
+            self._in_flight.append(data)
             self._loop.call_later(delay, lambda: self._deliver(self._in_flight.popleft()))
         else:
             self._deliver(data)

@@ -1,4 +1,4 @@
-"""What every transport test works with: an open sandbox and a scratch directory in it."""
+"""Helpers for transport tests. A `Rig` gives each test an open sandbox and a scratch directory."""
 
 import asyncio
 import hashlib
@@ -16,7 +16,7 @@ import pytest
 
 import sandline
 from sandline.plugin import Capability, Target
-from sandline_contract._excuses import excusable, not_checked, not_supported
+from sandline_contract._skips import allowing_skips, not_checked, not_supported
 from sandline_contract._subject import LinkControl, Subject
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -37,7 +37,7 @@ asyncio.run(start(*json.load(sys.stdin)))
 
 @dataclass
 class _Settings:
-    """`sandline certify` changes these in the process that it starts."""
+    """Settings that `sandline certify` overrides in the child process that runs the tests."""
 
     hang_seconds: float = 150
     scratch_prefix: str = SCRATCH_NAME
@@ -46,7 +46,7 @@ class _Settings:
 settings = _Settings()
 
 
-def noise(size: int, seed: int = 0) -> bytes:
+def random_bytes(size: int, seed: int = 0) -> bytes:
     return random.Random(seed).randbytes(size)
 
 
@@ -55,7 +55,7 @@ def sha256(data: bytes) -> str:
 
 
 def assert_same(got: bytes, expected: bytes) -> None:
-    """Compare without asking pytest to diff megabytes."""
+    """Assert that the bytes are equal. A plain assert would make pytest diff megabytes."""
     if got != expected:
         pairs = enumerate(zip(got, expected, strict=False))
         at = next((index for index, (a, b) in pairs if a != b), min(len(got), len(expected)))
@@ -75,6 +75,8 @@ async def eventually(
 
 
 class Rig:
+    """One test's sandbox, with helpers that run commands in its scratch directory."""
+
     box: sandline.Sandbox
     dir: str
     """The scratch directory in the sandbox."""
@@ -82,7 +84,7 @@ class Rig:
     def __init__(self, subject: Subject, local_dir: Path) -> None:
         self.subject = subject
         self.local_dir = local_dir
-        self.last_sent = ""
+        self.last_command = ""
 
     def connect(self, **more: Any) -> AbstractAsyncContextManager[sandline.Sandbox]:
         subject = self.subject
@@ -95,7 +97,7 @@ class Rig:
             made = await self.box.run(f'mktemp -d "{template}"')
             assert made.returncode == 0, f"cannot make a scratch directory: {made.stderr!r}"
             self.dir = made.stdout.decode().strip()
-            # Nothing is removed on the word of a transport that adds to the output.
+            # A faulty transport may alter the output, so check the path before `rm -rf` gets it.
             assert self.dir.rpartition("/")[2].startswith(SCRATCH_NAME), made.stdout
             try:
                 yield
@@ -103,16 +105,16 @@ class Rig:
                 await self.box.run(["sh", "-c", 'chmod -R u+rwx "$0"; rm -rf "$0"', self.dir])
 
     def option(self, name: str) -> object:
-        """The value that the target is given for an option, or None."""
+        """Return an option's value from the subject or its target string, or None if unset."""
         return (Target.parse(self.subject.target)[1] | dict(self.subject.options)).get(name)
 
     @asynccontextmanager
     async def client(
         self, program: str, *arguments: str
     ) -> AsyncIterator[asyncio.subprocess.Process]:
-        """Run a client in a process of its own, which is killed when the block ends.
+        """Run a Sandline client in a separate process, and kill it when the block ends.
 
-        `program` defines `async def main(box, *arguments)`.
+        `program` is Python source that defines `async def main(box, *arguments)`.
         """
         pipe, subject = asyncio.subprocess.PIPE, self.subject
         process = await asyncio.create_subprocess_exec(
@@ -135,28 +137,28 @@ class Rig:
         return f"{self.dir}/{name}"
 
     async def run(self, command: str | list[str], **more: Any) -> sandline.CommandResult:
-        self._note(command, more.get("input"))
+        self._record_command(command, more.get("input"))
         return await self.box.run(command, cwd=self.dir, **more)
 
     def spawn(
         self, command: str | list[str], **more: Any
     ) -> AbstractAsyncContextManager[sandline.Process]:
-        self._note(command, None)
+        self._record_command(command, None)
         return self.box.spawn(command, cwd=self.dir, **more)
 
-    def _note(self, command: str | list[str], data: bytes | str | None) -> None:
+    def _record_command(self, command: str | list[str], data: bytes | str | None) -> None:
         brief = reprlib.Repr()
         brief.maxstring = 120
-        self.last_sent = brief.repr(command) + (
+        self.last_command = brief.repr(command) + (
             f" with {len(data):,} bytes of input" if data else ""
         )
 
     async def sh(self, script: str, *arguments: str, **more: Any) -> str:
-        """Run a script that must succeed in the scratch directory, and return its output."""
+        """Run a script in the scratch directory and return its output. Raise if it fails."""
         result = await self.run(["sh", "-c", script, "sh", *arguments], check=True, **more)
         return result.stdout.decode(errors="surrogateescape").removesuffix("\n")
 
-    async def holds(self, script: str, *arguments: str) -> bool:
+    async def succeeds(self, script: str, *arguments: str) -> bool:
         return (await self.run(["sh", "-c", script, "sh", *arguments])).returncode == 0
 
     async def digest(self, name: str) -> str:
@@ -166,13 +168,13 @@ class Rig:
         return sorted((await self.sh('ls -A -- "$1"', directory)).split())
 
     async def is_root(self) -> bool:
-        """Whether commands override file permissions, which root without capabilities cannot."""
-        return await self.holds("grep -q '^CapEff:.*[2367abef]$' /proc/$$/status")
+        """Whether commands bypass file permissions. Root without Linux capabilities does not."""
+        return await self.succeeds("grep -q '^CapEff:.*[2367abef]$' /proc/$$/status")
 
     async def wait_for_file(self, name: str) -> None:
-        await eventually(lambda: self.holds('[ -s "$1" ]', name), f"the file {name}")
+        await eventually(lambda: self.succeeds('[ -s "$1" ]', name), f"the file {name}")
 
-    async def wait_until_still(self, name: str) -> int:
+    async def wait_until_size_is_stable(self, name: str) -> int:
         """Return a file's size once it has stopped growing."""
         await self.wait_for_file(name)
         sizes: list[str] = []
@@ -189,17 +191,18 @@ class Rig:
         async def dead() -> bool:
             return not await self.alive(pids)
 
-        await eventually(dead, f"processes {pids} to end", limit)
+        await eventually(dead, f"processes {pids} to exit", limit)
 
     async def sees_the_same_machine(self, other: sandline.Sandbox) -> bool:
-        """False for a target that makes a new sandbox for each connection."""
+        """Whether `other` sees our scratch directory. False if each connection is a new sandbox."""
         return (await other.run(["test", "-d", self.dir])).returncode == 0
 
     def need(self, capability: Capability) -> None:
         if capability not in self.box.capabilities:
-            not_supported(f"the sandbox has no {capability}")
+            not_supported(f"the sandbox does not have the {capability} capability")
 
     def link(self, method: str) -> LinkControl:
+        """Return the subject's `LinkControl`. Skip the test unless it implements `method`."""
         self.need("link")
         link = self.subject.link
         if (
@@ -207,14 +210,14 @@ class Rig:
             and method == "drop_message"
             and type(link).drop_message is LinkControl.drop_message
         ):
-            not_supported("this link cannot lose data")
+            not_supported("this connection cannot lose data")
         if link is None or getattr(type(link), method) is getattr(LinkControl, method):
             not_checked(f"the plugin supplies no LinkControl with {method}()")
         return link
 
 
 def contract_test(test: Callable[[Any, Rig], Coroutine[Any, Any, None]]) -> Callable[..., None]:
-    """Make a plain pytest test, which needs no async plugin, of one that takes a `Rig`."""
+    """Turn an async test that takes a `Rig` into a plain test that needs no async pytest plugin."""
 
     def run(
         self: Any, target: str | Subject, tmp_path: Path, request: pytest.FixtureRequest
@@ -230,12 +233,12 @@ def contract_test(test: Callable[[Any, Rig], Coroutine[Any, Any, None]]) -> Call
                     raise AssertionError(f"it hung for {settings.hang_seconds:g} s") from error
                 raise
 
-        with excusable(request):
+        with allowing_skips(request):
             try:
                 asyncio.run(main())
             except Exception as error:
-                if rig.last_sent:
-                    error.add_note(f"last command: {rig.last_sent}")
+                if rig.last_command:
+                    error.add_note(f"last command: {rig.last_command}")
                 raise
 
     run.__name__, run.__doc__ = test.__name__, test.__doc__

@@ -1,4 +1,7 @@
-"""SANDLINE_TARGET=ssh://host pytest --pyargs sandline_contract"""
+"""Runs the transport suite against the target in an environment variable.
+
+SANDLINE_TARGET=ssh://host pytest --pyargs sandline_contract
+"""
 
 import os
 

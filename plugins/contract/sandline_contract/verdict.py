@@ -1,6 +1,7 @@
-"""`pytest -p sandline_contract.verdict` judges your own run of the suite as `certify` would.
+"""A pytest plugin that makes your own run of the suite as strict as `sandline certify`.
 
-The run then fails if a required test was skipped, deselected, overridden or expected to fail.
+Enable it with `pytest -p sandline_contract.verdict`. The run then also fails if a required test was
+skipped, deselected, overridden or marked as expected to fail.
 """
 
 import shlex
@@ -19,7 +20,9 @@ __all__: list[str] = []
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("numprocesses", default=None):
-        raise pytest.UsageError("sandline_contract.verdict judges one process; leave out -n")
+        raise pytest.UsageError(
+            "sandline_contract.verdict needs all tests in one process; leave out -n"
+        )
     if not __debug__:
         raise pytest.UsageError("python -O removes the suite's assertions; unset PYTHONOPTIMIZE")
     verdict = _Verdict()
@@ -32,7 +35,10 @@ class _Verdict:
         self._runs: dict[tuple[str, type], dict[str, Check]] = defaultdict(dict)
 
     def _run_of(self, item: pytest.Item) -> dict[str, Check] | None:
-        """One class with one set of fixture parameters is one candidate."""
+        """Return the results of the run that `item` belongs to, or None if it is in no suite.
+
+        Each combination of a test class and fixture parameters is a run with its own verdict.
+        """
         if (suite := suite_of(item)) and isinstance(item, pytest.Function):
             owner = item.nodeid.removesuffix(f"::{item.name}")
             return self._runs[f"{owner} {identify(item, suite)[1]}".strip(), suite]

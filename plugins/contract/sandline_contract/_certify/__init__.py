@@ -1,1 +1,1 @@
-"""`sandline certify`: from the suite's outcomes to a verdict."""
+"""`sandline certify`: runs the suite and decides whether a plugin is certified."""

@@ -12,7 +12,7 @@ Status = Literal["held", "failed", "not supported", "not checked", "not run"]
 
 
 class Check(Value):
-    """What became of one test."""
+    """The outcome of one test."""
 
     test: str
     status: Status
@@ -22,19 +22,19 @@ class Check(Value):
 class Guarantee(Value):
     id: str
     status: Status
-    """`not run` means that a required test was skipped, left out, replaced or expected to fail."""
+    """`not run` means that a required test was skipped, left out, overridden or marked xfail."""
     checks: tuple[Check, ...]
 
 
 class Certificate(Value):
-    """What `sandline certify --json` writes. It names no host, path or option of the target."""
+    """What `sandline certify --json` writes. It omits the target's host, path and options."""
 
     version: Literal[1] = 1
-    """Of this format."""
+    """The version of the certificate format."""
     certified: bool
     kind: Kind
     name: str
-    """The scheme, or the provider's name."""
+    """The transport's URL scheme, or the provider's name."""
     distribution: str
     plugin_version: str
     kernel_version: str

@@ -1,6 +1,8 @@
-"""The tests, and the pytest plugin, of the process in which `certify` runs the suite.
+"""The child process in which `certify` runs the suite.
 
-It reads a job as JSON on stdin, and writes one JSON event a line to the descriptor that it names.
+pytest loads this module both as the test file and as a plugin. The plugin reads a job as JSON from
+stdin. It reports each test's start and outcome as a line of JSON, on the file descriptor that the
+job gives in `events`.
 """
 
 import json
@@ -22,8 +24,12 @@ class TestTransport(TransportContract):
     @pytest.fixture
     def target(self, job: dict[str, Any]) -> Iterator[Subject]:
         subject = Subject(job["target"], via=job["via"])
-        breakers = entry_points(group="sandline.links", name=job["name"])
-        with next(iter(breakers)).load()(subject) if breakers else nullcontext(subject) as made:
+        link_plugins = entry_points(group="sandline.links", name=job["name"])
+        with (
+            next(iter(link_plugins)).load()(subject)
+            if link_plugins
+            else nullcontext(subject) as made
+        ):
             yield made
 
 

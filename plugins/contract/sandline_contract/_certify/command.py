@@ -26,18 +26,18 @@ class _Certify(click.Command):
 @click.command(cls=_Certify)
 @click.argument("target", required=False)
 @click.option("--provider", metavar="NAME", help="Certify this provider instead of a target.")
-@click.option("--via", metavar="TARGET", help="Reach the target through this one.")
+@click.option("--via", metavar="TARGET", help="Reach the target through this sandbox.")
 @click.option(
     "--json",
     "certificate_file",
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
-    help="Also write the certificate here.",
+    help="Also write the certificate to this file.",
 )
 @click.option(
     "--only",
     metavar="ID|TEST",
     multiple=True,
-    help="Run only this guarantee or test. A part of the suite never certifies.",
+    help="Run only this guarantee or test. A partial run never certifies a plugin.",
 )
 @click.option(
     "--timeout",
@@ -45,7 +45,7 @@ class _Certify(click.Command):
     default=150,
     show_default=True,
     metavar="SECONDS",
-    help="A test that takes longer has hung, and fails.",
+    help="Fail any test that takes longer than this.",
 )
 def certify(
     target: str | None,

@@ -1,4 +1,4 @@
-"""Comparing what passed with what is required. No I/O."""
+"""Works out each guarantee's status from the outcomes of its tests. Does no I/O."""
 
 from collections.abc import Iterable, Mapping
 
@@ -8,7 +8,7 @@ _ORDER = "SWLFDCP"
 
 
 def required_tests(suite: type) -> list[str]:
-    """The names of a suite's tests, in the contract's order."""
+    """Return the names of a suite's tests, in the contract's order."""
     names = []
     for name in (name for name in dir(suite) if name.startswith("test_")):
         variants = variants_of(suite, name)[1]
@@ -17,7 +17,7 @@ def required_tests(suite: type) -> list[str]:
 
 
 def variants_of(suite: type, name: str) -> tuple[str | None, list[str]]:
-    """The parameter that the suite gives a test, if any, and its values."""
+    """Return the name and values of a test's `parametrize` argument, or `(None, [])`."""
     for mark in getattr(getattr(suite, name), "pytestmark", []):
         if mark.name == "parametrize":
             return mark.args[0], list(mark.args[1])
@@ -29,7 +29,7 @@ def guarantee_of(test: str) -> str:
 
 
 def judge(suite: type, checks: Mapping[str, Check]) -> tuple[Guarantee, ...]:
-    """A test with no outcome counts against its guarantee, whatever kept it from running."""
+    """Return each guarantee's status. A test with no outcome is `not run`, whatever the cause."""
     grouped: dict[str, list[Check]] = {}
     for test in required_tests(suite):
         check = checks.get(test) or Check(test=test, status="not run", detail="it was left out")
@@ -42,7 +42,8 @@ def judge(suite: type, checks: Mapping[str, Check]) -> tuple[Guarantee, ...]:
 
 def _status(guarantee: str, checks: list[Check]) -> Status:
     found = {check.status for check in checks}
-    # Breaking the link is the whole point of a C guarantee, and only a part of any other.
+    # A C guarantee is all about broken connections, so one unchecked test leaves it unchecked.
+    # Any other guarantee holds if the tests that could run have passed.
     unchecked: list[Status] = ["not checked"] if guarantee.startswith("C") else []
     ranking: list[Status] = ["failed", "not run", *unchecked, "held", "not checked"]
     return next((status for status in ranking if status in found), "not supported")

@@ -1,4 +1,4 @@
-"""Keeping a target's secrets out of what is shown and stored."""
+"""Masks secrets in reports and certificates."""
 
 import os
 from urllib.parse import quote
@@ -6,11 +6,11 @@ from urllib.parse import quote
 from sandline.plugin import Secrets, Target
 
 _SHORTEST_VARIABLE = 8
-"""A shorter value is a switch rather than a secret, and would match all over."""
+"""A shorter value is probably a flag such as `1`, and masking it would garble unrelated text."""
 
 
 def secrets_of(*targets: str | None) -> list[str]:
-    """Passwords, and the options and variables whose names suggest a secret."""
+    """Return passwords, and the values of options and variables whose names suggest a secret."""
     found = [
         value
         for name, value in os.environ.items()

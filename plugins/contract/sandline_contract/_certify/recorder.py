@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from sandline_contract import ProviderContract, TransportContract, _excuses
+from sandline_contract import ProviderContract, TransportContract, _skips
 from sandline_contract._certify.certificate import Check, Status
 from sandline_contract._certify.judging import variants_of
 
@@ -16,7 +16,7 @@ _LONGEST_DETAIL = 1500
 
 
 def suite_of(item: pytest.Item) -> type | None:
-    """The suite that this test is a required part of."""
+    """Return the suite that requires this test, or None if it is not a contract test."""
     owner = getattr(item, "cls", None)
     if owner and isinstance(item, pytest.Function):
         for suite in _SUITES:
@@ -26,7 +26,10 @@ def suite_of(item: pytest.Item) -> type | None:
 
 
 def identify(item: pytest.Function, suite: type) -> tuple[str, str]:
-    """A test's name in the required list, and the values of the author's own parameters."""
+    """Return the test's name as `required_tests` gives it, and a label for its other parameters.
+
+    The other parameters are those that the plugin's author added, for example on a fixture.
+    """
     parameters = dict(item.callspec.params) if hasattr(item, "callspec") else {}
     own, _ = variants_of(suite, item.originalname)
     variant = f"[{parameters.pop(own)}]" if own in parameters else ""
@@ -38,7 +41,8 @@ class Recorder:
         self._on_check = on_check
         self._outcome: tuple[Status, str] | None = None
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)  # outermost, to see xfail's last word
+    # This must be the outermost wrapper, so that it sees the report after xfail has changed it.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
@@ -70,12 +74,12 @@ def _outcome(
     if report.failed:
         return "failed", _explain(call.excinfo) if call.excinfo else str(report.longrepr)
     properties: dict[str, Any] = dict(item.user_properties)
-    status, reason = properties.get(_excuses.PROPERTY, ("not run", "it was skipped"))
+    status, reason = properties.get(_skips.PROPERTY, ("not run", "it was skipped"))
     return status, reason
 
 
 def _explain(failure: pytest.ExceptionInfo[BaseException]) -> str:
-    """The test's own statement that failed, what it had sent, and what came back."""
+    """Describe a failure: the statement that failed, the last command, and the error."""
     lines = []
     for entry in failure.traceback:
         if entry.name.startswith("test_") and inspect.getmodule(entry.frame.code.raw):
@@ -84,7 +88,7 @@ def _explain(failure: pytest.ExceptionInfo[BaseException]) -> str:
     lines += getattr(error, "__notes__", [])
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    said = str(error).split("\n +")[0]  # pytest's "+ where" lines repeat the values at length
+    message = str(error).split("\n +")[0]  # pytest's "+ where" lines repeat the values at length
     kind = "" if isinstance(error, AssertionError) else f"{type(error).__name__}: "
-    lines.append(f"got: {kind}{said}")
+    lines.append(f"got: {kind}{message}")
     return "\n".join(lines)[:_LONGEST_DETAIL]

@@ -1,4 +1,4 @@
-"""Running tests in a child process, and starting another after one that hangs or dies."""
+"""Runs tests in a child process. If it hangs or dies, a new child runs the remaining tests."""
 
 import asyncio
 import json
@@ -16,9 +16,9 @@ from sandline_contract._certify.certificate import Check
 
 _START_SECONDS = 120
 _CLEAN_UP_SECONDS = 15
-"""What a test gets after its timeout to unwind by itself, before its process is killed."""
-# Nothing in the user's environment may change what runs. -O would remove the assertions.
-_NEUTRAL = dict.fromkeys(["PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTHONOPTIMIZE"], "") | {
+"""How long a test that has timed out may spend cleaning up before its process is killed."""
+# The user's environment must not change what runs. PYTHONOPTIMIZE would remove the assertions.
+_ENV_OVERRIDES = dict.fromkeys(["PYTEST_ADDOPTS", "PYTEST_PLUGINS", "PYTHONOPTIMIZE"], "") | {
     "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"
 }
 
@@ -47,14 +47,14 @@ async def run_tests(
 async def _child(
     job: dict[str, Any], tests: list[str], scratch: Path, on_start: Callable[[str], object]
 ) -> AsyncGenerator[Check, None]:
-    """Yields at least one check, or raises."""
+    """Run tests in one child process. Yield at least one check, or raise."""
     reading, writing = os.pipe()
     log, events = scratch / "log", asyncio.StreamReader()
     job = job | {"events": writing}
     transport, _ = await asyncio.get_running_loop().connect_read_pipe(
         lambda: asyncio.StreamReaderProtocol(events), os.fdopen(reading, "rb")
     )
-    with closing(transport), os.fdopen(writing, "wb") as its_end, log.open("wb") as output:
+    with closing(transport), os.fdopen(writing, "wb") as write_end, log.open("wb") as output:
         child = await asyncio.create_subprocess_exec(
             *_pytest_command(job["kind"], tests, scratch),
             stdin=asyncio.subprocess.PIPE,
@@ -62,14 +62,15 @@ async def _child(
             stderr=output,
             pass_fds=[writing],
             env=os.environ
-            | _NEUTRAL
+            | _ENV_OVERRIDES
             | {"HYPOTHESIS_STORAGE_DIRECTORY": str(scratch / "hypothesis")},
         )
-        its_end.close()
+        write_end.close()
         current, finished, problem = None, 0, "the process that ran it died"
         try:
             assert child.stdin
-            child.stdin.write(json.dumps(job).encode())  # not in argv: a target may be secret
+            # The job goes on stdin rather than in argv, because the target may hold a secret.
+            child.stdin.write(json.dumps(job).encode())
             child.stdin.close()
             limit = _START_SECONDS
             while finished < len(tests) and (
@@ -86,10 +87,11 @@ async def _child(
             problem = f"it hung for {job['timeout']:g} s, and could not be cancelled"
         finally:
             if child.returncode is None:
-                child.kill()  # a transport must end the commands of a client that vanishes
+                # This leaves no commands running: a transport must kill those of a dead client.
+                child.kill()
             await uninterrupted(child.wait())
     if current:
         yield Check(test=current, status="failed", detail=f"got: {problem}")
     elif not finished:
-        said = log.read_text(errors="replace").strip()[-400:]
-        raise SandlineError(f"the suite did not start; it said {said!r}")
+        output_tail = log.read_text(errors="replace").strip()[-400:]
+        raise SandlineError(f"the suite did not start; its output was {output_tail!r}")

@@ -1,4 +1,4 @@
-"""One certification, from a reachable candidate to its certificate."""
+"""One certification: checks that the plugin is usable, runs the tests, builds the certificate."""
 
 import asyncio
 import secrets
@@ -23,6 +23,8 @@ from sandline_contract._rig import SCRATCH_NAME
 
 
 class Candidate:
+    """The target or provider to certify."""
+
     def __init__(self, target: str | None, provider: str | None, via: str | None) -> None:
         self.target, self.via = target, via
         self.kind: Kind = "provider" if target is None else "transport"
@@ -31,7 +33,7 @@ class Candidate:
         self.secrets = privacy.secrets_of(target, via)
 
     async def reach(self, script: str | None = None, *arguments: str) -> None:
-        """Raise if there is nothing there to test."""
+        """Load the provider, or connect to the target and run `script`. Raise if that fails."""
         if self.target is None:
             sandline.normalize_step(self.name, {})
             return
@@ -42,7 +44,7 @@ class Candidate:
 
 async def certify(candidate: Candidate, only: tuple[str, ...], timeout: int) -> Certificate:
     tests = _choose(required_tests(candidate.suite), only)
-    await _within(timeout, candidate)
+    await _check_reachable(timeout, candidate)
     scratch_prefix = f"{SCRATCH_NAME}{secrets.token_hex(4)}-"
     job = {
         **{name: getattr(candidate, name) for name in ("kind", "name", "target", "via")},
@@ -55,7 +57,7 @@ async def certify(candidate: Candidate, only: tuple[str, ...], timeout: int) -> 
             checks = await run_tests(job, tests, on_start)
     finally:
         if candidate.target and not (checks and all(c.status != "failed" for c in checks.values())):
-            await uninterrupted(_sweep(candidate, scratch_prefix))
+            await uninterrupted(_remove_scratch(candidate, scratch_prefix))
 
     for test, check in checks.items():
         checks[test] = check.model_copy(
@@ -79,7 +81,7 @@ async def certify(candidate: Candidate, only: tuple[str, ...], timeout: int) -> 
 
 
 def report(candidate: Candidate, certificate: Certificate, only: tuple[str, ...]) -> str:
-    # The target is left for the reader to fill in, since it may hold a secret.
+    # The target may hold a secret, so the command to rerun a test shows a placeholder.
     subject = "TARGET" if candidate.target else f"--provider {candidate.name}"
     chosen = {guarantee_of(test) for test in _choose(required_tests(candidate.suite), only)}
     shown = [guarantee for guarantee in certificate.guarantees if guarantee.id in chosen]
@@ -103,7 +105,7 @@ def _choose(tests: list[str], only: tuple[str, ...]) -> list[str]:
     return [test for test in tests if test in chosen or not only]
 
 
-async def _within(seconds: int, candidate: Candidate) -> None:
+async def _check_reachable(seconds: int, candidate: Candidate) -> None:
     try:
         await asyncio.wait_for(candidate.reach(), max(seconds, 60))
     except TimeoutError:
@@ -113,27 +115,30 @@ async def _within(seconds: int, candidate: Candidate) -> None:
     except sandline.SandlineError as error:
         raise sandline.ConnectFailed(privacy.hide(str(error), candidate.secrets)) from None
     except Exception as error:  # a plugin under test may raise anything
-        said = privacy.hide(f"{type(error).__name__}: {error}", candidate.secrets)
+        message = privacy.hide(f"{type(error).__name__}: {error}", candidate.secrets)
         raise sandline.PluginError(
-            f"the {candidate.name} plugin crashed ({said}); fix it"
+            f"the {candidate.name} plugin crashed ({message}); fix it"
         ) from error
 
 
-async def _sweep(candidate: Candidate, prefix: str) -> None:
-    """Remove the scratch directory of a test that was killed before it could."""
+async def _remove_scratch(candidate: Candidate, prefix: str) -> None:
+    """Remove the scratch directories of tests that were killed before they could clean up."""
     script = (
         'for d in "${TMPDIR:-/tmp}/$1"*; do [ -d "$d" ] && chmod -R u+rwx "$d"; rm -rf "$d"; done'
     )
     try:
         await asyncio.wait_for(candidate.reach(script, prefix), 30)
     except Exception as error:  # a plugin under test may raise anything
-        said = privacy.hide(repr(error), candidate.secrets)
-        click.echo(f"sandline: could not look for leftovers in /tmp/{prefix}*: {said}", err=True)
+        message = privacy.hide(repr(error), candidate.secrets)
+        click.echo(
+            f"sandline: could not remove {prefix}* from the sandbox's TMPDIR or /tmp: {message}",
+            err=True,
+        )
 
 
 @contextmanager
 def _progress(total: int) -> Iterator[Callable[[str], None]]:
-    """A bar on a terminal, and elsewhere a line for each guarantee."""
+    """Show a progress bar if stderr is a terminal. Otherwise print a line for each guarantee."""
     seen: list[str] = []
     hidden = not sys.stderr.isatty()
     with click.progressbar(length=total, file=sys.stderr, hidden=hidden, show_eta=False) as bar:

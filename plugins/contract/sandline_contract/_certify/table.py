@@ -1,4 +1,4 @@
-"""The verdict as people read it."""
+"""Formats the results as a text report."""
 
 import textwrap
 from collections.abc import Callable, Iterable
@@ -8,15 +8,18 @@ from sandline_contract._certify.certificate import Guarantee
 
 
 def table(guarantees: Iterable[Guarantee], rerun: Callable[[str], str]) -> str:
-    """A line for each guarantee, then the story of each failure. `rerun` gives a test's command."""
-    lines, stories = [], []
+    """Return a line for each guarantee, followed by the details of each failure.
+
+    `rerun` takes a test's name, and returns the command that runs that test again.
+    """
+    lines, failures = [], []
     for guarantee in guarantees:
         lines.append(f"{guarantee.id}  {guarantee.status:<13}  {_remark(guarantee)}".rstrip())
         for check in guarantee.checks:
             if check.status == "failed":
-                story = textwrap.indent(f"{check.detail}\nrerun: {rerun(check.test)}", "    ")
-                stories.append(f"\n{guarantee.id} failed: {_title(check.test)}\n{story}")
-    return plain("\n".join(lines + stories))
+                details = textwrap.indent(f"{check.detail}\nrerun: {rerun(check.test)}", "    ")
+                failures.append(f"\n{guarantee.id} failed: {_title(check.test)}\n{details}")
+    return plain("\n".join(lines + failures))
 
 
 def _remark(guarantee: Guarantee) -> str:

@@ -1,8 +1,8 @@
-"""The provider half of the contract."""
+"""The contract's tests for providers."""
 
 from sandline_contract._provider.replay import Replay
 from sandline_contract._provider.replies import Replies
 
 
 class ProviderContract(Replies, Replay):
-    """Inherit this and supply a `provider` fixture: the name of an installed provider."""
+    """Subclass this, and supply a `provider` fixture that returns an installed provider's name."""

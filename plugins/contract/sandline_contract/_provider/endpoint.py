@@ -1,4 +1,4 @@
-"""A loopback server that gives a provider's model its own sample replies."""
+"""An HTTP server on the loopback interface that answers with a provider's sample replies."""
 
 import json
 import threading
@@ -12,7 +12,10 @@ from sandline.plugin import Sample
 
 @contextmanager
 def serving(script: list[Sample], streams: bool) -> Iterator[tuple[str, list[Any]]]:
-    """Yield the URL and the list of decoded requests. The last reply is repeated if need be."""
+    """Serve the replies in `script` in order, repeating the last one if more requests arrive.
+
+    Yield the server's URL, and a list to which the server adds each decoded request.
+    """
     requests: list[Any] = []
 
     class Handler(BaseHTTPRequestHandler):

@@ -1,4 +1,4 @@
-"""A provider's model against a loopback server: what it makes of replies, and sends back."""
+"""Tests of a provider's `Model` against a local server: the steps it returns and what it sends."""
 
 import asyncio
 import json
@@ -25,7 +25,10 @@ _WEATHER = ToolSpec(
 def _second_request(
     provider: str, samples: Samples, scenario: str, follow: Callable[[AgentStep], list[Message]]
 ) -> Any:
-    """Get the scenario's reply from the model, add what follows it, and see what is sent next."""
+    """Run two steps, and return the body of the second request.
+
+    The first step gets the scenario's reply. `follow` supplies the messages that come after it.
+    """
 
     async def converse(url: str) -> None:
         options = {**samples.options, "base_url": url, "api_key": "sample-key", "timeout": 60}
@@ -57,7 +60,9 @@ def _assert_replayed(samples: Samples, scenario: str, request: Any) -> None:
     assert expected, f"the sample {scenario!r} of {samples.name!r} has nothing in `replayed`"
     remaining = _pieces(request)
     for piece in expected:
-        assert piece in remaining, f"{samples.name}: {piece!r} is not in its place in {request!r}"
+        assert piece in remaining, (
+            f"{samples.name}: {piece!r} is missing or out of order in {request!r}"
+        )
 
 
 def _ask_again(step: AgentStep) -> list[Message]:
@@ -94,7 +99,9 @@ class Replay:
             request = _second_request(provider, samples, "calls", answer)
             _assert_replayed(samples, "calls", request)
             counts = [json.dumps(request).count(f"forecast-{n}") for n in range(len(CALLS))]
-            assert counts == [1, 1], f"{samples.name}: each result belongs once in {request!r}"
+            assert counts == [1, 1], (
+                f"{samples.name}: each tool result must appear exactly once in {request!r}"
+            )
 
     def test_P6_an_answer_goes_back_unchanged(self, provider: str) -> None:
         for samples in provider_samples(provider):
@@ -107,4 +114,6 @@ class Replay:
         for samples in provider_samples(provider):
             sent = json.dumps(_second_request(provider, samples, scenario, _ask_again))
             for trace_of_reply in ("Paris", "Il fait"):
-                assert trace_of_reply not in sent, f"{samples.name}: replayed in {sent}"
+                assert trace_of_reply not in sent, (
+                    f"{samples.name}: the reply must not be sent back, but is in {sent}"
+                )

@@ -1,4 +1,4 @@
-"""What a provider makes of replies: every P guarantee but P6."""
+"""Tests of how a provider normalises replies. They cover every P guarantee except P6."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -48,12 +48,12 @@ def _expect(provider: str, scenario: str) -> list[_Case]:
     cases = list(_cases(provider, scenario))
     for step, _, report in cases:
         assert step.stop_reason == SCENARIOS[scenario].stop_reason, report
-        _assert_sound(step, report)
+        _assert_valid(step, report)
     return cases
 
 
-def _assert_sound(step: AgentStep, report: str) -> None:
-    """A plugin can build a step without validation, so what the type promises is checked too."""
+def _assert_valid(step: AgentStep, report: str) -> None:
+    """Check the invariants of `AgentStep`, since a plugin can build one without validation."""
     assert bool(step.tool_calls) == (step.stop_reason == "tool_calls"), report
     fine = step.stop_reason in ("done", "tool_calls", "length", "paused")
     assert bool(step.error) != fine, report
@@ -61,7 +61,7 @@ def _assert_sound(step: AgentStep, report: str) -> None:
 
 
 def _damaged(data: st.DataObject, value: Any) -> Any:
-    """`value` with one part replaced by arbitrary JSON."""
+    """Return a copy of `value` with one part replaced by arbitrary JSON."""
     if not isinstance(value, dict | list) or not value or data.draw(st.integers(0, 5)) == 5:
         return data.draw(_JSON)
     copy: Any = value.copy()
@@ -129,12 +129,14 @@ class Replies:
         @given(st.data())
         def check(data: st.DataObject) -> None:
             body = _damaged(data, bodies[data.draw(st.integers(0, len(bodies) - 1))])
-            _assert_sound(normalize_step(provider, body), f"sent {body!r}")
+            _assert_valid(normalize_step(provider, body), f"sent {body!r}")
 
         check()
-        strangers: list[object] = [None, 0, "", "text", [], {}, [[]], {"unrelated": 1}]
-        for body in strangers:
-            assert normalize_step(provider, body).error, f"{body!r} was taken for a reply"
+        non_replies: list[object] = [None, 0, "", "text", [], {}, [[]], {"unrelated": 1}]
+        for body in non_replies:
+            assert normalize_step(provider, body).error, (
+                f"{body!r} is not a reply, but gave a step with no error"
+            )
 
     def test_P5_a_stream_gives_the_same_step_as_the_whole(self, provider: str) -> None:
         for samples in provider_samples(provider):

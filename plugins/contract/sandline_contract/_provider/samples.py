@@ -1,4 +1,4 @@
-"""The replies that a provider offers to the suite."""
+"""Loads the sample replies that a provider supplies for the suite."""
 
 from importlib.metadata import entry_points
 
@@ -7,7 +7,8 @@ from sandline.plugin import Samples
 
 
 def provider_samples(provider: str) -> list[Samples]:
-    normalize_step(provider, {})  # raises, with the reason, unless exactly one such plugin loads
+    # This raises a clear error if the plugin is missing, broken or installed twice.
+    normalize_step(provider, {})
     (entry,) = entry_points(group="sandline.providers", name=provider)
     if not (samples := list(getattr(entry.load(), "contract_samples", list)())):
         raise PluginError(f"the {provider} plugin has no sample replies; add contract_samples()")

@@ -1,4 +1,4 @@
-"""The replies that a provider must supply, and what each must come to."""
+"""The scenarios that a provider must supply a reply for, and the stop reason each must give."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""The transport half of the contract."""
+"""The contract's tests for transports."""
 
 from sandline_contract._transport.disposal import Disposal
 from sandline_contract._transport.files import Files
@@ -11,4 +11,4 @@ from sandline_contract._transport.waiting import Waiting
 
 
 class TransportContract(Streams, Waiting, Memory, Launching, Files, Trees, Disposal, Links):
-    """Inherit this and supply a `target` fixture: a target string, or a `Subject`."""
+    """Subclass this, and supply a `target` fixture that returns a target string or a `Subject`."""

@@ -1,4 +1,4 @@
-"""D1: sandboxes that are private, and that connecting makes."""
+"""D1: disposable sandboxes, which connecting creates and closing removes."""
 
 import asyncio
 import secrets
@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import sandline
-from sandline_contract._excuses import not_checked
 from sandline_contract._rig import Rig, contract_test, eventually
+from sandline_contract._skips import not_checked
 
 _DAEMON = 'setsid sh -c "sleep 600; :" "$0" </dev/null >/dev/null 2>&1 &'
 _CLIENT = f"""
@@ -26,14 +26,14 @@ def _is_running_here(mark: str) -> bool:
     return False
 
 
-def _need_sight_of(mark: str) -> None:
+def _skip_unless_visible(mark: str) -> None:
     if not _is_running_here(mark):
         not_checked("the sandbox's processes cannot be seen from this machine")
 
 
 async def _leave_daemon(box: sandline.Sandbox) -> str:
     await box.run(["sh", "-c", _DAEMON, mark := secrets.token_hex(16)], check=True)
-    _need_sight_of(mark)
+    _skip_unless_visible(mark)
     return mark
 
 
@@ -49,18 +49,21 @@ class Disposal:
     async def test_D1_sandboxes_start_clean_and_share_no_writes(self, rig: Rig) -> None:
         rig.need("disposable")
         async with rig.connect() as other:
-            assert not await rig.sees_the_same_machine(other), "it sees the other's scratch files"
+            assert not await rig.sees_the_same_machine(other), (
+                "a second sandbox sees the first one's files"
+            )
             name = f"sandline-{secrets.token_hex(8)}"
-            if (await other.run(["touch", name])).returncode == 0:  # its user may not be let
+            if (await other.run(["touch", name])).returncode == 0:  # the directory may be read-only
                 was_shared = (await rig.box.run(["rm", name])).returncode == 0
-                assert not was_shared, "the two start in the same directory"
+                assert not was_shared, "two sandboxes share their starting directory"
 
     @contract_test
     async def test_D1_a_private_root_is_not_this_machines(self, rig: Rig) -> None:
         rig.need("private_root")
-        rig.need("disposable")  # one that is attached to may hold the client too
+        # If we attached to an existing sandbox, the client could be running inside it.
+        rig.need("disposable")
         (here := rig.local_dir / secrets.token_hex(8)).touch()
-        assert not await rig.holds('[ -e "$1" ]', str(here))
+        assert not await rig.succeeds('[ -e "$1" ]', str(here))
         assert not Path(rig.dir).exists()
 
     @contract_test
@@ -86,5 +89,5 @@ class Disposal:
         async with rig.client(_CLIENT, mark := secrets.token_hex(16)) as client:
             assert client.stdout
             assert await client.stdout.readline() == b"started\n"
-            _need_sight_of(mark)
+            _skip_unless_visible(mark)
         await _wait_until_gone(mark, limit=float(str(rig.option("lease") or 120)) + 20)

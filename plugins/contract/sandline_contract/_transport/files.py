@@ -1,4 +1,4 @@
-"""F1 to F4: single files."""
+"""F1 to F4: reading and writing single files."""
 
 import asyncio
 import os
@@ -15,7 +15,7 @@ from sandline_contract._rig import (
     assert_same,
     contract_test,
     eventually,
-    noise,
+    random_bytes,
     sha256,
 )
 
@@ -23,7 +23,14 @@ from sandline_contract._rig import (
 class Files:
     @contract_test
     async def test_F1_the_receipt_counts_bytes_and_matches_the_disk(self, rig: Rig) -> None:
-        for content in ("é😀\r\n", b"", ALL_BYTES, noise(MIB), noise(MIB + 1), noise(32 * MIB)):
+        for content in (
+            "é😀\r\n",
+            b"",
+            ALL_BYTES,
+            random_bytes(MIB),
+            random_bytes(MIB + 1),
+            random_bytes(32 * MIB),
+        ):
             data = content.encode() if isinstance(content, str) else content
             receipt = await rig.box.write_file(rig.path("f"), content)
             assert (receipt.size, receipt.sha256, receipt.atomic) == (len(data), sha256(data), True)
@@ -34,13 +41,17 @@ class Files:
     async def test_F1_a_read_raises_at_its_limit(self, rig: Rig) -> None:
         await rig.sh("printf 12345 >f")
         assert await rig.box.read_file(rig.path("f"), limit=5) == b"12345"
-        for path in (rig.path("f"), "/proc/self/status"):  # the second claims to be empty
+        for path in (rig.path("f"), "/proc/self/status"):  # files in /proc report a size of 0
             with pytest.raises(sandline.OutputLimitExceeded):
                 await rig.box.read_file(path, limit=4)
 
     @contract_test
     async def test_F1_a_file_goes_up_and_comes_down(self, rig: Rig) -> None:
-        data, source, copy = noise(3 * MIB + 5), rig.local_dir / "a", rig.local_dir / "new" / "b"
+        data, source, copy = (
+            random_bytes(3 * MIB + 5),
+            rig.local_dir / "a",
+            rig.local_dir / "new" / "b",
+        )
         source.write_bytes(data)
         source.chmod(0o751)
         sent = await rig.box.upload(source, rig.path("sub/f"))
@@ -52,7 +63,7 @@ class Files:
 
     @contract_test
     async def test_F2_a_cancelled_write_leaves_the_file_whole(self, rig: Rig) -> None:
-        old, new = b"old", noise(16 * MIB)
+        old, new = b"old", random_bytes(16 * MIB)
         source = rig.local_dir / "new"
         source.write_bytes(new)
         for offset in (0, MIB, 9 * MIB, len(new)):
@@ -73,9 +84,9 @@ class Files:
     @contract_test
     async def test_F2_a_cut_write_leaves_the_file_whole(self, rig: Rig) -> None:
         link = rig.link("cut_after")
-        old, new = b"old", noise(4 * MIB)
+        old, new = b"old", random_bytes(4 * MIB)
 
-        async def tidy() -> bool:
+        async def no_temporary_file() -> bool:
             return await rig.names() == ["f"]
 
         for offset in random.Random(0).sample(range(len(new)), 3):
@@ -83,15 +94,16 @@ class Files:
             link.cut_after(offset)
             with pytest.raises(sandline.ConnectionLost):
                 await rig.box.write_file(rig.path("f"), new)
-            await eventually(tidy, "the temporary file to go")
+            await eventually(no_temporary_file, "the temporary file to be removed")
             assert await rig.digest("f") == sha256(old)
 
     @contract_test
     async def test_F2_a_copy_in_place_must_be_asked_for(self, rig: Rig) -> None:
         user = "nobody" if await rig.is_root() and "user" in rig.box.capabilities else None
         await rig.sh("chmod 755 . && mkdir d && echo old >d/f && chmod 666 d/f && chmod 555 d")
-        if user is None and await rig.holds("mkdir d/trial && rmdir d/trial"):
-            # Nothing is read-only to this account, so a rename must be used though not required.
+        if user is None and await rig.succeeds("mkdir d/trial && rmdir d/trial"):
+            # This account can write to a read-only directory, so the write must be atomic even
+            # though atomic=False allows a write in place.
             assert (await rig.box.write_file(rig.path("d/f"), "new", atomic=False)).atomic
             return
         with pytest.raises(PermissionError, match="atomic=False"):

@@ -14,7 +14,7 @@ import pytest
 from hypothesis import strategies
 
 import sandline
-from sandline_contract._rig import KIB, Rig, assert_same, contract_test, noise
+from sandline_contract._rig import KIB, Rig, assert_same, contract_test, random_bytes
 
 _AWKWARD = [
     *("", " ", "a b", "'", '"', "\\", "\\n", "$x", "$(exit)", "`exit`", "*", "~", "!", "#", "%s"),
@@ -39,7 +39,7 @@ class Launching:
     @contract_test
     async def test_L1_arguments_arrive_exact(self, rig: Rig) -> None:
         assert (await rig.run([*_PRINT_WORDS, *_AWKWARD])).stdout == _terminated(_AWKWARD)
-        large = [noise(32 * KIB, seed).hex() for seed in range(16)]
+        large = [random_bytes(32 * KIB, seed).hex() for seed in range(16)]
         assert_same((await rig.run([*_PRINT_WORDS, *large])).stdout, _terminated(large))
 
     @contract_test
@@ -113,7 +113,9 @@ class Launching:
         recent=$(find /tmp "${TMPDIR:-/tmp}" /dev/shm -maxdepth 2 -type f -newer marker -size -999k)
         echo "$secret" | grep -lsz -f - /proc/[0-9]*/cmdline ~/.*history $recent; true"""
         await rig.sh("touch -d @$(($(date +%s) - 2)) marker; cat >planted", input=canary)
-        assert rig.path("planted") in await rig.sh(search, input=f"{canary}\n"), "a blind search"
+        assert rig.path("planted") in await rig.sh(search, input=f"{canary}\n"), (
+            "the search did not find a secret that the test planted"
+        )
         await rig.sh("rm planted")
         terminals = [None, (80, 24)] if "terminal" in rig.box.capabilities else [None]
         for terminal in terminals:
@@ -174,7 +176,7 @@ class Launching:
         count, all_running = 100, asyncio.Barrier(100)
 
         async def converse(number: int) -> None:
-            data = noise(20 * KIB, seed=number)
+            data = random_bytes(20 * KIB, seed=number)
             script = f'echo up; cat; echo "$N" >&2; exit {number}'
             async with rig.spawn(script, env={"N": str(number)}) as process:
                 assert await process.stdout.readline() == b"up\n"

@@ -1,4 +1,4 @@
-"""C1 to C4: links that break."""
+"""C1 to C4: broken connections."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -6,8 +6,8 @@ from collections.abc import Awaitable
 import pytest
 
 import sandline
-from sandline_contract._excuses import not_checked
-from sandline_contract._rig import MIB, Rig, assert_same, contract_test, noise
+from sandline_contract._rig import MIB, Rig, assert_same, contract_test, random_bytes
+from sandline_contract._skips import not_checked
 
 _CLIENT = """
 async def main(box, scratch):
@@ -63,7 +63,7 @@ class Links:
         rig.need("link")
         async with rig.connect() as probe:
             if not await rig.sees_the_same_machine(probe):
-                not_checked("each connection is a new sandbox, so none can watch another")
+                not_checked("each connection is a new sandbox, so one cannot inspect another")
         async with rig.client(_CLIENT, rig.dir):
             await rig.wait_for_file("f")
         pids = (await rig.sh("cat pids")).split()
@@ -91,7 +91,7 @@ class Links:
     @contract_test
     async def test_C4_a_gap_raises_before_any_later_byte(self, rig: Rig) -> None:
         link = rig.link("drop_message")
-        data, received = noise(4 * MIB), bytearray()
+        data, received = random_bytes(4 * MIB), bytearray()
         await rig.box.write_file(rig.path("data"), data)
         async with rig.spawn("read x; cat data") as process:
             link.drop_message()

@@ -1,20 +1,20 @@
 """W9: whether the memory limit killed a command."""
 
-from sandline_contract._excuses import not_checked
 from sandline_contract._rig import MIB, Rig, contract_test
+from sandline_contract._skips import not_checked
 
-# It keeps a line that never ends, so it takes memory until it is killed.
-_HOG = "tail /dev/zero"
+# tail buffers the last line, and /dev/zero has no newline, so it allocates until it is killed.
+_EXHAUST_MEMORY = "tail /dev/zero"
 _LIMIT = "cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes 2>/dev/null; :"
 
 
 async def _need_small_limit(rig: Rig) -> None:
-    """Only in a sandbox of our own is it safe to use up the memory."""
+    """Skip unless it is safe to exhaust memory: the sandbox is disposable, with a small limit."""
     if "disposable" not in rig.box.capabilities or not rig.option("memory"):
-        not_checked("the target makes no sandbox with the option memory")
+        not_checked("the target does not create a sandbox with the memory option set")
     limit = await rig.sh(_LIMIT)
     if not limit.isdecimal() or int(limit) > 1024 * MIB:
-        not_checked("the sandbox shows no memory limit of 1 GiB or less")
+        not_checked("the sandbox's cgroup shows no memory limit of 1 GiB or less")
 
 
 class Memory:
@@ -26,7 +26,7 @@ class Memory:
     @contract_test
     async def test_W9_a_command_that_the_limit_kills_is_never_cleared(self, rig: Rig) -> None:
         await _need_small_limit(rig)
-        for script in (f"exec {_HOG}", f"{_HOG}; true"):
+        for script in (f"exec {_EXHAUST_MEMORY}", f"{_EXHAUST_MEMORY}; true"):
             assert (await rig.run(script)).oom_killed is not False, script
         assert (await rig.run("kill -9 $$")).oom_killed is not True
 
@@ -35,6 +35,6 @@ class Memory:
         await _need_small_limit(rig)
         await rig.sh("mkfifo go over")
         for ending in ("true", "kill -9 $$"):
-            await rig.sh(f"(read x <go; {_HOG}; echo >over) >/dev/null 2>&1 &")
+            await rig.sh(f"(read x <go; {_EXHAUST_MEMORY}; echo >over) >/dev/null 2>&1 &")
             result = await rig.run(f"echo >go; read x <over; {ending}")
             assert result.oom_killed is not True, ending

@@ -1,4 +1,4 @@
-"""S1 to S8: what goes in and what comes out."""
+"""S1 to S8: a command's input and output."""
 
 import asyncio
 import os
@@ -6,9 +6,17 @@ import os
 import pytest
 
 import sandline
-from sandline_contract._rig import ALL_BYTES, KIB, MIB, Rig, assert_same, contract_test, noise
+from sandline_contract._rig import (
+    ALL_BYTES,
+    KIB,
+    MIB,
+    Rig,
+    assert_same,
+    contract_test,
+    random_bytes,
+)
 
-# Writes a mebibyte at a time for as long as it is let, and counts them in a file.
+# Writes up to 300 MiB to stdout. Before each MiB, it adds one byte to the file "progress".
 _FLOOD = "while [ $((n += 1)) -le 300 ]; do echo >>progress; head -c 1048576 /dev/zero; done"
 
 
@@ -39,12 +47,12 @@ class Streams:
 
     @contract_test
     async def test_S1_large_input_arrives_whole(self, rig: Rig) -> None:
-        result = await rig.run("wc -c", input=noise(48 * MIB))
+        result = await rig.run("wc -c", input=random_bytes(48 * MIB))
         assert result.stdout.split() == [b"%d" % (48 * MIB)]
 
     @contract_test
     async def test_S1_both_directions_at_once(self, rig: Rig) -> None:
-        data = noise(8 * MIB + 1)
+        data = random_bytes(8 * MIB + 1)
         assert_same((await rig.run(["cat"], input=data)).stdout, data)
 
     @contract_test
@@ -78,11 +86,11 @@ class Streams:
 
     @contract_test
     async def test_S4_a_late_reader_gets_the_tail(self, rig: Rig) -> None:
-        data = noise(MIB)
+        data = random_bytes(MIB)
         await rig.box.write_file(rig.path("data"), data)
         script = "for i in 1 2 3 4 5 6 7 8; do echo >>progress; cat data; done; printf tail >&2"
         async with rig.spawn(script) as process:
-            await rig.wait_until_still("progress")
+            await rig.wait_until_size_is_stable("progress")
             assert_same(await process.stdout.read(), data * 8)
             assert await process.stderr.read() == b"tail"
             assert await process.stdout.read(1) == b""
@@ -100,7 +108,9 @@ class Streams:
     async def test_S5_an_idle_reader_slows_the_command(self, rig: Rig) -> None:
         before = _resident_memory()
         async with rig.spawn(_FLOOD) as process:
-            assert await rig.wait_until_still("progress") < 64, "mebibytes taken with no reader"
+            assert await rig.wait_until_size_is_stable("progress") < 64, (
+                "the command wrote too many MiB while nothing was reading"
+            )
             assert _resident_memory() - before < 64 * MIB
             assert (await rig.run("echo others go on")).stdout == b"others go on\n"
             assert_same(await _read_exactly(process.stdout, 24 * MIB), bytes(24 * MIB))
@@ -117,7 +127,7 @@ class Streams:
     async def test_S6_long_lines_pass_through_a_live_process(self, rig: Rig) -> None:
         async with rig.spawn(["cat"]) as process:
             for size in (1, 4095, 4096, 4097, 64 * KIB, 8 * MIB):
-                line = noise(size - 1, seed=size).replace(b"\n", b"\r") + b"\n"
+                line = random_bytes(size - 1, seed=size).replace(b"\n", b"\r") + b"\n"
                 _, echo = await asyncio.gather(process.stdin.write(line), process.stdout.readline())
                 assert_same(echo, line)
 
@@ -148,7 +158,7 @@ class Streams:
 
     @contract_test
     async def test_S7_truncation_keeps_both_ends_and_counts_the_rest(self, rig: Rig) -> None:
-        data = noise(3 * MIB)
+        data = random_bytes(3 * MIB)
         result = await rig.run("cat; echo ok >&2", input=data, max_output=100, overflow="truncate")
         assert (result.stdout, result.stdout_dropped) == (data[:50] + data[-50:], len(data) - 100)
         assert (result.returncode, result.stderr, result.stderr_dropped) == (0, b"ok\n", 0)
@@ -178,7 +188,7 @@ class Streams:
         await _need_terminal(rig)
         script = "stty raw; " + _FLOOD.replace("300", "8") + "; printf tail"
         async with rig.spawn(script, terminal=(80, 24)) as process:
-            await rig.wait_until_still("progress")
+            await rig.wait_until_size_is_stable("progress")
             assert_same(await process.stdout.read(), bytes(8 * MIB) + b"tail")
             assert await process.wait() == 0
 
@@ -186,7 +196,9 @@ class Streams:
     async def test_S8_an_idle_reader_of_a_terminal_slows_the_command(self, rig: Rig) -> None:
         await _need_terminal(rig)
         async with rig.spawn("stty raw; " + _FLOOD, terminal=(80, 24)):
-            assert await rig.wait_until_still("progress") < 64, "mebibytes taken with no reader"
+            assert await rig.wait_until_size_is_stable("progress") < 64, (
+                "the command wrote too many MiB while nothing was reading"
+            )
 
 
 async def _need_terminal(rig: Rig) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import sandline
-from sandline_contract._rig import MIB, Rig, contract_test, noise, sha256
+from sandline_contract._rig import MIB, Rig, contract_test, random_bytes, sha256
 
 
 def _describe(root: Path) -> dict[str, object]:
@@ -22,7 +22,7 @@ def _describe(root: Path) -> dict[str, object]:
     return found
 
 
-def _grow(root: Path, files: dict[str, bytes]) -> Path:
+def _make_tree(root: Path, files: dict[str, bytes]) -> Path:
     for name, content in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(content)
@@ -32,9 +32,9 @@ def _grow(root: Path, files: dict[str, bytes]) -> Path:
 class Trees:
     @contract_test
     async def test_F5_a_tree_keeps_modes_links_and_empty_directories(self, rig: Rig) -> None:
-        files = {"run": b"#!", "big": noise(2 * MIB), "d/.hidden": b"", "sealed/f": b"x"}
+        files = {"run": b"#!", "big": random_bytes(2 * MIB), "d/.hidden": b"", "sealed/f": b"x"}
         files |= {"-a b\n'é\\": b"odd", f"{'long' * 40}/{'name' * 40}": b"long"}
-        root = _grow(rig.local_dir / "tree", files)
+        root = _make_tree(rig.local_dir / "tree", files)
         (root / "empty").mkdir()
         (root / "d/near").symlink_to("../run")
         (root / "dangling").symlink_to("/no/such/" + "place" * 30)
@@ -51,12 +51,14 @@ class Trees:
     @contract_test
     async def test_F5_a_tree_merges_into_what_is_there(self, rig: Rig) -> None:
         await rig.sh("mkdir -p t/d; printf far >t/d/both; printf far >t/d/far")
-        root = _grow(rig.local_dir / "t", {"d/both": b"near", "d/near": b"near", "e/f": b"near"})
+        root = _make_tree(
+            rig.local_dir / "t", {"d/both": b"near", "d/near": b"near", "e/f": b"near"}
+        )
         await rig.box.upload(root, rig.path("t"))
         assert await rig.sh("cd t; cat d/both d/far d/near e/f") == "nearfarnearnear"
         assert await rig.names("t") == ["d", "e"]
 
-        other = _grow(rig.local_dir / "other", {"d/both": b"old", "d/own": b"own"})
+        other = _make_tree(rig.local_dir / "other", {"d/both": b"old", "d/own": b"own"})
         await rig.box.download(rig.path("t"), other)
         contents = {path.name: path.read_bytes() for path in (other / "d").iterdir()}
         assert contents == {"both": b"near", "far": b"far", "near": b"near", "own": b"own"}
@@ -64,7 +66,7 @@ class Trees:
 
     @contract_test
     async def test_F5_a_link_out_of_the_tree_is_not_read(self, rig: Rig) -> None:
-        outside = _grow(rig.local_dir / "outside", {"secret": b"near"})
+        outside = _make_tree(rig.local_dir / "outside", {"secret": b"near"})
         (rig.local_dir / "t").mkdir()
         (rig.local_dir / "t/out").symlink_to(outside)
         assert (await rig.box.upload(rig.local_dir / "t", rig.path("t"))).files == 0
@@ -78,14 +80,16 @@ class Trees:
         await rig.sh("mkdir t out; echo safe >out/f; ln -s ../out/f t/f; ln -s ../out t/d")
         await rig.sh("ln -s ../out t/g")
         with pytest.raises(NotADirectoryError):
-            await rig.box.upload(_grow(rig.local_dir / "a", {"d/f": b"x", "b": b""}), rig.path("t"))
+            await rig.box.upload(
+                _make_tree(rig.local_dir / "a", {"d/f": b"x", "b": b""}), rig.path("t")
+            )
         assert await rig.names("t") == ["d", "f", "g"]
-        await rig.box.upload(_grow(rig.local_dir / "b", {"f": b"x", "g": b"y"}), rig.path("t"))
+        await rig.box.upload(_make_tree(rig.local_dir / "b", {"f": b"x", "g": b"y"}), rig.path("t"))
         assert await rig.sh("cat t/f t/g out/f; ls -A out") == "xysafe\nf"
 
     @contract_test
     async def test_F5_a_download_does_not_write_through_a_link(self, rig: Rig) -> None:
-        outside, root = _grow(rig.local_dir / "out", {"f": b"safe"}), rig.local_dir / "t"
+        outside, root = _make_tree(rig.local_dir / "out", {"f": b"safe"}), rig.local_dir / "t"
         before = _describe(outside)
         root.mkdir()
         (root / "f").symlink_to(outside / "f")

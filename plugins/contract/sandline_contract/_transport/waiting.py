@@ -1,4 +1,4 @@
-"""W1 to W6: how commands and sandboxes end."""
+"""W1 to W6: waiting for commands, killing them, and closing sandboxes."""
 
 import asyncio
 import gc
@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 import sandline
-from sandline_contract._excuses import not_checked, not_supported
 from sandline_contract._rig import MIB, Rig, assert_same, contract_test, eventually
+from sandline_contract._skips import not_checked, not_supported
 
 _BOTH_STREAMS = "head -c 8388608 /dev/zero; head -c 8388608 /dev/zero >&2; exit 7"
 
-# Each child hides in another way, and records its process id in the file "pids".
+# The children detach from the command in different ways. Each adds its pid to the file "pids".
 _CHILDREN = """
 child='echo $$ >>pids; exec sleep 300'
 sh -c "$child" &
@@ -44,7 +44,7 @@ async def _tags(box: sandline.Sandbox) -> set[bytes]:
 
 
 async def _tagged(rig: Rig, tags: set[bytes]) -> list[str]:
-    """Processes, here or in the sandbox, that carry one of a closed sandbox's tags."""
+    """Find processes, here or in the sandbox, with one of a closed sandbox's marker variables."""
     found = []
     for tag in tags:
         script = 'grep -lsz "^$1=" /proc/[0-9]*/environ; true'
@@ -114,7 +114,7 @@ class Waiting:
         head -c 16777216 /dev/zero && head -c 16777216 /dev/zero >&2 && echo yes >survived"""
         result = await rig.run(f"echo first; ({writer}) &")
         assert result.stdout.startswith(b"first\n")
-        # Long enough for a transport to have recycled whatever carried that command.
+        # These run long enough for a transport to reuse the first command's shell or channel.
         later = await asyncio.gather(*(rig.run("sleep 1.5; echo own") for _ in range(3)))
         assert {(result.stdout, result.stderr) for result in later} == {(b"own\n", b"")}
         await rig.sh("echo >stop")
@@ -122,11 +122,11 @@ class Waiting:
 
     @contract_test
     async def test_W5_a_timeout_ends_a_stubborn_tree_and_keeps_its_output(self, rig: Rig) -> None:
-        # A busy machine may need longer to grow the tree; the tree must be whole for the test.
+        # The whole process tree must start before the timeout. On a busy machine, allow longer.
         for timeout in (0.5, 3, 20):
             with pytest.raises(sandline.CommandTimeout) as caught:
                 await rig.run(f"rm -f pids; trap '' TERM; {_TREE}", timeout=timeout)
-            if await rig.holds("[ -s ready ]"):
+            if await rig.succeeds("[ -s ready ]"):
                 break
         assert await rig.alive(await _recorded(rig, 6)) == []
         assert caught.value.result.stdout == b"started\n"
@@ -224,14 +224,15 @@ class Waiting:
         async def none_tagged() -> bool:
             return not await _tagged(rig, tags)
 
-        if tags:  # the launcher's helpers carry them; another transport's are its own affair
-            await eventually(none_tagged, "the transport's own helpers to exit", 10)
+        # The launcher tags its helper processes. Other transports' helpers cannot be checked.
+        if tags:
+            await eventually(none_tagged, "the transport's helper processes to exit", 10)
 
     @contract_test
     async def test_W6_closing_under_repeated_cancellation(self, rig: Rig) -> None:
         async with rig.connect() as probe:
             if not await rig.sees_the_same_machine(probe):
-                not_checked("each connection is a new sandbox, so none can watch another")
+                not_checked("each connection is a new sandbox, so one cannot inspect another")
 
         async def session() -> None:
             async with rig.connect() as box:
@@ -258,7 +259,7 @@ class Waiting:
 
     @contract_test
     async def test_W6_closing_leaves_no_task_or_descriptor(self, rig: Rig) -> None:
-        # In a loop of its own, where the rig's sandbox has no tasks.
+        # This runs in a separate event loop, so the tasks of the rig's sandbox are not counted.
         async def session() -> None:
             async with rig.connect() as box:
                 await asyncio.gather(*(box.run("sleep 300 & cat", input=b"x") for _ in range(12)))
@@ -285,7 +286,7 @@ class Waiting:
         try:
             async with rig.connect(keep_background=True) as box:
                 if not await rig.sees_the_same_machine(box):
-                    not_checked("each connection is a new sandbox, so none can watch another")
+                    not_checked("each connection is a new sandbox, so one cannot inspect another")
                 await box.run(f"({writer}) &", cwd=rig.dir)
                 call = asyncio.create_task(box.run("echo $$ >running; sleep 300", cwd=rig.dir))
                 await rig.wait_for_file("running")
