@@ -15,7 +15,7 @@ from sandline_container._lease import Lease
 
 REPOSITORY = "localhost/sandline-build"
 _PROCESS = secrets.token_hex()
-# The keys of a Compose service's `build`, and the flag that each is.
+# Maps each supported key of a Compose service's `build` to the engine's command-line flag.
 _FLAGS = {
     "args": "build-arg",
     "cache_from": "cache-from",
@@ -35,23 +35,23 @@ _FLAGS = {
 @dataclass(frozen=True)
 class Build:
     title: str
-    """What to call it in messages."""
+    """What to call this build in messages."""
     context: Context | str
     """A directory, or a URL."""
     flags: Sequence[str] = ()
     named_contexts: Mapping[str, Context | str] = field(default_factory=dict)
     inline: str | None = None
-    """The Dockerfile's text, if it is in no file."""
+    """The Dockerfile's text, if it is given inline instead of in a file."""
     secret_flags: Sequence[str] = ()
-    """These name files on the host, and do not count as content."""
+    """Flags for build secrets, which are read on the host. The cache key leaves them out."""
     always_run: bool = False
-    """Whether a cached image may be out of date, or is not wanted."""
+    """Whether to skip the cache, because a context is remote or the service asks for that."""
 
     @classmethod
     def of_service(
         cls, name: str, document: dict[str, Any], local_path: Callable[[str], str]
     ) -> Self:
-        """What a service of a Compose project says of its build."""
+        """Read the `build` section of a Compose service."""
         service = document["services"][name]
         keys = {key: value for key, value in service["build"].items() if not key.startswith("x-")}
 
@@ -102,7 +102,7 @@ class Build:
         argv = [
             *(*engine.command, "build", "--force-rm", f"--tag={tag}"),
             *(*as_flags("file", dockerfile), *as_flags("build-context", named)),
-            # Podman's own format has no place for SHELL and HEALTHCHECK.
+            # Podman's default image format cannot store SHELL and HEALTHCHECK.
             *(["--format=docker"] if engine.brand == "podman" else []),
             *(*self.flags, *self.secret_flags, directory),
         ]
@@ -110,20 +110,21 @@ class Build:
 
 
 def as_flags(flag: str, value: object) -> list[str]:
-    """A flag for a value, or one for each of its items."""
+    """Format `value` as a command-line flag. A list or a dict gives one flag for each item."""
     if isinstance(value, dict):
         value = [f"{name}={text}" for name, text in value.items() if text is not None]
     items = value if isinstance(value, list) else [value] if value else []
-    if flag == "add-host":  # Compose writes NAME=ADDRESS, which older engines do not read
+    if flag == "add-host":  # Compose writes NAME=ADDRESS, but older engines need NAME:ADDRESS
         items = [str(item).replace("=", ":", 1) for item in items]
     return [f"--{flag}" if item is True else f"--{flag}={item}" for item in items]
 
 
 async def get_built(lease: Lease, build: Build) -> tuple[str, Image]:
-    """The tag and the image for `build`, which is run if the engine lacks them.
+    """Return the tag and the image for `build`, running the build unless a cached image will do.
 
-    An image is built under a private tag. It gets the shared tag, by which other clients find it,
-    only if its context did not change in the meantime.
+    Clients find a cached image by its shared tag, which is a hash of the build's content. If the
+    context changed during the build, the image might not match that hash. So the image is built
+    under a private tag, and gets the shared tag only if the context is still the same afterwards.
     """
     engine, options = lease.engine, lease.engine.options
     inputs = build.inputs()
@@ -132,7 +133,10 @@ async def get_built(lease: Lease, build: Build) -> tuple[str, Image]:
     had_turn = False
 
     async def tags() -> list[str]:
-        """The private tag and the shared one. Base images count too, since their names can move."""
+        """Compute the private tag and the shared tag, and protect both from pruning.
+
+        The hash includes the ids of the base images, because a name can move to a newer image.
+        """
         bases = [await find(engine, name, strict=False) for name in inputs.images]
         shared = digest_of([content, [base and base.id for base in bases]])
         private = digest_of([shared, _PROCESS, options.build_scope or lease.name])
@@ -151,7 +155,7 @@ async def get_built(lease: Lease, build: Build) -> tuple[str, Image]:
         if await look_up(before if use_cache else before[:1]):
             return
         await build.run(lease, before[0])
-        private, shared = await tags()  # the build may have pulled a base
+        private, shared = await tags()  # the build may have pulled a base image
         final = shared if await build.digest(None) == content else private
         if final != before[0]:
             await engine.call("tag", before[0], final, problem="cannot tag the image", slow=True)
@@ -163,5 +167,6 @@ async def get_built(lease: Lease, build: Build) -> tuple[str, Image]:
         if not (found := await look_up(await tags())):
             if had_turn:
                 raise ConnectFailed(f"{build.title} was built, but the engine lacks the image")
-            content = await build.digest(options.build_scope)  # it changed during another's build
+            # Another client ran the build, and the context changed in the meantime.
+            content = await build.digest(options.build_scope)
     return found

@@ -17,9 +17,9 @@ async def find_compose(engine: Engine, options: ComposeOptions) -> tuple[str, ..
     if options.compose:
         return options.compose
     built_in = (*engine.command, "compose")
-    if engine.brand == "podman":  # whose own subcommand only wraps one of these
+    if engine.brand == "podman":  # `podman compose` is only a wrapper around one of these
         candidates = [("docker", "compose"), _SEPARATE]
-    elif options.engine:  # the separate program would not get its flags, and might go elsewhere
+    elif options.engine:  # docker-compose would not get its flags, and might use another daemon
         return built_in
     else:
         candidates = [built_in, _SEPARATE]
@@ -34,7 +34,10 @@ async def find_compose(engine: Engine, options: ComposeOptions) -> tuple[str, ..
 
 @asynccontextmanager
 async def reaching_engine(lease: Lease) -> AsyncIterator[dict[str, str]]:
-    """The variables that Compose needs. It speaks Docker's API, which Podman serves on request."""
+    """Yield the environment variables that point Compose at the engine.
+
+    Compose uses Docker's API. For Podman, a server for that API runs until the block exits.
+    """
     engine = lease.engine
     if engine.brand != "podman":
         yield {}

@@ -33,7 +33,7 @@ async def open_container(engine: Engine, options: ContainerOptions) -> AsyncIter
             name = str(options.image)
             image = await _images.pull(lease, name)
         lease.kinds = "container"
-        # If this were cancelled, the daemon could finish it after our clean-up.
+        # If this were cancelled, the daemon could still create the container after our clean-up.
         container = await uninterrupted(_create(lease, name, image, options))
         [container] = await _startup.start(engine, [container], _start(lease))
         async with _startup.enter(engine, container) as connection:
@@ -51,7 +51,8 @@ async def _create(lease: Lease, name: str, image: Image, options: ContainerOptio
     if options.entrypoint:
         command = image.entrypoint + (command or image.command)
     program, *arguments = _startup.first_process(command, image, options.env)
-    # Values stay off the command line. An env file cannot hold long ones, or line ends.
+    # Values may be secret, so they go in an env file and not on the command line. An env file
+    # cannot hold a long value or a line break, so the engine inherits those from its environment.
     inherited = {n: v for n, v in options.env.items() if len(v) > 15_000 or re.search("[\r\n]", v)}
     env_file = "".join(f"{n}={v}\n" for n, v in options.env.items() if n not in inherited)
     limits = options.model_dump(include=set(_LIMIT_FLAGS), exclude_none=True)

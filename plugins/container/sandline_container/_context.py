@@ -45,7 +45,7 @@ class Context:
         def read() -> str:
             if scope is None:
                 return _digest(self)
-            with _READING:  # or sandboxes that start together would each read it
+            with _READING:  # otherwise sandboxes that start together would each read the context
                 return _first_digest(self, scope)
 
         try:
@@ -57,7 +57,7 @@ class Context:
             ) from error
 
     async def on_host(self, lease: Lease) -> tuple[str, str | None]:
-        """The paths of the context and the Dockerfile on the host, to which they may be copied."""
+        """Return the host's paths of the context and the Dockerfile. With `via=`, upload both."""
         if not lease.engine.request.via:
             return str(self.directory), str(self.dockerfile) if self.dockerfile else None
         there = f"{lease.directory}/build-{secrets.token_hex(4)}"
@@ -86,7 +86,7 @@ class Context:
         return "Dockerfile"
 
     def names(self) -> Iterator[str]:
-        """The files, links and directories that the engine may use, in a fixed order."""
+        """List the files, symlinks and directories that the engine may use, in a fixed order."""
         rules = self._ignore_rules()
         has_exceptions = any(rule.includes for rule in rules)
         pending: list[tuple[str, set[Rule]]] = [("", set())]
@@ -104,7 +104,8 @@ class Context:
 
     def _ignore_rules(self) -> list[Rule]:
         path = self.directory / _DOCKERIGNORE
-        # Some builders prefer one of these, so then every file may count.
+        # Some builders read one of these instead of .dockerignore. If one exists, we cannot tell
+        # which rules the builder will apply, so we ignore no file.
         others = [self.directory / ".containerignore", Path(f"{self.dockerfile}.dockerignore")]
         return read_rules(path) if path.is_file() and not any(map(Path.exists, others)) else []
 

@@ -1,7 +1,8 @@
-"""A Compose project's definition: reading it through Compose, and making it private.
+"""Reads a project's definition through Compose, and adapts it so that sandboxes do not clash.
 
-The files are on the client's machine. With `via=`, those that the engine's host needs are copied
-to a mirror there, which has the same layout, so that relative paths keep working.
+The project's files are on the client's machine. With `via=`, the files that the engine's host needs
+are copied to a directory there, called the mirror. The mirror has the same layout as the client's
+file system, so relative paths keep working.
 """
 
 import json
@@ -18,9 +19,9 @@ from sandline_container._options import ComposeOptions
 
 Service = dict[str, Any]
 
-# With one of these keys, Compose reads further files, and only it knows which.
+# These keys make Compose read more files. We cannot tell which, so we upload the project directory.
 _READS_MORE = re.compile(r"\b(env_file|extends|include|label_file)\b")
-# Compose finds its own programs and settings through these.
+# Compose needs the host's values of these variables to find its own programs and settings.
 _HOSTS_OWN = re.compile(r"HOME|PATH|DOCKER_\w+")
 _LIMITS = {"cpus": "cpus", "memory": "mem_limit", "pids": "pids_limit"}
 
@@ -29,7 +30,7 @@ _LIMITS = {"cpus": "cpus", "memory": "mem_limit", "pids": "pids_limit"}
 class Definition:
     lease: Lease
     command: list[str]
-    """Compose, with the variables that the files may use."""
+    """The command that runs Compose, with the variables that the Compose files may use."""
     directory: Path
     document: dict[str, Any]
 
@@ -54,7 +55,7 @@ class Definition:
             for path in [*files, *dotenv, *([directory] if _READS_MORE.search(text) else [])]:
                 await self._send(path)
         env_files = [self._mirrored(path) for path in dotenv]
-        if variables:  # in a file, since `sudo` would drop them from the environment
+        if variables:  # pass them in a file, since `sudo` would drop them from the environment
             env_files.append(f"{lease.directory}/variables")
             await engine.host.write_file(env_files[-1], _as_env_file(variables))
         hidden = [word for n in variables if not _HOSTS_OWN.fullmatch(n) for word in ("-u", n)]
@@ -66,7 +67,7 @@ class Definition:
         flags.append(f"--project-directory={self._mirrored(directory)}")
         result = await engine.run([*self.command, *flags, "config", "--format=json"], slow=True)
         engine.require(result, compose[0], "compose", f"Compose cannot read {options.file[-1]!r}")
-        if not result.stdout.startswith(b"{"):  # the older ones print YAML
+        if not result.stdout.startswith(b"{"):  # older versions of Compose print YAML
             raise ConnectFailed(
                 "a new project needs Compose 2 or later; install it, or set the option compose"
             )
@@ -79,7 +80,7 @@ class Definition:
         return services
 
     def choose(self, name: str | None) -> str:
-        """The service that commands run in."""
+        """Return the name of the service that commands run in."""
         if not self.services:
             raise InvalidRequest(
                 "the project has no service to start; add one, or enable its profile with "
@@ -93,7 +94,7 @@ class Definition:
         return chosen
 
     def local_path(self, path: str) -> str:
-        """Where a path in the document is on the client's machine."""
+        """Convert a path in the document to the corresponding path on the client's machine."""
         return path.removeprefix(self._mirror)
 
     def refuse_waiting_for_exit(self, own: str) -> None:
@@ -112,7 +113,7 @@ class Definition:
             can_remount = service.get("privileged") or added & {"ALL", "SYS_ADMIN"}
             for mount in service.get("volumes", []):
                 volume = volumes.get(mount.get("source"), {}) if mount["type"] == "volume" else {}
-                # Such a volume may be any directory of the host's.
+                # An external volume, or one with driver options, can be any directory on the host.
                 is_hosts = mount["type"] == "bind" or volume.keys() & {"external", "driver_opts"}
                 if is_hosts and (can_remount or not mount.get("read_only")):
                     raise InvalidRequest(
@@ -122,7 +123,7 @@ class Definition:
                     )
 
     def make_private(self) -> None:
-        """Give everything that the project makes our labels, and a name that no other has."""
+        """Give the project's containers, networks and volumes our labels and unique names."""
         renamed = {
             f"container:{service['container_name']}": f"service:{name}"
             for name, service in self.services.items()
@@ -132,7 +133,7 @@ class Definition:
             for key in service.keys() & {"ipc", "network_mode", "pid"}:
                 service[key] = renamed.get(service[key], service[key])
             service["labels"] = service.get("labels", {}) | self.lease.labels
-            if alias := service.pop("container_name", None):  # other services may call it that
+            if alias := service.pop("container_name", None):  # other services may use this name
                 for name, link in service.get("networks", {}).items():
                     aliases = [*(link or {}).get("aliases", []), alias]
                     service["networks"][name] = (link or {}) | {"aliases": aliases}
@@ -143,7 +144,7 @@ class Definition:
                     part["labels"] = part.get("labels", {}) | self.lease.labels
 
     def apply(self, service: Service, options: ComposeOptions) -> None:
-        """Give a service the limits and mounts in `options`, which win over the file's."""
+        """Give a service the limits and mounts in `options`, which override the file's."""
         for name, key in _LIMITS.items():
             if value := getattr(options, name):
                 service[key] = value
@@ -156,7 +157,7 @@ class Definition:
             service["volumes"] = [*others, bind | {"read_only": not mount.writable}]
 
     async def send_mounted_files(self) -> None:
-        """Copy the project's own files that its services mount. Other paths are the host's."""
+        """Upload the project's files that its services mount. Other paths refer to the host."""
         if not self.lease.engine.request.via:
             return
         volumes = [volume for each in self.services.values() for volume in each.get("volumes", [])]
@@ -182,7 +183,7 @@ class Definition:
 
 
 def as_file(document: dict[str, Any]) -> str:
-    """For Compose to read, which would take each $ for the start of a variable."""
+    """Serialize a document for Compose. Each $ is escaped, so that Compose does not expand it."""
     return json.dumps(document, ensure_ascii=False).replace("$", "$$")
 
 

@@ -13,9 +13,9 @@ _URL = re.compile(r"://|^git@")
 @dataclass(frozen=True)
 class Inputs:
     images: list[str]
-    """The images that it builds on or copies from."""
+    """The images that the Dockerfile builds on or copies from."""
     is_complete: bool
-    """False if it also downloads a URL, or names an image through a variable."""
+    """False if the Dockerfile also downloads a URL, or names an image through a variable."""
 
     @classmethod
     def of(cls, dockerfile: str) -> Self:

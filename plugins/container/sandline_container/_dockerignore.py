@@ -1,4 +1,4 @@
-"""Which files a .dockerignore leaves out. Where the engines disagree, a file stays in."""
+"""Works out which files a .dockerignore excludes. If the engines disagree, the file is kept."""
 
 import posixpath
 import re
@@ -13,7 +13,7 @@ _PARTIAL_DOUBLE_STAR = re.compile(r"[^/]\*\*|\*\*[^/]")
 class Rule:
     pattern: re.Pattern[str]
     includes: bool
-    """Whether it starts with `!`."""
+    """Whether the rule starts with `!`, and so keeps the files that it matches."""
 
 
 def read_rules(path: Path) -> list[Rule]:
@@ -26,15 +26,16 @@ def read_rules(path: Path) -> list[Rule]:
             try:
                 rules.append(Rule(_compile(glob), includes))
             except re.error:
-                return []  # the engine will say what is wrong with it
+                return []  # the engine will report the invalid pattern
     return rules
 
 
 def apply_rules(rules: list[Rule], name: str, inherited: set[Rule]) -> tuple[bool, set[Rule]]:
-    """Whether `name` stays in, and the rules that the files below it inherit."""
+    """Return whether `name` is kept, and the rules that the files below it inherit."""
     wanted, matched = True, set()
     for rule in rules:
-        # Docker skips an exclusion of what is already excluded, so that is not inherited.
+        # Docker skips an exclusion rule for a path that is already excluded, so the files below
+        # that path do not inherit the rule.
         if rule in inherited or ((wanted or rule.includes) and rule.pattern.fullmatch(name)):
             wanted = rule.includes
             matched.add(rule)

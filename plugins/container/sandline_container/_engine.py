@@ -1,4 +1,4 @@
-"""A container engine's command, on the sandbox that hosts it."""
+"""Runs a container engine's command on its host, which is this machine or the `via` sandbox."""
 
 import re
 import shlex
@@ -27,10 +27,10 @@ _Model = TypeVar("_Model", bound=BaseModel)
 
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _NOT_FOUND = 127
-# Engines detach on Ctrl-P Ctrl-Q, Podman even without a terminal. Docker cannot turn that off,
-# so its terminals get a sequence that nobody types.
+# Both engines detach on Ctrl-P Ctrl-Q, and Podman does so even without a terminal. Docker cannot
+# turn detaching off, so on its terminals we set the detach keys to a sequence that nobody types.
 _UNTYPED_KEYS = "ctrl-^,ctrl-_,ctrl-],ctrl-@,ctrl-^,ctrl-],ctrl-_,ctrl-@"
-# An engine sizes the terminal only after starting the command.
+# An engine sets the terminal's size only after starting the command, so this wrapper sets it first.
 _SIZED = ("sh", "-c", 'stty cols "$0" rows "$1"; shift; exec "$@"')
 
 
@@ -64,7 +64,7 @@ class Engine:
     @asynccontextmanager
     async def reach(cls, request: ConnectRequest[Any]) -> AsyncIterator[Self]:
         brand = "podman" if request.target.scheme == "podman" else "docker"
-        # What an engine leaves running, such as Podman's pause process, is not ours to end.
+        # Do not kill what the engine leaves running, such as Podman's pause process.
         local = sandline.connect("local", keep_background=True)
         async with nullcontext(request.via) if request.via else local as host:
             yield cls(request, host, request.options.engine or (brand,), brand)
@@ -75,14 +75,18 @@ class Engine:
         return options
 
     async def identified(self) -> Self:
-        """With its true brand, since `docker` or the option `engine` may run Podman."""
+        """Return the engine with its real brand. `docker` or the option `engine` may run Podman."""
         if self.brand == "podman":
             return self
         version = await self.call("--version", problem="the engine does not run")
         return replace(self, brand="podman") if version.lower().startswith("podman") else self
 
     async def run(self, argv: Sequence[str], *, slow: bool = False, **more: Any) -> CommandResult:
-        """Run a program on the host. `slow` is for one that makes, starts or removes something."""
+        """Run a program on the host.
+
+        Set `slow` if the program creates, starts or removes something. Its time limit is then
+        `start_timeout` instead of `connect_timeout`.
+        """
         option = "start_timeout" if slow else "connect_timeout"
         try:
             return await self.host.run(argv, timeout=getattr(self.options, option), **more)
@@ -100,7 +104,7 @@ class Engine:
         return result.stdout.decode(errors="replace")
 
     def require(self, result: CommandResult, program: str, option: str, problem: str) -> None:
-        """Raise unless `program`, which `option` could replace, has succeeded."""
+        """Raise if `program` failed. If it is not installed, suggest setting `option`."""
         # An engine also exits with that status if the container's own program is missing.
         if result.returncode == _NOT_FOUND and b"OCI" not in result.stderr:
             place = "on the sandbox given as via" if self.request.via else "here"
@@ -109,7 +113,7 @@ class Engine:
             raise failure(problem, result.stderr)
 
     def advice(self, *words: str) -> str:
-        """A command for the user to run. Global flags are left out, since they may be secret."""
+        """Format a command to suggest to the user, without global flags, which may be secret."""
         return f"`{shlex.join([self.brand, *words])}`"
 
     @property
@@ -134,7 +138,7 @@ class Engine:
             ) from None
 
     def target_of(self, container: Container) -> str:
-        """A target that attaches to `container`, with this one's engine and link options."""
+        """Return a target that attaches to `container` with our engine and connection options."""
         given = self.options.model_fields_set & LauncherOptions.model_fields.keys()
         query = self.options.model_dump(include=given)
         if self.command != (self.brand,):
@@ -148,7 +152,11 @@ class Engine:
         capabilities: Collection[Capability] = (),
         services: Mapping[str, str] | None = None,
     ) -> AbstractAsyncContextManager[Connection]:
-        """By id, so that every shell is in one container even if its name moves to another."""
+        """Open a connection to a running container.
+
+        Each shell is opened by the container's id, so all of them run in the same container even
+        if another one takes its name.
+        """
 
         def open_shell(shell: ShellRequest) -> AbstractAsyncContextManager[Process]:
             argv = [*self.command, "exec", *self.exec_flags(shell), container.id]

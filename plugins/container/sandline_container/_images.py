@@ -1,4 +1,4 @@
-"""Getting an image: once for everyone who wants it, with progress and a time limit."""
+"""Runs a pull or a build once for all clients that want it, with progress and a time limit."""
 
 import asyncio
 import hashlib
@@ -22,7 +22,7 @@ _LAST_WORDS = 1200
 
 
 async def pull(lease: Lease, name: str, platform: str | None = None) -> Image:
-    """The image of this name, which is pulled if the engine lacks it."""
+    """Return the image with this name, pulling it if the engine does not have it."""
     engine = lease.engine
     flags = [f"--platform={platform}"] if platform else []
 
@@ -47,7 +47,11 @@ async def find(engine: Engine, name: str, *, strict: bool = True) -> Image | Non
 
 
 async def once(lease: Lease, key: str, doing: str, work: Callable[[], Awaitable[None]]) -> None:
-    """Do `work`, unless another client of this host is at it. Then wait, and share its outcome."""
+    """Run `work` under a lock on the host, which `key` identifies.
+
+    If another client holds the lock, wait for that client instead of running `work`. If its work
+    failed, raise the same error.
+    """
     engine, seconds = lease.engine, lease.engine.options.build_timeout
     lock = digest_of([lease.host_id, lease.daemon, engine.command, key])
     try:
@@ -121,7 +125,7 @@ async def run_shown(lease: Lease, argv: Sequence[str], doing: str) -> None:
 
 
 async def _fail_build(lease: Lease, process: Process) -> None:
-    for _ in range(20):  # it may be between two steps
+    for _ in range(20):  # retry, since the build may be between two steps
         await lease.engine.run(["sh", "-c", script("fail_build"), "sh", lease.name])
         with suppress(TimeoutError):
             await asyncio.wait_for(process.wait(), 0.25)

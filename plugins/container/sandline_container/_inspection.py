@@ -1,4 +1,4 @@
-"""What an engine's `inspect` commands say, in the parts that Docker and Podman share."""
+"""Models of the output of `inspect`, limited to the fields that Docker and Podman share."""
 
 from typing import Annotated, Any
 
@@ -41,7 +41,10 @@ class Container(Resource):
         return self.compose_label("service") or ""
 
     def has_limit(self, name: str) -> bool:
-        """Engines drop a limit that the machine cannot enforce, with at most a warning."""
+        """Whether a limit is in effect.
+
+        An engine drops a limit that the machine cannot enforce, with at most a warning.
+        """
         keys = {"cpus": ["NanoCpus", "CpuQuota"], "memory": ["Memory"], "pids": ["PidsLimit"]}
         has_cgroup = self.host_config.get("Cgroups") != "disabled"
         return has_cgroup and any((self.host_config.get(key) or 0) > 0 for key in keys[name])

@@ -1,8 +1,9 @@
-"""Owning what the engine makes for one sandbox, so that none of it outlives the client.
+"""Makes sure that a sandbox's containers, networks and volumes do not outlive the client.
 
-Everything carries the sandbox's name and labels, and closing removes it by those. In case the
-client never closes, a reaper waits on the engine's host. The client sends it heartbeats, and when
-they stop for good the reaper removes the same things.
+Each of them carries the sandbox's name and labels, which closing uses to find and remove them. In
+case the client never closes the sandbox, a background process called the reaper waits on the
+engine's host. The client sends heartbeats to the host. If they stop and do not resume, the reaper
+removes the same things that closing would.
 """
 
 import asyncio
@@ -31,7 +32,7 @@ IN_USE = "keeps-"
 
 _RETRY_SECONDS = 0.5
 _EXPIRED = "%s was removed, since this client was silent for its whole lease (%g s)"
-# Two hosts with the same answer see the same processes.
+# If this prints the same on two hosts, they can see the same processes.
 _IDENTIFY = "cat /proc/sys/kernel/random/boot_id && readlink /proc/self/ns/pid && id -u"
 _CLOSE = 'echo closed 1<>"$directory/alive"; rm -rf -- "$directory"'
 
@@ -46,7 +47,7 @@ class Lease:
     working_directory: str
     home: str
     daemon: str
-    """The host's variables that choose a daemon."""
+    """The values of the host's variables that select a daemon, such as DOCKER_HOST."""
     _: KW_ONLY
     kinds: Kinds = "nothing"
     """What closing has to remove. Set it before asking the engine to make anything."""
@@ -62,19 +63,19 @@ class Lease:
         return posixpath.normpath(posixpath.join(self.working_directory, expanded))
 
     async def reserve_images(self, tags: list[str]) -> None:
-        """Keep `sandline prune --images` from removing them before a container uses them."""
+        """Keep `sandline prune --images` from removing these tags before a container uses them."""
         await self.engine.run(["sh", "-c", 'echo "$@" >>"$0/images"', self.directory, *tags])
 
 
 async def identify_host(engine: Engine) -> str:
     result = await engine.run(["sh", "-c", _IDENTIFY], slow=True)
-    # A host that cannot say gets an identity which matches no other.
+    # If the host cannot identify itself, use a random identity, which matches no other host.
     identity = secrets.token_bytes() if result.returncode else result.stdout
     return hashlib.sha256(identity).hexdigest()[:16]
 
 
 async def remove(engine: Engine, name: str, kinds: Kinds, directory: str | None = None) -> None:
-    """Remove a sandbox. With its `directory`, also dismiss its reaper."""
+    """Remove a sandbox. If `directory` is given, also remove that and tell the reaper to exit."""
     text = script("remove") + '\ndirectory=$1; shift; remove "$@" || exit\n'
     text += _CLOSE if directory else ""
     words = [directory or "", kinds, name, *engine.command]
@@ -121,7 +122,7 @@ async def leased(engine: Engine) -> AsyncIterator[Lease]:
 
 
 async def _keep_alive(engine: Engine, name: str, described: Outcome[list[str]]) -> None:
-    """Run heartbeat.sh on the host, and start it again whenever the link to the host breaks."""
+    """Run heartbeat.sh on the host, and restart it whenever the connection to the host breaks."""
     options = engine.options
 
     async def beat(process: Process) -> None:

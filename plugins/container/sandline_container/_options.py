@@ -36,11 +36,11 @@ class EngineOptions(LauncherOptions):
     pids: int | None = Field(default=None, ge=1)
     mount: Repeated[Mount] = ()
     env: Variables = Field(default={}, repr=False)
-    """For a container, its variables. For a Compose file, the variables that it may use."""
+    """A container's environment variables, or the variables that a Compose file may use."""
     rebuild: bool = False
     """Run the build even if its image is cached. The engine still reuses unchanged layers."""
     build_scope: str | None = None
-    """Sandboxes of one process and one scope read a build context once, and share its image."""
+    """Sandboxes in one process with the same scope read a context once, and share its image."""
     build_timeout: _Seconds = 1800
     start_timeout: _Seconds = 300
 
@@ -71,13 +71,13 @@ class ContainerOptions(EngineOptions):
 
 class ComposeOptions(EngineOptions):
     compose: _Command | None = None
-    """By default the engine's `compose` subcommand, and failing that, `docker-compose`."""
+    """The Compose command; by default `docker compose`, or else `docker-compose`."""
     file: Repeated[PathText] = ()
     project: str | None = None
     index: int | None = Field(default=None, ge=1)
-    """Which replica of the service; by default the first that runs."""
+    """Which replica of the service to attach to; by default the first that is running."""
     service: str | None = None
-    """Where commands run; by default the only service, or else `main`."""
+    """The service that commands run in; by default the only service, or else `main`."""
     project_directory: PathText | None = None
     """Where the files' relative paths start; by default the first file's directory."""
     writable_mounts: bool = True
@@ -85,7 +85,7 @@ class ComposeOptions(EngineOptions):
 
 
 def refuse_making_options(request: ConnectRequest[Any]) -> None:
-    """A container that exists cannot be given limits and the like, and none is ever ignored."""
+    """When attaching, reject the options that describe a new container instead of ignoring them."""
     if unfit := request.options.model_fields_set - _FOR_ATTACHING:
         scheme = request.target.scheme
         example = "file=compose.yaml" if scheme == "compose" else "image=NAME"

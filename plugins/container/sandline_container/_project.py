@@ -37,7 +37,7 @@ async def open_project(engine: Engine, options: ComposeOptions) -> AsyncIterator
                 _protect_health_check(service.get("healthcheck", {}))
         async with reaching_engine(lease) as env:
             lease.kinds = "all"
-            # If this were cancelled, the daemon could finish it after our clean-up.
+            # If this were cancelled, the daemon could still create containers after our clean-up.
             containers = await uninterrupted(_create(definition, env))
             containers = await _startup.start(engine, containers, _call(definition, env, "start"))
         if not (container := next((c for c in containers if c.service == own), None)):
@@ -49,7 +49,7 @@ async def open_project(engine: Engine, options: ComposeOptions) -> AsyncIterator
 
 
 async def _get_images(definition: Definition) -> dict[str, Image]:
-    """Build and pull what the services need, and leave each naming an image that is there."""
+    """Build or pull each service's image, and set the service's `image` to the result."""
     lease, services = definition.lease, definition.services.items()
     images: dict[str, Image] = {}
     tags: dict[str, str] = {}
@@ -62,7 +62,8 @@ async def _get_images(definition: Definition) -> dict[str, Image]:
 
     async def build(name: str, service: Service) -> None:
         tag, images[name] = await get_built(lease, builds[name])
-        tags[service.get("image", tag)] = service["image"] = tag  # others may use its name
+        # Other services may refer to this image by the name that the file gives it.
+        tags[service.get("image", tag)] = service["image"] = tag
         del service["build"]
         service.pop("pull_policy", None)
 
@@ -82,7 +83,11 @@ async def _get_images(definition: Definition) -> dict[str, Image]:
 
 
 def _refuse_chained_builds(definition: Definition, builds: dict[str, Build]) -> None:
-    """Our images have tags of their own, so such a build would use a stale image, or pull one."""
+    """Refuse a service whose Dockerfile uses an image that another service builds.
+
+    We do not tag a built image with the name in the Compose file. The second build would therefore
+    find a stale image under that name, or pull one.
+    """
     builders = {definition.services[n].get("image", "").removesuffix(":latest"): n for n in builds}
     for name, build in builds.items():
         for base in build.inputs().images:

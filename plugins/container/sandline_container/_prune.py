@@ -28,7 +28,8 @@ _Sandbox = list[tuple[str, Resource]]
 
 async def prune(engine: Engine, request: PruneRequest[Any]) -> None:
     sandboxes = await _find(engine)
-    # Asked second, since a sandbox's reaper starts before anything is made for it.
+    # The order matters. A reaper starts before anything is created for its sandbox, so every live
+    # sandbox that was found above already has a reaper to find here.
     in_use = (await engine.run(["sh", "-c", _LIST_IN_USE])).stdout.decode()
     here = await _lease.identify_host(engine)
     for name, parts in sandboxes.items():
@@ -76,7 +77,11 @@ async def _find(engine: Engine) -> dict[str, _Sandbox]:
 
 
 def _may_be_in_use(parts: _Sandbox) -> bool:
-    """For a client whose processes we cannot see. While it lives, it has a shell inside."""
+    """Guess whether a sandbox is in use, when we cannot see its client's processes.
+
+    A connected client always has a shell open in a container. A recently created sandbox may have
+    none yet, because it is still starting.
+    """
     containers = [part for _, part in parts if isinstance(part, Container)]
     if containers and all(container.status == "exited" for container in containers):
         return False

@@ -19,7 +19,7 @@ _IS_MISSING = re.compile(
 
 
 class Services(Mapping[str, str]):
-    """What `box.services` is for a Compose project: each other running service, and its target."""
+    """`box.services` for a Compose project. Maps each other running service to its target."""
 
     def __init__(self, lease: Lease, containers: list[Container], own: str) -> None:
         self._lease = lease
@@ -41,7 +41,7 @@ class Services(Mapping[str, str]):
         return len(self._targets)
 
     def __repr__(self) -> str:
-        return f"<Services {', '.join(self)}>"  # a target's engine may hold a secret
+        return f"<Services {', '.join(self)}>"  # no targets: `engine` may hold a secret
 
     async def stop(self, name: str) -> None:
         """Stop one service, which may be the sandbox's own, and leave the others running."""
@@ -57,7 +57,7 @@ class Services(Mapping[str, str]):
     async def download(
         self, name: str, source: str, destination: str | os.PathLike[str]
     ) -> Transfer:
-        """As `Sandbox.download`, from a service that may have stopped, or may have no shell."""
+        """Like `Sandbox.download`, but from a service, even if it has stopped or has no shell."""
         engine, copy = self._lease.engine, f"{self._lease.directory}/{secrets.token_hex(4)}"
         follow = ["--follow-link"] if engine.brand == "docker" else []  # Podman always does
         argv = [*engine.command, "cp", *follow, f"{self._ids(name)[0]}:{source}", "-"]
@@ -74,7 +74,7 @@ class Services(Mapping[str, str]):
             await uninterrupted(engine.host.run(["rm", "-rf", "--", copy]))
 
     def keep_volumes(self) -> None:
-        """Leave the project's volumes at closing, until `sandline prune` removes them."""
+        """Keep the project's volumes on closing. They stay until `sandline prune` removes them."""
         self._lease.kinds = "not-volumes"
 
     def _ids(self, name: str) -> list[str]:

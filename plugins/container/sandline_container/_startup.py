@@ -1,4 +1,4 @@
-"""From created containers to an open sandbox: their first process, limits and health."""
+"""Starts containers: chooses their first process, checks their limits and waits for health."""
 
 import asyncio
 import dataclasses
@@ -24,15 +24,16 @@ _NANOSECONDS = 1e9
 
 
 def first_process(command: Sequence[str], image: Image, env: Mapping[str, str]) -> list[str]:
-    """The argv of a sandbox's container, which starts `command` if there is one."""
+    """Return the argv of a container's first process, which starts `command` if there is one."""
     if command and posixpath.basename(command[0]) in ("init", "systemd"):
-        return list(command)  # these reap orphans, and refuse to be anything but the first
+        return list(command)  # these reap orphans themselves, and only run as PID 1
     variables = dict(pair.partition("=")[::2] for pair in image.env) | dict(env)
     # sh drops variables with names such as `discovery.type`.
     odd = [f"{name}={text}" for name, text in variables.items() if not name.isidentifier()]
     wrapper = ["env", *odd] if command and odd else []
-    # In a variable, so that `pgrep -f` does not find the command in a shell that outlives it. Its
-    # first word tells the launcher that this shell is a helper, and nobody's service.
+    # The shell outlives the command. If the command were in the shell's arguments, `pgrep -f` would
+    # still find it after it exited, so the script goes in a variable. The script's first word tells
+    # the launcher that this shell is one of Sandline's own processes, and not a user's service.
     text = f"init=; set -- {shlex.join([*wrapper, *command])}\n{script('init')}"
     return ["env", f"SANDLINE_0={text}", "sh", "-c", 'eval "$SANDLINE_0"', "init"]
 
@@ -80,7 +81,7 @@ async def start(
 
 @asynccontextmanager
 async def explained(engine: Engine, ids: list[str]) -> AsyncIterator[None]:
-    """If the block fails because a container did, raise that container's last words instead."""
+    """If the block fails because a container did, raise an error with its last output instead."""
     try:
         yield
     except ConnectFailed:
@@ -100,7 +101,8 @@ async def enter(
         problem = f"cannot make the working directory {path!r}"
         async with explained(engine, [container.id]):
             await engine.call("exec", *flags, container.id, "mkdir", "-p", path, problem=problem)
-    # Removing the container ends every process, so the launcher need not, and may fail to.
+    # Removing the container kills every process in it. So the launcher does not have to kill them
+    # on closing, and it does not matter if closing the launcher fails.
     request = dataclasses.replace(engine.request, keep_background=True)
     attaching = dataclasses.replace(engine, request=request).attach(
         container, capabilities={"disposable"}, services=services
@@ -119,7 +121,7 @@ async def enter(
 
 
 async def _warn_if_failed(engine: Engine, container: Container) -> None:
-    """If the container's command failed and took the sandbox with it, log its last words."""
+    """If the container's command failed and took the sandbox with it, log its last output."""
     with suppress(SandlineError):
         for now in await engine.describe("container", Container, container.id, slow=False):
             if now.status != "running" and 0 < now.exit_code <= _KILLED:
@@ -153,7 +155,11 @@ async def _failure(engine: Engine, container: Container, problem: str) -> Connec
 
 
 async def _run_health_checks(engine: Engine, container: Container) -> None:
-    """Podman leaves health checks to systemd's timers. Run each that no timer has run."""
+    """Run a Podman container's health check until the container is healthy or unhealthy.
+
+    Podman relies on systemd timers to run health checks, and the host may not have systemd. If a
+    timer has run the check during an interval, we do not run it again.
+    """
     check, log = container.health_check, None
     interval = (check.get("Interval") or 30 * _NANOSECONDS) / _NANOSECONDS
     loop = asyncio.get_running_loop()

@@ -4,7 +4,7 @@ from importlib.resources import files
 
 
 def script(*names: str) -> str:
-    """Join scripts, less their comments, since they travel as arguments."""
+    """Join the named scripts. Comments are removed, because the result is passed as an argument."""
     text = "".join(files(__name__).joinpath(f"{name}.sh").read_text() for name in names)
     lines = (line.strip() for line in text.splitlines())
     return "\n".join(line for line in lines if line and not line.startswith("#"))

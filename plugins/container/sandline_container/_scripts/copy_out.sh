@@ -1,6 +1,7 @@
 # shellcheck shell=sh
 # DIRECTORY COMMAND...: unpack the archive that an engine's `cp` prints, and print the name of the
-# one file or directory in it. Unlike a direct copy, this is ours to read if COMMAND uses sudo.
+# one file or directory in it. If COMMAND uses sudo, a direct copy would belong to root, and we
+# might not be able to read it. The files that we unpack belong to us.
 
 directory=$1
 shift

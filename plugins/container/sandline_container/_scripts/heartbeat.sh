@@ -1,6 +1,7 @@
 # shellcheck shell=sh
 # NAME LEASE [new]: keep the pipe `alive` open for as long as the client sends lines on stdin.
-# reaper.sh reads that pipe. With `new`, first make the sandbox's directory and describe the host.
+# reaper.sh reads that pipe. With `new`, first create the sandbox's directory. The first line of
+# output describes the host.
 
 directory=${TMPDIR:-/tmp}/$1
 if [ "$3" ]; then
@@ -19,7 +20,7 @@ exec 4<&0
 	kill $$
 } <&4 3>&- &
 reader=$!
-# Each line interrupts the wait, which starts the lease afresh.
+# Each line interrupts the wait, which restarts the lease.
 until sleep "$2" 3>&- & wait $!; do
 	kill $! 2>/dev/null
 done

@@ -1,7 +1,7 @@
 # shellcheck shell=sh
-# [COMMAND...]: a container's first process. It reaps orphans, starts COMMAND, and exits when its
-# stdin ends. It is a shell, and no init program, because the kernel protects a first process
-# from `kill -9 -1`, whereas an init program exits when its child is killed.
+# [COMMAND...]: a container's first process. It reaps orphans, starts COMMAND, and exits at
+# end-of-file on stdin. The container must survive `kill -9 -1`, which kills all but the first
+# process. An init program exits when its child is killed, so we use this shell instead.
 
 watch_stdin() {
 	read -r _
@@ -11,7 +11,7 @@ watch_stdin() {
 unset SANDLINE_0
 # No one else sends this signal.
 trap 'trap - EXIT; exit 0' VTALRM
-# At the limit on processes, a failed fork ends a shell. The container has to outlive that.
+# A shell exits if a fork fails, as happens at the process limit. This trap keeps the container up.
 trap 'read -r _ <&3' EXIT
 exec 3<&0
 watch_stdin <&3 &
@@ -19,7 +19,8 @@ if [ $# -gt 0 ]; then
 	"$@" 3<&- &
 	wait $!
 	status=$?
-	# A command that fails has not started its services. One that is done, or killed, may have.
+	# A command that failed has not started its services, so stop the container. A command that
+	# succeeded or was killed may have left services running, so keep the container up.
 	if [ "$status" -gt 0 ] && [ "$status" -le 128 ]; then
 		trap - EXIT
 		exit "$status"

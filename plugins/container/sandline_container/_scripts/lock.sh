@@ -1,6 +1,7 @@
 # shellcheck shell=sh
-# KEY: wait for the turn to pull or build one image, and hold it until stdin gives a line.
-# That line is the outcome. It is kept for those who waited, and printed to each as its turn comes.
+# KEY: take the lock for pulling or building one image. The first client to get the lock reads an
+# empty line, does the work, and writes the outcome to stdin as one line. That releases the lock.
+# Each client that was waiting then reads the outcome instead of an empty line.
 
 file=${TMPDIR:-/tmp}/sandline-image-$1
 umask 077

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# DIRECTORY GRACE NAME ENGINE...: remove a sandbox once its client is gone. Follows remove.sh.
+# DIRECTORY GRACE NAME ENGINE...: remove a sandbox once its client is gone. Needs remove.sh.
 # The reaper is a background process, so it outlives the client's commands, heartbeat.sh included.
 
 directory=$1 grace=$2
@@ -9,7 +9,8 @@ shift 2
 exec 4<>"$directory/alive" 3<"$directory/alive" 4>&- 5<>"$directory/stdin"
 {
 	trap '' HUP TERM
-	# The pipe ends when heartbeat.sh does. A client that has only lost its link starts another.
+	# The pipe reaches end-of-file when heartbeat.sh exits. A client that has only lost its
+	# connection will start heartbeat.sh again, so wait GRACE seconds before giving up on it.
 	while read -r word || { sleep "$grace" && read -r word; }; do
 		[ "$word" = closed ] && exit
 		[ "$word" = expired ] && break

@@ -1,12 +1,13 @@
 # shellcheck shell=sh disable=SC2086
-# remove KINDS NAME ENGINE...: remove what the engine holds for one sandbox, and fail if any stays.
-# KINDS is `container` for a lone container, `all` for a project, `not-volumes` or `nothing`.
+# remove KINDS NAME ENGINE...: remove a sandbox's containers, networks and volumes, or else fail.
+# KINDS is `container` for a single container, `all` for a project, `not-volumes` or `nothing`.
 
 remove() {
 	kinds=$1 name=$2
 	[ "$kinds" != nothing ] || return 0
 	shift 2
-	# Containers inherit the labels of an image that was committed from ours, but not the name.
+	# Match the name too. If someone commits our container to an image, containers made from that
+	# image inherit our labels.
 	filter="--filter=label=sandline.sandbox=$name --filter=name=$name"
 	force="--force --volumes"
 	# Podman would wait ten seconds for each container to stop.
@@ -27,7 +28,7 @@ remove_each() {
 	done
 }
 
-# stop_api DIRECTORY: end what serve_api.sh started, if it still runs.
+# stop_api DIRECTORY: kill the server that serve_api.sh started, if it is still running.
 stop_api() {
 	[ -s "$1/api.pid" ] || return 0
 	kill "$(cat "$1/api.pid")"

@@ -1,7 +1,8 @@
 # shellcheck shell=sh
 # DIRECTORY PODMAN...: serve Docker's API at DIRECTORY/api, until stop_api in remove.sh is called.
-# It runs in the background, since ending a command ends its whole tree. That would include the
-# containers that the service started, and the DNS server that all of Podman's networks share.
+# The server runs as a background process, because Sandline kills a command's whole process tree.
+# That tree would include the containers that the server started, and the DNS server that all of
+# Podman's networks share.
 
 directory=$1 program=$2
 shift 2

@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # DIRECTORY NAME ENGINE...: start a container, with its stdin on a pipe that reaper.sh holds open.
-# If even the reaper is killed, the container's first process sees its stdin end, and exits.
+# If even the reaper is killed, the container's first process sees end-of-file, and exits.
 
 directory=$1 name=$2 program=$3
 shift 3
