@@ -1,4 +1,4 @@
-"""The agent's processes, as distinct from the task's and the verifier's."""
+"""Tracks the agent's processes, so that a timeout kills them and spares the task's own."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -9,7 +9,11 @@ from sandline_harbor._connection import Connection
 
 
 class AgentProcesses:
-    """Keeps each finished command's `spawn` block open, so that its children can yet be ended."""
+    """The commands that an agent has run.
+
+    Each command's `spawn` block stays open after the command exits, so that its background
+    processes can still be killed if the agent times out.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -19,7 +23,7 @@ class AgentProcesses:
 
     def require_time_left(self) -> None:
         if self.ending:
-            raise RuntimeError("the agent's time is up, so it can run nothing more")
+            raise RuntimeError("the agent's time is up, so it cannot run any more commands")
 
     def add(self, process: Process) -> None:
         self.require_time_left()

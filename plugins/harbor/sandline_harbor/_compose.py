@@ -1,4 +1,8 @@
-"""A task's Compose project: its own files, between two that hold what Harbor adds."""
+"""Builds a task's Compose project.
+
+Harbor adds settings to the task's own Compose files. We write these to two temporary files:
+defaults, which Compose reads before the task's files, and overrides, which it reads after them.
+"""
 
 import json
 import os
@@ -25,7 +29,10 @@ _Document = dict[str, Any]
 def options(
     task: BaseEnvironment, source: dict[str, Any], limits: dict[str, Any], scratch: Path
 ) -> dict[str, Any]:
-    """The options of a `compose:` target. `source` and `limits` are those of a lone container."""
+    """Return the options for a `compose:` target.
+
+    `source` and `limits` are the options that a single container would get. They apply to `main`.
+    """
     own = [task.environment_dir / COMPOSE_FILE_NAME, *task.extra_docker_compose_paths]
     files = [path for path in own if path.exists()]
     main = {"command": KEEP_ALIVE, "cpus": limits.get("cpus"), "mem_limit": limits.get("memory")}
@@ -47,7 +54,7 @@ def options(
 
 
 def _variables(task: BaseEnvironment, source: dict[str, Any]) -> dict[str, str]:
-    """Those that Harbor offers to a task's Compose file."""
+    """Return the variables that Harbor defines for use in a task's Compose file."""
     variables = {
         "CONTEXT_DIR": os.path.realpath(task.environment_dir),
         "MAIN_IMAGE_NAME": "harbor-main",
@@ -71,12 +78,15 @@ def _overrides(task: BaseEnvironment, text: bytes) -> _Document:
 
 
 def _cut_off(overrides: _Document, documents: list[_Document]) -> None:
-    """As in Harbor, services that choose no network share one namespace, and so `localhost`."""
+    """Take offline every service that does not choose its own network.
+
+    As in Harbor, these services share one network namespace, and can reach each other on localhost.
+    """
     services = [pair for each in documents for pair in (each.get("services") or {}).items()]
     exempt = {name for name, each in services if {"networks", "network_mode"} & set(each or {})}
     offline = {name for name, _ in services} - exempt
     mode = "none"
-    if len(offline) > 1:  # a service of its own holds it, since `main` may start last
+    if len(offline) > 1:  # an extra service owns the namespace, since `main` may start last
         images = [each["image"] for name, each in services if name == MAIN and "image" in each]
         holder = {"image": images[-1], "entrypoint": KEEP_ALIVE, "healthcheck": {"disable": True}}
         overrides[_OFFLINE_SERVICE] = holder | {"network_mode": "none"}
@@ -86,7 +96,7 @@ def _cut_off(overrides: _Document, documents: list[_Document]) -> None:
 
 
 def _read(path: Path) -> _Document:
-    try:  # this loader takes any tag, such as !override
+    try:  # this loader accepts any tag, such as !override
         document = yaml.load(path.read_bytes(), yaml.BaseLoader)
     except yaml.YAMLError as error:
         reason = " ".join(str(error).split())

@@ -1,4 +1,4 @@
-"""A trial's sandbox, and the failure after which it must not be graded."""
+"""Holds a trial's sandbox open, and prevents grading once the sandbox has failed."""
 
 import asyncio
 from collections.abc import Iterator
@@ -17,8 +17,12 @@ _UNFIT = (sandline.InvalidRequest, sandline.PluginError, sandline.Unsupported)
 
 
 class Connection:
-    """Harbor grades after most errors, and logs and ignores others. So the first failure of the
-    sandbox itself is kept, and every later call raises it, the verifier's included."""
+    """The connection to a trial's sandbox.
+
+    Harbor still grades a trial after most errors, and only logs some others. A trial whose sandbox
+    failed could therefore get a wrong score. To prevent that, we remember the sandbox's first
+    failure and raise it from every later call, including the verifier's calls.
+    """
 
     def __init__(self, plan: Plan, via: str | None) -> None:
         self.plan = plan
@@ -47,7 +51,11 @@ class Connection:
             raise self.fail(error) from error
 
     def fail(self, error: SandlineError) -> Exception:
-        """Harbor knows by its class's name that an error voids a trial, so these are its own."""
+        """Record a failure of the sandbox, unless one is recorded already. Return the first one.
+
+        Harbor decides from an error's class name whether the trial is void, so we convert the error
+        to one of Harbor's own classes.
+        """
         if not self._failure:
             if isinstance(error, _UNFIT):
                 self._failure = SandboxBuildFailedError(f"the target cannot be used: {error}")
@@ -64,7 +72,11 @@ class Connection:
         self._is_watching = False
 
     async def _hold(self) -> None:
-        """A task of its own, since Harbor starts and stops an environment from different ones."""
+        """Open the sandbox, and keep it open until cancelled.
+
+        This runs in its own asyncio task, because Harbor starts an environment in one task and
+        stops it in another.
+        """
         try:
             async with AsyncExitStack() as stack:
                 self._box.set(box := await self._open(stack))
@@ -76,7 +88,9 @@ class Connection:
 
     async def _open(self, stack: AsyncExitStack) -> Sandbox:
         plan = self.plan
-        if plan.is_made and isinstance(self.via, str):  # apart, since Harbor may retry its failure
+        # Connect to `via` separately. Harbor may retry if that fails, so its failure must not be
+        # reported as a failed build.
+        if plan.is_made and isinstance(self.via, str):
             host = sandline.connect(self.via, keep_background=True)
             self.via = await stack.enter_async_context(host)
         try:
@@ -85,15 +99,15 @@ class Connection:
             )
         except sandline.ConnectFailed as error:
             if plan.is_made and not isinstance(error.__cause__, sandline.ConnectionLost):
-                raise SandboxBuildFailedError(f"cannot make the sandbox: {error}") from error
+                raise SandboxBuildFailedError(f"cannot create the sandbox: {error}") from error
             raise
 
     async def _watch(self, box: Sandbox) -> None:
-        """Notice a link that breaks between calls, which can cost the agent its servers."""
+        """Detect a connection that breaks between calls, which can kill the agent's servers."""
         try:
             while "link" in box.capabilities:
                 async with box.spawn("read -r _", cwd="/") as idle:
-                    await idle.wait()  # returns only if something inside has killed it
+                    await idle.wait()  # returns only if a process in the sandbox has killed it
         except SandlineError as error:
             if self._is_watching:
                 self.fail(error)

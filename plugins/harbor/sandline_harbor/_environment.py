@@ -1,4 +1,4 @@
-"""Harbor's environment interface, on a Sandline sandbox."""
+"""Implements Harbor's environment interface on a Sandline sandbox."""
 
 import asyncio
 import posixpath
@@ -47,7 +47,7 @@ class SandlineEnvironment(BaseEnvironment):
         self._directory = "/"
         self._is_main_stopped = False
         self._agents: list[AgentProcesses] = []
-        """A step that follows a timeout starts another."""
+        """The last entry is the current one. After a timeout, the next step adds a new entry."""
         self._acting = ContextVar[AgentProcesses | None]("acting", default=None)
 
     @staticmethod
@@ -58,7 +58,7 @@ class SandlineEnvironment(BaseEnvironment):
     @property
     @override
     def capabilities(self) -> EnvironmentCapabilities:
-        """These keep Harbor from refusing a task. `start` refuses one that does not fit."""
+        """Claim these for every target, so that Harbor leaves it to `start` to refuse a task."""
         return EnvironmentCapabilities(
             disable_internet=True, docker_compose=True, dynamic_network_policy=True
         )
@@ -71,7 +71,10 @@ class SandlineEnvironment(BaseEnvironment):
         )
 
     def _leave_to_start(self, network_policy: NetworkPolicy | None = None) -> None:
-        """An error from the constructor shows a traceback, and cancels the job's other trials."""
+        """Replaces the checks that Harbor runs in the constructor. `start` does them instead.
+
+        An error from the constructor would show a traceback, and cancel the job's other trials.
+        """
 
     _validate_definition = _validate_windows_support = _leave_to_start
     _validate_gpu_support = _validate_tpu_support = _leave_to_start
@@ -96,7 +99,7 @@ class SandlineEnvironment(BaseEnvironment):
             try:
                 await self._prepare(plan)
             except BaseException:
-                self._connection = None  # or Harbor would collect logs that are another trial's
+                self._connection = None  # otherwise Harbor could collect another trial's logs
                 await connection.close()
                 raise
 
@@ -114,7 +117,7 @@ class SandlineEnvironment(BaseEnvironment):
         await self._upload_environment_dir_after_start()
         sizes = (self._effective_cpus, self._effective_memory_mb, self._effective_storage_mb)
         if any(sizes) and not plan.is_made:
-            self.logger.warning("The task's CPU, memory and storage sizes are not applied.")
+            self.logger.warning("This target ignores the task's CPU, memory and storage limits.")
 
     async def _make_directories(self) -> None:
         logs = self._ensure_dirs_command([*LOGS.values(), *self._mount_targets(writable_only=True)])
@@ -139,7 +142,8 @@ class SandlineEnvironment(BaseEnvironment):
                 await _services.keep_volumes(connection)
         finally:
             await connection.close()
-        # Or a separate verifier would grade artifacts that Harbor could not collect.
+        # Raise if the sandbox failed. Otherwise a separate verifier would grade the trial, even
+        # though Harbor could not collect its artifacts.
         connection.check()
 
     async def _release_agents(self) -> None:
@@ -149,9 +153,10 @@ class SandlineEnvironment(BaseEnvironment):
     @contextmanager
     @override
     def scoped_exec_env(self, env: dict[str, str]) -> Generator[None]:
-        """Harbor puts this around the agent's setup and its run, and nothing else.
+        """Track the agent's commands, and kill their processes if the agent times out.
 
-        It is the only place that sees a timeout which falls between the agent's commands.
+        Harbor wraps the agent's setup and its run in this context, and nothing else. If a timeout
+        falls between two of the agent's commands, this is the only place where we can see it.
         """
         with super().scoped_exec_env(env):
             if self._acting.get() or not (connection := self._connection):
@@ -168,7 +173,7 @@ class SandlineEnvironment(BaseEnvironment):
             except Exception as error:
                 if isinstance(error, TimeoutError | ExecTimeoutError):
                     agent.end()
-                connection.check()  # the true cause, whatever the agent made of it
+                connection.check()  # if the sandbox failed, raise that instead of the agent's error
                 raise
             finally:
                 self._acting.reset(token)
@@ -201,7 +206,7 @@ class SandlineEnvironment(BaseEnvironment):
                     process, timeout_sec, self._output_callback(), merged=plan.is_made
                 )
             except BaseException:
-                await process.terminate()  # unlike leaving the block, it raises if any survive
+                await process.terminate()  # unlike leaving the block, raises if a process survives
                 raise
             if agent:
                 agent.keep(block)
@@ -213,7 +218,7 @@ class SandlineEnvironment(BaseEnvironment):
             destination, root = self._path(target_path), self._user("root")
             try:
                 await box.upload(source_path, destination, atomic=False, user=root)
-            except IsADirectoryError:  # as with `docker cp`, the file goes into it
+            except IsADirectoryError:  # as with `docker cp`, put the file in that directory
                 inside = posixpath.join(destination, Path(source_path).name)
                 await box.upload(source_path, inside, atomic=False, user=root)
 
@@ -292,7 +297,7 @@ class SandlineEnvironment(BaseEnvironment):
 
     @asynccontextmanager
     async def _sandbox(self) -> AsyncIterator[Sandbox]:
-        """Every call passes here, so none overtakes the ending of a timed-out agent."""
+        """Yield the sandbox for a call, once any timed-out agent's processes have been killed."""
         connection = self._running()
         if self._is_main_stopped:
             raise RuntimeError("the main service has been stopped")
@@ -304,7 +309,7 @@ class SandlineEnvironment(BaseEnvironment):
             yield await connection.sandbox()
 
     def _user(self, user: str | int | None) -> str | int | None:
-        """Being oneself takes no capability."""
+        """Return None for the sandbox's own user, which needs no `user` capability."""
         return None if user is None or str(user) in self._own_names else user
 
     def _path(self, path: str) -> str:

@@ -1,4 +1,4 @@
-"""Whether a target can give what a task needs. Running it anyway would give a wrong score."""
+"""Refuses a task whose needs the target cannot meet, since running it would give a wrong score."""
 
 import re
 from importlib.resources import files
@@ -45,7 +45,7 @@ def check_support(task: BaseEnvironment) -> None:
     }
     if need := next((name for name, is_needed in needs.items() if is_needed), None):
         raise SandboxBuildFailedError(
-            f"the task needs {need}, which Sandline cannot give; run it with another environment"
+            f"the task needs {need}, which Sandline does not support; use another environment"
         )
 
 
@@ -54,13 +54,13 @@ def require_one_container(task: BaseEnvironment) -> None:
         raise SandboxBuildFailedError(f"this target cannot start Compose services; {_USE_ENGINE}")
     if task._host_mounts:
         raise SandboxBuildFailedError(
-            f"Sandline adds no mounts to this target; {_USE_ENGINE}, or give them in the target, "
-            "as with namespace:?mount=DIR"
+            f"Sandline adds no mounts to this target; {_USE_ENGINE}, or put them in the target, "
+            "as in namespace:?mount=DIR"
         )
 
 
 def check_task(task: BaseEnvironment, options: SandlineOptions, force_build: bool) -> None:
-    """For a target that is used as it is, refuse what can be seen without connecting."""
+    """For a target that is used as it is, run the checks that need no connection."""
     require_one_container(task)
     if ResourceMode.LIMIT in (task._resource_mode("cpu"), task._resource_mode("memory")):
         raise SandboxBuildFailedError(
@@ -75,9 +75,10 @@ def check_task(task: BaseEnvironment, options: SandlineOptions, force_build: boo
     if should_use_prebuilt_docker_image(
         task.environment_dir, docker_image=image, force_build=False
     ):
-        need = f"the task needs the image {image!r}, and this target pulls none"
+        need = f"the task needs the image {image!r}, and this target cannot pull images"
     elif dockerfile.exists():
-        # Named by its content, so that a claim made for one build context covers no other.
+        # The name includes a hash of the build context. A user's claim that the target is this
+        # image then stops applying when the context changes.
         image = f"{DOCKERFILE_NAME}@{task.environment_id[:SNAPSHOT_HASH_LEN]}"
         need = (
             f"the task needs an image built from {str(dockerfile)!r}, and this target builds none"
@@ -93,17 +94,17 @@ def check_task(task: BaseEnvironment, options: SandlineOptions, force_build: boo
 
 
 def working_directory(task: BaseEnvironment) -> str | None:
-    """Where the task expects its commands to start, if it says."""
+    """Return the directory in which the task's commands should start, if the task names one."""
     if task.task_env_config.workdir:
         return task.task_env_config.workdir
     try:
         directory = parse_dockerfile_workdir(task.environment_dir / DOCKERFILE_NAME)
     except UnicodeDecodeError:
-        raise SandboxBuildFailedError("the task's Dockerfile is not UTF-8; save it so") from None
+        raise SandboxBuildFailedError("the task's Dockerfile is not UTF-8; convert it") from None
     if directory and re.search(r"""[$"'\\]""", directory):
         raise SandboxBuildFailedError(
             "only a build can expand the variables or quotes in the Dockerfile's WORKDIR; "
-            "give the directory as workdir in the task's [environment]"
+            "set workdir in the task's [environment] instead"
         )
     return directory
 
@@ -114,7 +115,7 @@ async def survey_of(box: Sandbox) -> Survey:
 
 
 async def check_target(box: Sandbox, task: BaseEnvironment, options: SandlineOptions) -> Survey:
-    """Refuse a target that does not fit, changing nothing in it."""
+    """Refuse a target that does not meet the task's needs. The check changes nothing in it."""
     if "private_root" not in box.capabilities and not options.private_root:
         raise SandboxBuildFailedError(
             "Harbor writes /logs, /tests and /solution, and this target's files are not private; "
@@ -130,14 +131,14 @@ async def check_target(box: Sandbox, task: BaseEnvironment, options: SandlineOpt
         )
     if mode == NetworkMode.PUBLIC and not survey.online and not options.allow_offline:
         raise SandboxBuildFailedError(
-            "the task may use the internet, and the target has no network; give it one, as with "
-            "a namespace's option network, or add --environment-kwarg allow_offline=true"
+            "the task may use the internet, and the target has no network; give it one (for a "
+            "namespace, set the option network), or add --environment-kwarg allow_offline=true"
         )
     return survey
 
 
 async def claim(box: Sandbox, root: str | int | None) -> None:
-    """Take the target for this trial alone, for good."""
+    """Mark the target as used by this trial. The mark stays, so any other trial is refused."""
     _require(await box.run(_CLAIM, user=root))
 
 

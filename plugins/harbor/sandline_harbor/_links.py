@@ -1,4 +1,8 @@
-"""Harbor reads and writes in what it downloads, and would follow a link to the host's files."""
+"""Removes unsafe symlinks from downloads.
+
+Harbor reads and writes files in the directories that it downloads. A symlink from the sandbox could
+redirect those reads and writes to other files on this machine.
+"""
 
 import logging
 import os
@@ -9,13 +13,13 @@ from pathlib import Path
 
 @contextmanager
 def without_escaping_links(tree: Path, logger: logging.Logger) -> Iterator[None]:
-    """Remove the links that the block adds to `tree` and that lead out of it."""
+    """Remove each symlink that the block adds to `tree` and that points outside `tree`."""
     before = _escaping(tree)
     try:
         yield
     finally:
         for link, _ in _escaping(tree) - before:
-            logger.warning("Left out %r, a link that leads out of its tree.", str(link))
+            logger.warning("Left out %r, a symlink that points outside the download.", str(link))
             link.unlink()
 
 

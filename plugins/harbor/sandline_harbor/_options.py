@@ -1,4 +1,4 @@
-"""What `--environment-kwarg` takes."""
+"""The options that users pass with `--environment-kwarg`."""
 
 from typing import Annotated, Any
 

@@ -1,4 +1,4 @@
-"""A command's output as the result that Harbor expects."""
+"""Collects a command's output into the result that Harbor expects."""
 
 import asyncio
 import codecs
@@ -12,7 +12,7 @@ KEPT = 64 << 20
 
 
 class ExecTimeoutError(RuntimeError):
-    """A `RuntimeError`, as from Harbor's own environments."""
+    """A command timed out. Harbor's own environments also raise a `RuntimeError` for that."""
 
 
 async def collect(
@@ -40,12 +40,18 @@ async def collect(
 
 
 def merging(command: str) -> str:
-    """One pipe keeps the output in order. Only a syntax error in the first line escapes it."""
+    """Redirect a command's stderr to its stdout, so that the output stays in order.
+
+    A syntax error in the first line still goes to stderr, because the redirection has not run yet.
+    """
     return f"exec 2>&1; {command}"
 
 
 async def read_text(stream: Reader, name: OutputStream, callback: OutputCallback | None) -> str:
-    """The callback gets all of it. The result says how much it leaves out."""
+    """Read a stream to its end, and pass all of its text to `callback`.
+
+    Return the first `KEPT` bytes as text, followed by a note if more bytes were dropped.
+    """
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     kept = bytearray()
 

@@ -1,6 +1,6 @@
-"""Which sandbox a trial gets: the target as it is given, or one made from the task's definition.
+"""Chooses a trial's sandbox: either the target as it is, or one made from the task's definition.
 
-Harbor's own Docker environment is the specification for the second kind.
+A sandbox made from the task should behave as Harbor's own Docker environment does.
 """
 
 import os
@@ -36,13 +36,13 @@ class Plan:
     is_made: bool = False
     """Whether the sandbox is made from the task's definition."""
     variables: dict[str, str] = field(default_factory=dict)
-    """Those that every command in the sandbox inherits."""
+    """The environment variables that every command in the sandbox already inherits."""
 
 
 def choose(
     task: BaseEnvironment, options: SandlineOptions, force_build: bool, scratch: Path
 ) -> Plan:
-    """`scratch` is a directory for files that the plan's options name."""
+    """Plan the trial's sandbox. Any generated Compose files are written to `scratch`."""
     place, query = Target.parse(options.target)
     given = query | options.target_options
     if place.scheme not in _MAKERS or place.host or given.keys() & _SOURCES:
@@ -76,7 +76,7 @@ def choose(
 
 
 def _source(task: BaseEnvironment, force_build: bool) -> dict[str, Any]:
-    """The option that gives the main container its image. A Compose file may give it instead."""
+    """Return the main container's `image` or `build` option, or nothing if Compose supplies it."""
     image, directory = task.task_env_config.docker_image, task.environment_dir
     if should_use_prebuilt_docker_image(directory, docker_image=image, force_build=force_build):
         return {"image": image}

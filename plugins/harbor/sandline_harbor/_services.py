@@ -16,13 +16,19 @@ if TYPE_CHECKING:
 
 async def of(connection: Connection) -> "Services":
     if not (connection.plan.is_made and connection.plan.target.startswith("compose:")):
-        raise ServiceOperationsUnsupportedError("the task has no Compose file, and so no services")
+        raise ServiceOperationsUnsupportedError(
+            "the task has no Compose file, so it has no services"
+        )
     return cast("Services", (await connection.sandbox()).services)
 
 
 @asynccontextmanager
 async def connect(connection: Connection, name: str) -> AsyncIterator[Sandbox]:
-    """A service may end by itself, or on request. As in Harbor, that does not void the trial."""
+    """Connect to a service other than `main`.
+
+    A service may exit by itself, or be stopped on request. As in Harbor, that does not void the
+    trial, so a failure here raises a plain `RuntimeError`.
+    """
     if name not in (services := await of(connection)):
         raise RuntimeError(f"the service {name!r} is not running")
     try:

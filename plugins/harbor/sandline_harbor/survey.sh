@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Prints the user's id and name, the directory and each network device, one a line.
+# Prints the user's id and name, the working directory and each network device, one per line.
 
 if ! command -v bash >/dev/null; then
 	echo "Harbor's commands need bash; install it there" >&2
