@@ -1,4 +1,4 @@
-"""Commands and files, with Inspect's results, limits and errors."""
+"""Runs commands and file operations, with the results, limits and errors that Inspect expects."""
 
 import errno
 import os
@@ -27,9 +27,11 @@ _CANNOT_EXECUTE = 126
 
 
 class Calls(SandboxEnvironment):
-    """`ConnectionLost` and `ConnectFailed` pass as they are, which fails the sample.
+    """The command and file methods of an Inspect sandbox.
 
-    As `SandboxUnavailableError` they would go to the model, and the sample would be scored.
+    `ConnectionLost` and `ConnectFailed` propagate unchanged, so that the sample fails. If we
+    converted them to `SandboxUnavailableError`, Inspect would show the error to the model and go on
+    to score the sample.
     """
 
     def __init__(self, workspace: Workspace) -> None:
@@ -47,7 +49,7 @@ class Calls(SandboxEnvironment):
         env: dict[str, str] | None = None,
         user: str | None = None,
         timeout: int | None = None,
-        timeout_retry: bool = True,  # a timeout here is always the command's own
+        timeout_retry: bool = True,  # ignored: only the command itself can cause a timeout here
         concurrency: bool = True,
     ) -> ExecResult[str]:
         box = await self._workspace.sandbox()
@@ -63,7 +65,7 @@ class Calls(SandboxEnvironment):
                     user=await self._user(user),
                     timeout=timeout,
                     max_output=SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE,
-                    overflow="truncate",  # as in Inspect's own sandboxes, the command runs on
+                    overflow="truncate",  # as in Inspect's own sandboxes, the command keeps running
                 )
             )
         except CommandTimeout as error:
@@ -85,7 +87,7 @@ class Calls(SandboxEnvironment):
         self, file: str, contents: str | bytes, *, user: str | None = None
     ) -> None:
         box = await self._workspace.sandbox()
-        # Tasks write to mounted files such as /etc/hosts, which no rename can replace.
+        # Tasks write to mounted files such as /etc/hosts, which a rename cannot replace.
         await _call(box.write_file(file, contents, atomic=False, user=await self._user(user)))
 
     @overload
@@ -110,7 +112,7 @@ class Calls(SandboxEnvironment):
         return data.decode() if text else data
 
     async def _user(self, user: str | None) -> str | None:
-        """Whom to switch to. Any sandbox can serve the user that it already is."""
+        """Return the user to switch to, or None if the sandbox already runs as that user."""
         if user is None:
             return None
         if user not in self._users:
@@ -122,7 +124,7 @@ class Calls(SandboxEnvironment):
             if wanted != own and "user" not in box.capabilities:
                 raise SandboxUserUnsupportedError(
                     f"this sandbox cannot switch to the user {user!r}; connect as root or as that "
-                    "user, or set the option sudo=true where the target has it"
+                    "user, or set the option sudo=true if the target supports it"
                 )
             if not wanted and ":" not in user:  # a container also takes user:group
                 raise SandboxUserUnsupportedError(f"the sandbox has no user {user!r}; add it first")
@@ -133,7 +135,7 @@ class Calls(SandboxEnvironment):
 async def _call(call: Coroutine[Any, Any, _T]) -> _T:
     try:
         return await apart(call)
-    except InvalidRequest as error:  # nothing ran, and a model can mend a NUL or a path
+    except InvalidRequest as error:  # nothing ran, and the model can correct a NUL or a bad path
         raise ToolError(str(error)) from error
 
 
@@ -146,7 +148,7 @@ def _was_denied(program: str, result: CommandResult) -> bool:
 
 
 def _output(result: CommandResult) -> str:
-    """Both streams, with a note at the place of each cut."""
+    """Join stdout and stderr, with a note wherever output was dropped."""
     text = ""
     streams = (result.stdout, result.stdout_dropped), (result.stderr, result.stderr_dropped)
     for data, dropped in streams:

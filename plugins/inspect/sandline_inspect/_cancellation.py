@@ -1,7 +1,7 @@
-"""Between anyio's cancellation and asyncio's.
+"""Converts anyio's cancellation, which Inspect uses, to asyncio's, which Sandline expects.
 
-A cancelled anyio scope cancels its task again at every await, which would cut clean-up short.
-So Sandline runs in tasks of its own, which are cancelled once and then waited for.
+A cancelled anyio scope cancels its task again at every await, which would interrupt Sandline's
+clean-up. So each Sandline call runs in a separate asyncio task, which we cancel once and wait for.
 """
 
 import asyncio

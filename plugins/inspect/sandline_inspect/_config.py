@@ -1,4 +1,4 @@
-"""What a task says about its sandbox."""
+"""Resolves a task's sandbox configuration to a target, or to containers made from its files."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from sandline_inspect._containers import Containers, is_engine
 
 
 class SandlineConfig(Value):
-    """For a target that is reached through another. Otherwise the target's string is enough."""
+    """A target and its `via`. If you need no `via`, you can pass the target as a plain string."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -29,8 +29,8 @@ def resolve(config: object) -> SandlineConfig | Containers:
     if isinstance(config, str) and not _names_a_file(config):
         if config.startswith("/"):
             raise InvalidRequest(
-                f"{config!r} is a path, not a target; write local:/dir for a directory, and "
-                "local: with its colon if Inspect took the bare word for a file beside the task"
+                f"{config!r} is a path, not a target; for a directory, write local:/dir; if you "
+                "wrote local, Inspect took it for a file name, so write local: with its colon"
             )
         return SandlineConfig(target=config)
     target, via = os.getenv("SANDLINE_TARGET") or "docker:", os.getenv("SANDLINE_VIA") or None
@@ -45,7 +45,7 @@ def resolve(config: object) -> SandlineConfig | Containers:
     if config is not None:
         raise InvalidRequest(
             "the task has its own Dockerfile or Compose file, which SANDLINE_TARGET would ignore; "
-            "set that to an engine with no container or image, such as docker: or podman:"
+            "set that variable to just an engine, such as docker: or podman:"
         )
     return SandlineConfig(target=target, via=via)
 

@@ -1,4 +1,4 @@
-"""Running a task that was written for Inspect's `docker` sandbox, which is the specification."""
+"""Runs a task that was written for Inspect's `docker` sandbox, and behaves as that one does."""
 
 import os
 import tempfile
@@ -24,14 +24,14 @@ _MOUNT_ADVICE = (
 
 
 class _Loader(yaml.SafeLoader):
-    """Skips what is tagged for Compose alone, as with !override."""
+    """A YAML loader that skips values with Compose's own tags, such as !override."""
 
 
 _Loader.add_multi_constructor("!", lambda *_: None)
 
 
 def is_engine(target: str) -> bool:
-    """Whether it names a container engine, and no container or image."""
+    """Whether `target` names only a container engine, without a container or an image."""
     place, query = Target.parse(target)
     names_one = place.host or query.keys() & {"image", "build"}
     return place.scheme in ("docker", "podman") and not names_one
@@ -55,7 +55,11 @@ class Containers:
 
     @asynccontextmanager
     async def open(self, metadata: Mapping[str, object], run: str | None) -> AsyncIterator[Sandbox]:
-        """The samples of one `run` share their images, even if the task's files change in it."""
+        """Open a sample's sandbox.
+
+        All samples with the same `run` share their images, even if the task's files change during
+        the run.
+        """
         place, given = Target.parse(self.engine)
         with tempfile.TemporaryDirectory(prefix="sandline-") as scratch:
             if self.is_project:
@@ -75,7 +79,10 @@ class Containers:
 
     @asynccontextmanager
     async def attach(self, target: str) -> AsyncIterator[Sandbox]:
-        """Open another service. It goes with its project, so closing it has nothing to confirm."""
+        """Connect to another service of the project.
+
+        Errors on closing are ignored, because the service is removed with the project anyway.
+        """
         async with AsyncExitStack() as stack:
             yield await stack.enter_async_context(
                 sandline.connect(target, via=self.via, keep_background=True)

@@ -1,4 +1,4 @@
-"""Samples' directories, on a target that outlives them."""
+"""Creates, finds and removes the samples' directories on a target that they share."""
 
 import posixpath
 import re
@@ -17,17 +17,20 @@ _SECONDS = 300
 
 
 async def choose(host: Sandbox, config: SandlineConfig) -> str:
-    """A path that nothing has yet."""
+    """Return a new, random path for a sample's directory."""
     return posixpath.join(await _parent(host, config), _PREFIX + secrets.token_hex(8))
 
 
 def for_tools(path: str) -> str:
-    """For the server of Inspect's tools. It may run as root, so not where the agent can move it."""
+    """Return the directory for the server behind Inspect's tools, given the sample's directory.
+
+    The server may run as root, so its directory is kept in /tmp, where the agent cannot move it.
+    """
     return f"/tmp/{posixpath.basename(path)}-tools"
 
 
 async def make(host: Sandbox, path: str) -> None:
-    # Private, unless commands may run as other users, who have to enter it.
+    # The directory is private, unless commands may run as other users, who need to enter it.
     mode = "755" if "user" in host.capabilities else "700"
     await host.run(["mkdir", "-m", mode, "--", path], check=True, timeout=_SECONDS)
 
@@ -39,12 +42,12 @@ async def remove(host: Sandbox, path: str) -> None:
     except CommandFailed:
         if "user" not in host.capabilities:
             raise
-        # What the sample made as another user is not ours to remove.
+        # The sample may have created files as another user, so try again as root.
         await host.run(command, check=True, timeout=_SECONDS, overflow="truncate", user="root")
 
 
 async def find(host: Sandbox, config: SandlineConfig) -> list[str]:
-    """The directories that this user's samples have on the target."""
+    """List the sample directories on the target that belong to this user."""
     parent = await _parent(host, config)
     listing = await host.run(["sh", "-c", _LIST_OWN, _PREFIX], cwd=parent, timeout=_SECONDS)
     names = listing.stdout.decode(errors="replace").split("/")
@@ -52,7 +55,11 @@ async def find(host: Sandbox, config: SandlineConfig) -> list[str]:
 
 
 async def _parent(host: Sandbox, config: SandlineConfig) -> str:
-    """The target's directory. Where it names none, a home or a project is not to be littered."""
+    """Return the directory in which the samples' directories are created.
+
+    That is the target's directory, if the target names one. Otherwise it is the temporary
+    directory, so that we do not clutter a home directory or a project.
+    """
     place, _ = Target.parse(config.target)
     script = "pwd -P" if place.path else 'cd -- "${TMPDIR:-/tmp}" >/dev/null && pwd -P'
     result = await host.run(script, check=True, timeout=_SECONDS)

@@ -25,10 +25,13 @@ class SandlineEnvironment(Calls):
     """One sample's directory or sandbox on a Sandline target."""
 
     _open: ClassVar[list["SandlineEnvironment"]] = []
-    """Those left when a run ends are `task_cleanup`'s, as all are with --no-sandbox-cleanup."""
+    """The open samples. `task_cleanup` closes those left at the end of a run.
+
+    With --no-sandbox-cleanup, Inspect leaves all of them open until then.
+    """
 
     _run: ClassVar[str | None] = None
-    """Names the run that is under way, if it makes containers."""
+    """A random id for the current run, if it creates containers. It is used as `build_scope`."""
     _warned: ClassVar[set[str]] = set()
 
     def __init__(self, workspace: Workspace, sample: object) -> None:
@@ -57,7 +60,7 @@ class SandlineEnvironment(Calls):
     async def task_init_environment(
         cls, config: _Config, metadata: dict[str, str]
     ) -> dict[str, str]:
-        """Inspect calls this first, and with the task at hand."""
+        """Check the task. Inspect calls this first, from a frame in which we can find the task."""
         if isinstance(resolve(config), Containers):
             cls._run = cls._run or secrets.token_hex()
         elif config is not None:
@@ -69,8 +72,8 @@ class SandlineEnvironment(Calls):
         if isinstance(resolved := resolve(config), SandlineConfig) and config:
             if is_engine(resolved.target):
                 raise InvalidRequest(
-                    "this target names no container or image; to use the task's own, give "
-                    "--sandbox sandline alone, and name the engine in SANDLINE_TARGET"
+                    "this target names no container or image; to use the task's own, pass "
+                    "--sandbox sandline without a target, and name the engine in SANDLINE_TARGET"
                 )
             if holds_secret(resolved):
                 logger.warning(
@@ -88,7 +91,8 @@ class SandlineEnvironment(Calls):
         else:
             name = resolved.default_service()
             workspace = await Workspace(resolved.open(metadata, cls._run)).opened()
-            # Not awaited, so a service with no shell fails only the calls that are made to it.
+            # Do not wait for the other services to connect. If one has no shell, only the calls to
+            # that service fail, and not the whole sample.
             services = (await workspace.sandbox()).services
             others = {n: Workspace(resolved.attach(target)) for n, target in services.items()}
         cls._open.append(default := cls(workspace, sample))
@@ -115,7 +119,7 @@ class SandlineEnvironment(Calls):
 
     @classmethod
     async def cli_cleanup(cls, id: str | None) -> None:
-        """Remove every directory that this user's samples have on the target `id`."""
+        """Remove all of this user's sample directories from the target `id`."""
         if id is None:
             sys.exit(
                 "name the target to clean up: inspect sandbox cleanup sandline TARGET; for "

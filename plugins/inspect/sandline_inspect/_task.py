@@ -1,7 +1,7 @@
-"""What the task itself says about its sandbox.
+"""Finds the task's own sandbox configuration.
 
-Inspect does not tell a provider which task it is setting up, and `--sandbox` can drop or replace
-the task's own configuration without a word. So we look for the task in our caller's frame.
+`--sandbox` can silently drop or replace that configuration, and Inspect does not tell a provider
+which task it is setting up. So we look for the task in our caller's stack frame.
 """
 
 import inspect
@@ -19,11 +19,17 @@ _DOCKER_FILES = [
     *("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml"),
     "Dockerfile",
 ]
-_ADVICE = "to use it, give --sandbox sandline alone, and name the engine in SANDLINE_TARGET"
+_ADVICE = (
+    "to use it, pass --sandbox sandline without a target, and name the engine in SANDLINE_TARGET"
+)
 
 
 def config_files() -> list[str]:
-    """Inspect prefers these to the file that the task names, so then we ask for that one only."""
+    """Return the names of the files that Inspect should look for beside the task.
+
+    Inspect prefers a file on this list to the one that the task names. So if a `docker` task names
+    a file, we list only that file.
+    """
     task, _ = _find()
     if not task or not task.sandbox or task.sandbox.type != "docker" or not task.sandbox.config:
         return _DOCKER_FILES
@@ -31,7 +37,11 @@ def config_files() -> list[str]:
 
 
 def require_no_containers(warned: set[str]) -> None:
-    """For a run on an explicit target, which cannot give the task its own containers."""
+    """Check that the task needs no containers of its own, which an explicit target cannot create.
+
+    Refuse a `docker` task that has a Dockerfile or a Compose file. If such a file merely lies
+    beside another task, warn once for that directory.
+    """
     task, directory = _find()
     own = task and task.sandbox
     if own and own.type == "sandline":
@@ -47,7 +57,7 @@ def require_no_containers(warned: set[str]) -> None:
 
 
 def _find() -> tuple[Task | None, str]:
-    """The task and its directory, or failing that, None and the working directory."""
+    """Return the task and its directory. If not found, return None and the working directory."""
     frame = inspect.currentframe()
     while frame and frame.f_globals["__name__"].startswith("sandline_inspect"):
         frame = frame.f_back

@@ -1,6 +1,6 @@
-"""Inspect's own tools, such as bash_session, on a machine that samples share.
+"""Makes Inspect's own tools, such as bash_session, work on a machine that samples share.
 
-Inspect installs them at one fixed path on first use, and starts a server for them.
+On first use, Inspect installs the tools' program at one fixed path, and starts a server for them.
 """
 
 from contextlib import suppress
@@ -26,16 +26,19 @@ class SharedTools:
         if not self._installed:
             self._installed = is_tool
             self._install_under(self._environment._inject_lock if is_tool else _INSTALLING)
-        # A server for each sample, or all would use the first one's, which ends with it.
+        # Give each sample its own server. Otherwise all samples would use the first sample's
+        # server, which is killed when that sample finishes.
         return {"INSPECT_SANDBOX_TOOLS_DIR": for_tools(self._directory)} if is_tool else {}
 
     def _install_under(self, lock: anyio.Lock) -> None:
-        """With a lock each, samples would unpack over the program that another is starting.
+        """Make Inspect hold `lock` while it installs its tools for this sample.
 
-        Inspect takes the lock from the proxy that it puts around a sandbox, and always runs a
-        command through that proxy before the sample's solver starts.
+        By default each sample has its own lock, so one sample could overwrite the program while
+        another is starting it. Inspect reads the lock from the proxy that it wraps around a
+        sandbox. It always runs a command through that proxy before the sample's solver starts,
+        which lets us replace the lock in time.
         """
-        with suppress(ProcessLookupError, TypeError):  # no sample, or another provider's
+        with suppress(ProcessLookupError, TypeError):  # no sample, or another provider's sandbox
             proxy = sandbox()
             if proxy.as_type(type(self._environment)) is self._environment:
                 proxy._inject_lock = lock

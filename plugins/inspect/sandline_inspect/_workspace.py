@@ -1,4 +1,4 @@
-"""One sample's sandbox, from connecting to the last of its clean-up."""
+"""Opens one sample's sandbox, and cleans up after it."""
 
 import asyncio
 import logging
@@ -17,12 +17,16 @@ logger = logging.getLogger("sandline.inspect")
 
 
 class Workspace:
-    """Inspect may open and close it from different tasks, so one of its own holds it open."""
+    """One sample's sandbox, and its directory if it needs one.
+
+    Inspect may open a sandbox in one asyncio task and close it in another, so the workspace holds
+    the sandbox open in a task of its own.
+    """
 
     def __init__(self, source: SandlineConfig | AbstractAsyncContextManager[Sandbox]) -> None:
-        """`source` is a target that samples may share, or opens a sandbox for this one alone."""
+        """`source` is a target, which samples may share, or a context that opens a sandbox."""
         self.directory: str | None = None
-        """The one made for the sample. A disposable sandbox needs none."""
+        """The directory that was created for the sample. A disposable sandbox needs none."""
         self._keep = False
         self._opened = Outcome[Sandbox]()
         self._released = asyncio.Event()
@@ -40,9 +44,10 @@ class Workspace:
         return self
 
     async def close(self, *, keep: bool = False) -> None:
-        """End the processes and, unless told to `keep` it, remove the directory.
+        """Kill the sample's processes, and remove its directory unless `keep` is set.
 
-        It finishes even if cancelled. A failure is a warning, so that no score is lost to it.
+        Closing finishes even if it is cancelled. A failure is only logged as a warning, so that the
+        sample keeps its score.
         """
         self._keep = keep
         self._released.set()
@@ -71,7 +76,7 @@ class Workspace:
             async with connect(config, self.directory) as box:
                 await self._lend(box)
         finally:
-            # Only now are the sample's processes gone, which might have written to it again.
+            # Remove the directory only after closing, when no process is left to write to it.
             if self.directory and not self._keep:
                 await uninterrupted(self._remove(config, self.directory))
 
@@ -85,8 +90,8 @@ class Workspace:
                 await _directories.remove(host, directory)
         except SandlineError as error:
             logger.warning(
-                "could not remove %r, which `inspect sandbox cleanup sandline TARGET` will try "
-                "again: %s",
+                "could not remove %r (to try again, run `inspect sandbox cleanup sandline "
+                "TARGET`): %s",
                 directory,
                 error,
             )

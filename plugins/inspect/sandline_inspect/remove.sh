@@ -1,7 +1,8 @@
 # shellcheck shell=sh
-# DIRECTORY...: remove a sample's directories, and nothing that a link or a mount in them leads to.
+# DIRECTORY...: remove a sample's directories, without following symlinks or entering mounts.
 
-# Directories only: a file may be a hard link, whose mode is shared with one outside.
+# Makes read-only directories removable. It leaves files alone, because a file may be a hard link
+# that shares its mode with a file outside the sample's directory.
 unlock() {
 	[ -d "$1" ] && [ ! -L "$1" ] || return 0
 	chmod u+rwx -- "$1" 2>/dev/null
