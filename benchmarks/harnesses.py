@@ -110,10 +110,12 @@ async def main():
         docker.image_with_bash()
         os.environ |= docker.variables | {"SANDLINE_TARGET": "docker:", "XDG_DATA_HOME": scratch}
         os.environ |= {"HARBOR_TELEMETRY": "off", "INSPECT_DISPLAY": "none"}
+        rows = []
         for case in (harbor_exec, harbor_trial, inspect_exec, inspect_trial):
             (directory := Path(scratch, case.__name__)).mkdir()
             with chdir(directory):
-                print(await case(directory), flush=True)
+                rows.append(await case(directory))
+    print(*rows, sep="\n")  # last, since Inspect prints a great deal
 
 
 asyncio.run(main())

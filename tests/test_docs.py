@@ -103,7 +103,7 @@ def test_the_walk_through_shows_the_example_transport_and_its_tests_run(tmp_path
 
 def test_the_table_of_certificates_has_every_plugin_and_guarantee():
     guarantees, table = (ROOT / "docs/contract.md").read_text().split("<!-- table -->")
-    rows = r"(?m)^\| ([A-Z]\d) \|"
+    rows = r"(?m)^\| ([B-Z]\d) \|"  # A is for the agent loop, which has no certificate
     assert sorted(re.findall(rows, table)) == sorted(re.findall(rows, guarantees))
     assert re.findall(r"\w+", table.strip().splitlines()[0]) == list(certificates.CANDIDATES)
 

@@ -15,7 +15,7 @@ def test_local_is_certified_and_nothing_is_left(certify, scratch, tmp_path):
     result = certify("local", PYTEST_ADDOPTS="-k nothing")
     assert result.returncode == 0, result.text
     certificate = result.certificate
-    assert (certificate["version"], certificate["contract_version"]) == (1, 1)
+    assert (certificate["version"], certificate["contract_version"]) == (1, 2)
     assert certificate["certified"]
     assert certificate["kernel_version"] == certificate["plugin_version"] == sandline.__version__
     assert {result.status[name] for name in ("C1", "C2", "C3", "C4")} == {"not supported"}

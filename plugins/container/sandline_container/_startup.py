@@ -9,7 +9,7 @@ import shlex
 from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-from sandline import ConnectFailed, ConnectionLost, SandlineError
+from sandline import ConnectFailed, SandlineError
 from sandline.plugin import Connection, ShellRequest, cancel
 from sandline_container._engine import Engine, failure
 from sandline_container._inspection import Container, Image
@@ -112,7 +112,7 @@ async def enter(
             connection = await stack.enter_async_context(attaching)
         try:
             yield connection
-        except ConnectionLost:
+        except SandlineError:
             await _warn_if_failed(engine, container)
             raise
         await _warn_if_failed(engine, container)

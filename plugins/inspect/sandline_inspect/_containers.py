@@ -21,6 +21,7 @@ _MOUNT_ADVICE = (
     "the option writable_mounts",
     "unsafe_allow_writable_host_mounts: true under the file's x-inspect_docker_sandbox",
 )
+_SERVICE_ADVICE = ("set the option service to one of these", "add x-default: true to one of these")
 
 
 class _Loader(yaml.SafeLoader):
@@ -75,7 +76,8 @@ class Containers:
                 ) as box:
                     yield box
             except InvalidRequest as error:
-                raise InvalidRequest(str(error).replace(*_MOUNT_ADVICE)) from None
+                message = str(error).replace(*_MOUNT_ADVICE).replace(*_SERVICE_ADVICE)
+                raise InvalidRequest(message) from None
 
     @asynccontextmanager
     async def attach(self, target: str) -> AsyncIterator[Sandbox]:
