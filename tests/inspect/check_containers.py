@@ -112,6 +112,12 @@ def test_a_writable_host_mount_needs_the_files_consent(tmp_path, docker, monkeyp
     assert (tmp_path / "made").exists()
 
 
+def test_a_project_without_a_default_service_gets_inspects_own_fix(tmp_path, docker, monkeypatch):
+    monkeypatch.setenv("SANDLINE_TARGET", f"docker:?{docker.query}")
+    write_compose(tmp_path / "compose.yaml", web=IDLE, db=IDLE)
+    assert "add x-default: true to one of these: db, web" in outputs("docker", "true")
+
+
 @pytest.mark.parametrize("own", ["docker", ("docker", "compose.yaml")])
 def test_an_explicit_target_does_not_ignore_the_tasks_compose_file(tmp_path, own, monkeypatch):
     write_compose(tmp_path / "compose.yaml", default=IDLE)
