@@ -1,7 +1,17 @@
+import signal
+
 import pytest
 
 from sandline_contract import FaultProxy
 from tests.support import containers, contract, sshd
+
+
+def pytest_configure():
+    # Under `nohup` or `&` these are ignored, and the tests' servers and clients would inherit that.
+    # A signal that has a handler is reset in each child.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects by marks
