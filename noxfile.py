@@ -136,7 +136,7 @@ def slow(session: nox.Session) -> None:
 
 @in_shared()
 def matrix(session: nox.Session) -> None:
-    """The rest of the contract on every server, account and shell."""
+    """The rest of the contract on every server, account, shell and engine, and full volumes."""
     run(session, "pytest", "-m", "matrix", *(session.posargs or PARALLEL))
 
 

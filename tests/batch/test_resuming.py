@@ -11,6 +11,7 @@ from sandline import InvalidRequest, SandlineError
 from sandline_agent import read_results, read_trace
 from sandline_agent._batch.store import open_store
 from tests.batch.rig import PRICES, wait_for_row
+from tests.support.contract import counts
 from tests.support.programs import need
 
 
@@ -169,17 +170,18 @@ def test_the_progress_bar_shows_ids_as_text(rig):
 
 
 @pytest.mark.slow
-def test_200_tasks_in_namespaces_survive_sigkill(rig):
+@counts(40, 200)
+def test_tasks_in_namespaces_survive_sigkill(rig, count):
     need("bwrap")
     rig.target = "namespace:"
-    rig.write_many(200)
+    rig.write_many(count)
     with rig.start(*PRICES) as process:
-        wait_for_row(process, 100)
+        wait_for_row(process, count // 2)
         process.kill()
-    assert 100 <= len(finished := rig.rows.keys()) < 200
+    assert count // 2 <= len(finished := rig.rows.keys()) < count
     result = rig.finish(*PRICES)
     assert result.returncode == 0, result.stderr
     print(result.stdout)
-    assert "mean 0.75 over 200 scored tasks" in result.stdout
-    rig.assert_all_are_there(200)
+    assert f"mean 0.75 over {count} scored tasks" in result.stdout
+    rig.assert_all_are_there(count)
     assert not finished & rig.started_again()

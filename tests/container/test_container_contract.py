@@ -8,14 +8,21 @@ from tests.support.programs import need
 
 pytestmark = pytest.mark.slow
 BRISK = {"keepalive": 2, "lease": 10}
+# What the choice of engine can affect.
+_ENGINE = ("S1_every", "S2", "S8", "W3", "W5_a_timeout", "L3", "D1")
 
 
+@pytest.mark.both_engines
+@pytest.mark.parametrize(
+    "engine", ["docker", pytest.param("podman", marks=variant(*_ENGINE))], indirect=True
+)
 class TestNewContainer(TransportContract):
     @pytest.fixture
     def target(self, engine):
         return Subject(engine.new(), BRISK | {"memory": "2G"})
 
 
+@pytest.mark.both_engines
 class TestMemoryLimit(part_of_the_contract("W9")):
     """These use up the limit, so it is smaller than the rest of the contract could run in."""
 

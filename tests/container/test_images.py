@@ -22,6 +22,7 @@ async def read(target, path="/stamp", **settings):
 
 
 @slow
+@pytest.mark.both_engines
 async def test_a_build_is_cached_by_content(engine, spy, tmp_path):
     context = write_context(tmp_path / "a", "ARG WORD", "COPY . /in", "RUN echo $WORD >/word")
     (context / ".dockerignore").write_text("*.log\n")
@@ -119,6 +120,7 @@ async def test_a_failed_build_is_quoted_to_all_who_waited(engine, spy, tmp_path)
 
 
 @slow
+@pytest.mark.both_engines
 async def test_a_missing_image_is_quoted(engine):
     engine.publish()
     message = await refusal(ConnectFailed, engine.new(f"image={REGISTRY}/absent"))
@@ -206,6 +208,7 @@ def test_dockerignore_means_what_it_does_to_docker(docker, tmp_path, patterns):
 
 @slow
 @pytest.mark.parametrize("patterns", ["**.go\ndir/**.md\nt**1", "a.md\rb.go", "*\n!dir/*\ndir"])
+@pytest.mark.both_engines
 def test_no_file_that_an_engine_uses_is_ignored(engine, tmp_path, patterns):
     ours, theirs = files_seen(engine, tmp_path, patterns)
     assert ours >= theirs

@@ -101,6 +101,7 @@ async def test_builds_and_the_projects_own_files(engine, server, tmp_path, monke
 
 
 @slow
+@pytest.mark.both_engines
 async def test_a_health_checks_arguments_keep_their_spaces(engine, tmp_path):
     odd = "a  'b'\n%s\\ é"
     test = ["CMD", "sh", "-c", 'printf %s "$$0" >/tmp/checked', odd]
@@ -216,6 +217,7 @@ async def test_cancelling_while_a_health_check_is_awaited_leaves_nothing(engine,
 
 
 @slow
+@pytest.mark.both_engines
 async def test_closing_one_project_over_ssh_leaves_anothers_names_working(engine, server, tmp_path):
     """Podman starts one DNS server for all its networks, as a child of whoever needs it first."""
     target = engine.project(f"file={write_project(tmp_path, main={}, web=WEB)}")

@@ -14,6 +14,7 @@ import pytest
 import sandline
 from tests.container.support import client, sh, write_context, write_project
 from tests.support.containers import IMAGE
+from tests.support.contract import counts
 from tests.support.plugins import SANDLINE
 from tests.support.processes import until
 
@@ -49,6 +50,7 @@ def prune(engine, *flags):
     return subprocess.check_output(command, text=True).splitlines()
 
 
+@pytest.mark.both_engines
 async def test_a_killed_clients_sandbox_goes_long_before_its_lease_ends(engine, target):
     async with client(f"{target}&lease=3600"):
         name = name_in(engine)
@@ -113,6 +115,7 @@ async def test_a_container_ends_even_without_its_reaper(engine):
     assert prune(engine) == [f"removed container {name}"]
 
 
+@pytest.mark.both_engines
 async def test_prune_takes_only_what_is_ours_and_abandoned(engine, target):
     async with sandline.connect(target) as box:
         live = engine.leftovers()
@@ -182,8 +185,9 @@ async def test_prune_spares_the_image_of_a_client_that_is_connecting(engine, spy
         assert await sh(box, "cat /stamp")
 
 
-@pytest.mark.parametrize("count", [8, pytest.param(50, marks=pytest.mark.matrix)])
+@counts(8, 50)
 @pytest.mark.parametrize("cancel_half", [False, True])
+@pytest.mark.both_engines
 async def test_many_at_once_cause_one_build_and_leave_nothing(
     engine, spy, tmp_path, count, cancel_half
 ):

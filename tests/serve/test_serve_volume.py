@@ -10,6 +10,7 @@ import pytest
 
 import sandline
 from sandline_contract import FaultProxy
+from tests.support.contract import counts
 from tests.support.processes import until
 from tests.support.programs import need
 from tests.support.seccomp import write_filter
@@ -58,13 +59,14 @@ async def by_sftp(served):
 
 
 @pytest.mark.parametrize("route", [by_sandline, by_stock_ssh, by_sftp])
-async def test_300_large_edits_under_a_seccomp_filter_are_exact(bridge, work, route):
+@counts(13, 300)
+async def test_large_edits_under_a_seccomp_filter_are_exact(bridge, work, route, count):
     served, _ = bridge
     assert b"Operation not permitted" in (await run(served.ssh("mkfifo pipe"))).stderr
     chance, mismatches, total = random.Random(1), [], 0
     async with route(served) as (read, write):
-        for edit in range(300):
-            content = chance.randbytes(round(2 ** (16 + 6 * edit / 299)))  # 64 KiB to 4 MiB
+        for edit in range(count):
+            content = chance.randbytes(round(2 ** (16 + 6 * edit / (count - 1))))  # 64 KiB to 4 MiB
             (work / "f").write_bytes(content)
             at = chance.randrange(len(content))
             fetched = await read()
@@ -72,7 +74,7 @@ async def test_300_large_edits_under_a_seccomp_filter_are_exact(bridge, work, ro
             if (work / "f").read_bytes() != content[:at] + b"edited" + content[at:]:
                 mismatches.append(edit)
             total += len(content)
-    print(f"{route.__name__}: 300 edits, {total >> 20} MiB, {len(mismatches)} mismatches")
+    print(f"{route.__name__}: {count} edits, {total >> 20} MiB, {len(mismatches)} mismatches")
     assert not mismatches
 
 

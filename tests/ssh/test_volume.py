@@ -9,16 +9,18 @@ import sys
 import pytest
 
 import sandline
+from tests.support.contract import counts
 from tests.support.processes import until
 
 pytestmark = pytest.mark.slow
 
 
-async def test_300_edits_of_1_byte_to_8_mib_are_exact(server):
+@counts(24, 300)
+async def test_edits_of_1_byte_to_8_mib_are_exact(server, count):
     chance, path = random.Random(1), server.home() / "edited"
     async with sandline.connect(server.target()) as box:
-        for edit in range(300):
-            content = chance.randbytes(round(2 ** (23 * edit / 299)))
+        for edit in range(count):
+            content = chance.randbytes(round(2 ** (23 * edit / (count - 1))))
             path.write_bytes(content) if path.exists() else await box.write_file(path, content)
             edited = bytearray(await box.read_file("edited"))
             at = chance.randrange(len(content))
@@ -30,11 +32,12 @@ async def test_300_edits_of_1_byte_to_8_mib_are_exact(server):
             assert receipt.sha256 == hashlib.sha256(expected).hexdigest()
 
 
-async def test_50_cuts_tear_no_file_and_fake_no_success(server, proxy):
+@counts(10, 50)
+async def test_cuts_tear_no_file_and_fake_no_success(server, proxy, count):
     chance, directory = random.Random(2), server.home() / "cuts"
     old, new = chance.randbytes(1 << 20), chance.randbytes(3 << 20)
     async with sandline.connect(server.target(port=proxy.port)) as box:
-        for _ in range(50):
+        for _ in range(count):
             await box.write_file("cuts/f", old)
             proxy.cut_after(chance.randrange(len(new)))
             with pytest.raises(sandline.ConnectionLost):

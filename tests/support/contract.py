@@ -1,7 +1,8 @@
-"""Running parts of the contract.
+"""Which tests CI runs, and which repetitions it leaves to `nox -s matrix`.
 
-The whole contract runs once for each transport. A further shell, account or server is a variant.
-CI runs only the tests that a variant can affect, and `nox -s matrix` runs the rest.
+The whole contract runs once for each transport. A further shell, account or server is a variant,
+and CI runs only the tests that it can affect. Likewise, CI runs every slow container test on
+Docker, and those marked `both_engines` on Podman too.
 """
 
 import pytest
@@ -15,10 +16,20 @@ def variant(*beginnings):
     return pytest.mark.variant(*beginnings)
 
 
+def counts(in_ci, in_full):
+    """Gives a volume test a `count`: a small one in CI, and the full one in the matrix."""
+    full = pytest.param(in_full, marks=pytest.mark.matrix)
+    return pytest.mark.parametrize("count", [in_ci, full])
+
+
 def mark_matrix(items):
     for item in items:
         mark = item.get_closest_marker("variant")
         if mark and item.originalname not in _test_names(mark.args):
+            item.add_marker("matrix")
+        on_podman = hasattr(item, "callspec") and item.callspec.params.get("engine") == "podman"
+        marks = {mark.name for mark in item.iter_markers()}
+        if on_podman and "slow" in marks and "both_engines" not in marks:
             item.add_marker("matrix")
 
 

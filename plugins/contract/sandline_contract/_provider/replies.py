@@ -12,9 +12,11 @@ from sandline.plugin import Sample, Samples
 from sandline_contract._provider.samples import provider_samples
 from sandline_contract._provider.scenarios import CALLS, SCENARIOS, TEXT
 
+# The same as the default alphabet, for which Hypothesis takes seconds to build a table.
+_TEXT = st.text(st.characters(exclude_categories=["Cs"]), max_size=8)
 _JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=8),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=8), inner),
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | _TEXT,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(_TEXT, inner),
     max_leaves=8,
 )
 

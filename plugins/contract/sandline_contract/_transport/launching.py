@@ -45,7 +45,7 @@ class Launching:
     @contract_test
     async def test_L1_any_text_arrives_exact(self, rig: Rig) -> None:
         loop = asyncio.get_running_loop()
-        text = strategies.text(strategies.characters(codec="utf-8", min_codepoint=1))
+        text = strategies.text(strategies.characters(exclude_categories=["Cs"], min_codepoint=1))
 
         @hypothesis.settings(max_examples=30, deadline=None, database=None, derandomize=True)
         @hypothesis.given(text, text)
