@@ -26,8 +26,8 @@ def target(engine):
     assert engine.leftovers() == []
 
 
-def compose(**services):
-    text = json.dumps({"services": services})
+def compose(top=None, **services):
+    text = json.dumps({"services": services} | (top or {}))
     return {"environment/Dockerfile": FROM, "environment/docker-compose.yaml": text}
 
 
@@ -167,7 +167,7 @@ async def test_a_sidecar_can_be_entered_stopped_and_then_read(tmp_path, target):
 
 async def test_mounts_are_added_and_no_delete_keeps_volumes(tmp_path, target, engine):
     (tmp_path / "given").write_text("42\n")
-    files = compose(main={"volumes": ["/data"]})
+    files = compose({"volumes": {"data": {}}}, main={"volumes": ["data:/data"]})
     task = write_task(tmp_path, solve="cp /given answer", files=files)
     mounts = [{"type": "bind", "source": str(tmp_path / "given"), "target": "/given"}]
     mounts[0]["read_only"] = True

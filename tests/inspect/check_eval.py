@@ -181,7 +181,7 @@ async def test_the_command_in_the_docs_runs(project, docker):
     [line] = examples("docs/inspect.md", "sh")
     (project.directory / "tasks.py").rename(project.directory / "task.py")
     (project.directory / "Dockerfile").write_text(f"FROM {docker.image_with_bash()}\n")
-    settings = {"TARGET": "local:/overridden", "SCRIPT": "cat prepared", "SAMPLES": 1}
+    settings = {"SCRIPT": "cat prepared", "SAMPLES": 1}
     await project.run(INSPECT, *line.split()[1:], **settings, **docker.variables)
     assert project.scores() == ["C"]
 

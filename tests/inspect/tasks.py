@@ -43,5 +43,5 @@ def shell():
         solver=[use_tools(bash_session() if os.environ.get("SESSION") else bash()), generate()],
         scorer=includes(),
         model=get_model("mockllm/model", custom_outputs=reply),
-        sandbox=("sandline", os.environ["TARGET"]),
+        sandbox=("sandline", os.environ["TARGET"]) if "TARGET" in os.environ else "docker",
     )

@@ -74,7 +74,7 @@ class Services(Mapping[str, str]):
             await uninterrupted(engine.host.run(["rm", "-rf", "--", copy]))
 
     def keep_volumes(self) -> None:
-        """Keep the project's volumes on closing. They stay until `sandline prune` removes them."""
+        """Keep the project's named volumes on closing, until `sandline prune` removes them."""
         self._lease.kinds = "not-volumes"
 
     def _ids(self, name: str) -> list[str]:
