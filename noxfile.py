@@ -130,7 +130,7 @@ def pythons(session: nox.Session) -> None:
 
 @in_shared(tags=["ci"])
 def slow(session: nox.Session) -> None:
-    """Containers, volume tests, and parts of the contract on further servers and shells."""
+    """Containers, volume tests, and the contract on further transports, servers and shells."""
     run(session, "pytest", "-m", "slow and not matrix", *(session.posargs or PARALLEL))
 
 

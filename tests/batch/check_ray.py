@@ -17,6 +17,7 @@ import pytest
 from sandline_agent import read_trace
 from tests.batch.rig import PRICES, wait_for_row
 from tests.container.support import write_context
+from tests.support.contract import counts
 from tests.support.plugins import SANDLINE
 from tests.support.programs import need, need_root
 from tests.test_docs import commands
@@ -132,28 +133,29 @@ def test_mistakes_and_ctrl_c_are_as_clean_as_without_ray(rig, work):
         assert (work / "ended").exists()
 
 
-def test_200_tasks_in_namespaces_survive_a_killed_node_and_a_killed_driver(rig):
+@counts(80, 200)
+def test_tasks_in_namespaces_survive_a_killed_node_and_a_killed_driver(rig, count):
     need("bwrap")
     rig.target = "namespace:"
-    rig.write_many(200)
+    rig.write_many(count)
     with cluster() as (address, kill_worker_node):
         arguments = "--ray", address, "-j", 6, *PRICES
         with rig.start(*arguments) as process:
-            wait_for_row(process, 40)
+            wait_for_row(process, count // 8)
             sockets = [line.split() for name in ("tcp", "tcp6") for line in network(name)[1:]]
             listening = {row[1].split(":")[0] for row in sockets if row[3] == "0A"}
             assert {address[-8:] for address in listening} == {"0100007F"}
             with rig.endpoint.holding(6):  # of which the head node has room for four
                 kill_worker_node()
-            wait_for_row(process, 150)
+            wait_for_row(process, count * 3 // 4)
             process.kill()
         retried, finished = rig.started_again(), rig.rows.keys()
         assert len(retried) >= 2
-        assert 150 <= len(finished) < 200
+        assert count * 3 // 4 <= len(finished) < count
         result = rig.finish(*arguments)
     assert result.returncode == 0, result.stderr
     print(result.stdout, "retried by Ray:", retried)
-    rig.assert_all_are_there(200)
+    rig.assert_all_are_there(count)
     assert not finished & (rig.started_again() - retried)
 
 

@@ -5,6 +5,7 @@ from tests.support import daytona
 from tests.support.contract import variant
 
 
+@pytest.mark.slow
 class TestLocalTerminal(TransportContract):
     @pytest.fixture
     def target(self):

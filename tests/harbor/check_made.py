@@ -105,6 +105,7 @@ async def test_main_reaches_a_healthy_sidecar(tmp_path, target, server, network,
     assert_solved(await run_trial(task, target, via=via))
 
 
+@pytest.mark.both_engines
 async def test_a_compose_file_may_use_harbors_variables(tmp_path, target):
     logs = ["${HOST_AGENT_LOGS_PATH}:${ENV_AGENT_LOGS_PATH}"]
     main = {

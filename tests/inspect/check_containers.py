@@ -53,6 +53,7 @@ def write_compose(path, top=None, **services):
     path.write_text(json.dumps({"services": services} | (top or {})))
 
 
+@pytest.mark.both_engines
 def test_a_dockerfile_beside_the_task_is_built_once_and_has_no_network(tmp_path, engine):
     (tmp_path / "Dockerfile").write_text(f"""FROM {IMAGE}
         RUN mkdir -m 777 /app; cat /proc/sys/kernel/random/uuid >/stamp

@@ -5,6 +5,7 @@ from tests.support.contract import part_of_the_contract, variant
 from tests.support.seccomp import write_filter
 
 
+@pytest.mark.slow
 class TestUnderAFilter(TransportContract):
     @pytest.fixture
     def target(self, workspace, tmp_path):

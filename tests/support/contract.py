@@ -29,7 +29,8 @@ def mark_matrix(items):
             item.add_marker("matrix")
         on_podman = hasattr(item, "callspec") and item.callspec.params.get("engine") == "podman"
         marks = {mark.name for mark in item.iter_markers()}
-        if on_podman and "slow" in marks and "both_engines" not in marks:
+        is_slow = "slow" in marks or item.path.name.startswith("check_")
+        if on_podman and is_slow and "both_engines" not in marks:
             item.add_marker("matrix")
 
 

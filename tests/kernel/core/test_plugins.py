@@ -117,6 +117,7 @@ async def test_a_faulty_plugin_is_named_with_its_fault(transport, source, compla
             pass
 
 
+@pytest.mark.slow  # it imports every vendor's SDK, twice
 def test_a_plugin_that_crashes_on_import_fails_alone(tmp_path):
     groups = {"transports": "bad = crasher", "commands": "worse = crasher:command"}
     source = "print('noise'); raise RuntimeError('boom \\x1b[31m')"
