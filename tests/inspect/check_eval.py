@@ -180,7 +180,8 @@ eval(secret, model=get_model("mockllm/model", custom_outputs=reply))
 async def test_the_command_in_the_docs_runs(project, docker):
     [line] = examples("docs/inspect.md", "sh")
     (project.directory / "tasks.py").rename(project.directory / "task.py")
-    (project.directory / "Dockerfile").write_text(f"FROM {docker.image_with_bash()}\n")
+    env = "RUN mkdir -p /usr/bin && ln -s /bin/busybox /usr/bin/env"  # for Inspect's setup script
+    (project.directory / "Dockerfile").write_text(f"FROM {docker.image_with_bash()}\n{env}\n")
     settings = {"SCRIPT": "cat prepared", "SAMPLES": 1}
     await project.run(INSPECT, *line.split()[1:], **settings, **docker.variables)
     assert project.scores() == ["C"]
