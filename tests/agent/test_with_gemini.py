@@ -97,10 +97,7 @@ def test_a_stopped_run_leaves_a_readable_trace(endpoint, tmp_path, number, endin
     path = tmp_path / "trace"
     words = SANDLINE, "agent", "--on", f"local:{tmp_path}", "--model", MODEL, "--trace", path, "Go"
 
-    def listen():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    with subprocess.Popen(words, stderr=subprocess.PIPE, preexec_fn=listen) as process:
+    with subprocess.Popen(words, stderr=subprocess.PIPE) as process:
         assert any(line.startswith(b"step 1") for line in process.stderr)
         process.send_signal(number)
         process.wait()

@@ -1,7 +1,6 @@
 """A model that does as its prompt says, and batches that ask it."""
 
 import json
-import signal
 import subprocess
 import threading
 from collections import Counter
@@ -75,7 +74,6 @@ class Rig:
         return batch.main(self.arguments(*more), standalone_mode=False)
 
     def start(self, *more, **settings):
-        settings.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen([SANDLINE, "batch", *self.arguments(*more)], **pipes | settings)
 

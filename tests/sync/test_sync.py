@@ -54,8 +54,7 @@ def test_threads_share_a_sandbox_and_a_sink_may_use_it(tmp_path):
 async def test_ctrl_c_ends_the_remote_command_and_the_sandbox_goes_on(server, call):
     pid = server.home() / f"sync-{len(call)}"
     program = f"""
-import signal, sandline.sync
-signal.signal(signal.SIGINT, signal.default_int_handler)
+import sandline.sync
 box = sandline.sync.connect({server.target()!r})
 script = "trap '' TERM; sleep 300 & echo $! >{pid}; wait"
 try:
@@ -124,8 +123,7 @@ async def test_one_sandbox_is_reached_through_another(server):
 
 def test_ctrl_c_under_asyncio_run_ends_the_command_too():
     program = """
-import asyncio, os, signal, sandline.sync
-signal.signal(signal.SIGINT, signal.default_int_handler)
+import asyncio, os, sandline.sync
 async def main():
     with sandline.sync.connect() as box:
         box.run(f"kill -INT {os.getpid()}; sleep 300")

@@ -75,11 +75,7 @@ def test_a_timeout_exits_124_and_keeps_the_output(on):
 def test_a_signal_ends_the_remote_command(on, number):
     command = [SANDLINE, "run", on, "echo $$; exec sleep 300"]
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-
-    def as_in_a_foreground_job():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    with subprocess.Popen(command, preexec_fn=as_in_a_foreground_job, **pipes) as cli:
+    with subprocess.Popen(command, **pipes) as cli:
         pid = cli.stdout.readline()
         cli.send_signal(number)
         assert (cli.wait(), cli.stderr.read()) == (128 + number, b"")
