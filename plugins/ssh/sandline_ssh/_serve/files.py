@@ -83,7 +83,7 @@ class Files(asyncssh.SFTPServer):
         directory, slash, _ = cast(OpenFile, file_obj).path.rpartition(b"/")
         return await self._paths.file_system(directory + slash)
 
-    # Paths. If this session is uploading to a path, its attributes are those of the upload.
+    # Paths. If this client is uploading to a path, its attributes are those of the upload.
 
     async def stat(self, path: bytes) -> SFTPAttrs:
         return await self._stat(path, follow=True)
@@ -157,7 +157,7 @@ class Files(asyncssh.SFTPServer):
         return next((file for file in self._writers if file.path == real), None)
 
     async def _require_no_upload(self, *paths: bytes) -> None:
-        """Refuse to change a path that this session is uploading to, or a directory above one.
+        """Refuse to change a path that this client is uploading to, or a directory above one.
 
         An upload is committed by path, so it would end up in the wrong place.
         """
