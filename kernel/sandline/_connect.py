@@ -73,6 +73,6 @@ async def connect(
         for builtin in _BUILTIN_PLUGINS:
             hooks.add_defaults(builtin(processes))
         try:
-            yield Sandbox(processes, getattr(connection, "services", {}))
+            yield Sandbox(processes, connection)
         finally:
             await uninterrupted(processes.close())

@@ -152,6 +152,11 @@ class Sandbox(_Wrapper[sandline.Sandbox]):
         """The other services of a Compose project, each with a target that attaches to it."""
         return self._wrapped.services
 
+    @property
+    def launcher(self) -> Literal["python", "sh"] | None:
+        """Which launcher runs the commands. None if the transport starts them in its own way."""
+        return self._wrapped.launcher
+
     run = _blocking(sandline.Sandbox.run)
     spawn = _scoped(sandline.Sandbox.spawn)
     end_processes = _blocking(sandline.Sandbox.end_processes)

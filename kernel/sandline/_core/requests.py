@@ -72,6 +72,15 @@ class RawProcess(Protocol):
         """Whether the command has exited. Implement this if unread output can delay the status."""
         return False
 
+    def set_timeout(self, seconds: float) -> bool:
+        """Have the sandbox kill the command's tree `seconds` after its start, if it still runs.
+
+        This is called as soon as `sandline_spawn` returns. If it returns False, the client keeps
+        the time instead. To report a timeout, set an attribute `timed_out` to True, and return the
+        status only once the whole tree is gone.
+        """
+        return False
+
     async def write(self, data: bytes) -> None:
         """Send input, blocking while the command is behind. Raise `StdinClosed` after it exits."""
 

@@ -19,8 +19,12 @@ _DRAIN_SECONDS = 5
 class Process(SuggestsAlternatives):
     """A command started by `Sandbox.spawn`. As with a pipe, unread output blocks the command."""
 
-    def __init__(self, raw: RawProcess, request: SpawnRequest, hooks: Hooks) -> None:
+    def __init__(
+        self, raw: RawProcess, request: SpawnRequest, hooks: Hooks, timeout: float | None = None
+    ) -> None:
         self._raw = raw
+        set_timeout = getattr(raw, "set_timeout", None)  # older transports lack it
+        self._sandbox_keeps_time = bool(timeout and set_timeout and set_timeout(timeout))
         self._has_terminal = request.terminal is not None
         self._hooks = hooks
         self._status = ExitStatus(raw, hooks)

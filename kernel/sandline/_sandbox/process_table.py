@@ -36,11 +36,13 @@ class ProcessTable:
             raise Unsupported(f"this {self.hooks.name} sandbox has no terminals; run without one")
 
     @asynccontextmanager
-    async def start(self, request: SpawnRequest) -> AsyncIterator[Process]:
+    async def start(
+        self, request: SpawnRequest, timeout: float | None = None
+    ) -> AsyncIterator[Process]:
         """Yield a process that may still be starting, so that its input saves a round trip."""
         async with self._ending:  # wait for `end_all`, which would kill this one too
             self.require(user=request.user, terminal=request.terminal)
-        process = await self._spawn(request)
+        process = await self._spawn(request, timeout)
         try:
             self.require()
             yield process
@@ -55,10 +57,11 @@ class ProcessTable:
         finally:
             self._live.discard(process)
 
-    async def _spawn(self, request: SpawnRequest) -> Process:
+    async def _spawn(self, request: SpawnRequest, timeout: float | None) -> Process:
         self._spawning.add(over := asyncio.get_running_loop().create_future())
         try:
-            process = Process(await self.hooks.call(sandline_spawn, request), request, self.hooks)
+            raw = await self.hooks.call(sandline_spawn, request)
+            process = Process(raw, request, self.hooks, timeout)
             self._live.add(process)
             return process
         finally:

@@ -9,7 +9,7 @@ from sandline._core.errors import ConnectionLost, OutputLimitExceeded, StdinClos
 from sandline._core.tasks import cancel, together
 from sandline._core.values import CommandResult
 from sandline._sandbox.process import Process
-from sandline._sandbox.timeout import Timer
+from sandline._sandbox.timeout import Timer, timed_out, timeout_error
 
 _SILENCE_SECONDS = 30
 
@@ -61,12 +61,12 @@ async def run_to_end(
         await process.wait_status()
 
     work = asyncio.create_task(exchange())
-    timer = Timer(process, timeout) if timeout else None
+    timer = Timer(process, timeout) if timeout and not process._sandbox_keeps_time else None
     endings = [work, full, timer.task] if timer else [work, full]
     try:
         await process._raw.started()
         await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
-        timed_out = timer and await timer.stop()
+        was_killed = timer and await timer.stop()
         if full.done():
             await process._terminate_if_running()
         await _last_output(work, lambda: stdout.seen + stderr.seen)
@@ -82,8 +82,8 @@ async def run_to_end(
         stderr_dropped=stderr.dropped,
         oom_killed=getattr(process._raw, "oom_killed", None),  # older transports lack it
     )
-    if timer and timed_out:
-        raise timer.error(result)
+    if timeout and (was_killed or timed_out(process)):
+        raise timeout_error(timeout, result)
     if not truncate and (stdout.dropped or stderr.dropped):
         raise OutputLimitExceeded(
             f"the command wrote more than {max_output:,} bytes to "

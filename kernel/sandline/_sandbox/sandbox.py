@@ -40,9 +40,9 @@ class Sandbox(SuggestsAlternatives):
     `ConnectionLost`. That call may or may not have taken effect, and the next call reconnects.
     """
 
-    def __init__(self, processes: ProcessTable, services: Mapping[str, str]) -> None:
+    def __init__(self, processes: ProcessTable, connection: object) -> None:
         self._processes = processes
-        self._services = services
+        self._connection = connection
 
     def __repr__(self) -> str:
         return f"<Sandbox {self._processes.hooks.name}>"
@@ -58,7 +58,12 @@ class Sandbox(SuggestsAlternatives):
 
         Connect to one with the same `via` as this sandbox. Outside Compose, this is empty.
         """
-        return self._services
+        return getattr(self._connection, "services", {})
+
+    @property
+    def launcher(self) -> Literal["python", "sh"] | None:
+        """Which launcher runs the commands. None if the transport starts them in its own way."""
+        return getattr(self._connection, "launcher", None)
 
     async def run(
         self,
@@ -89,7 +94,7 @@ class Sandbox(SuggestsAlternatives):
             raise InvalidRequest(f"overflow is 'raise' or 'truncate', not {overflow!r}")
         data = b"" if input is None else as_bytes(input)
         request = self._request(command, env, cwd, user, None, has_input=bool(data))
-        async with self._processes.start(request) as process:
+        async with self._processes.start(request, timeout) as process:
             result = await run_to_end(process, data, timeout, max_output, overflow == "truncate")
         if check and result.returncode:
             stderr_tail = result.stderr[-500:].decode(errors="replace").strip()
@@ -122,7 +127,7 @@ class Sandbox(SuggestsAlternatives):
         """
         validation.check_timeout(timeout)
         request = self._request(command, env, cwd, user, terminal, has_input=True)
-        async with self._processes.start(request) as process:
+        async with self._processes.start(request, timeout) as process:
             await process._raw.started()
             async with time_limit(process, timeout) if timeout else nullcontext():
                 yield process

@@ -4,14 +4,17 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from sandline._core.errors import CommandTimeout
+from sandline._core.errors import CommandTimeout, SandlineError
 from sandline._core.tasks import cancel
 from sandline._core.values import CommandResult
 from sandline._sandbox.process import Process
 
 
 class Timer:
-    """Kills a command after some seconds. Time spent waiting for it to start does not count."""
+    """Kills a command after some seconds, for a transport whose sandbox cannot keep the time.
+
+    Time spent waiting for the command to start does not count.
+    """
 
     def __init__(self, process: Process, seconds: float) -> None:
         self._seconds = seconds
@@ -34,26 +37,43 @@ class Timer:
         await cancel(self.task)
         return False
 
-    def error(self, result: CommandResult) -> CommandTimeout:
-        return CommandTimeout(f"the command ran past its timeout of {self._seconds:g} s", result)
+
+def timed_out(process: Process) -> bool:
+    """Whether the sandbox has reported that it killed the command for its timeout."""
+    return getattr(process._raw, "timed_out", False)
+
+
+def timeout_error(seconds: float, result: CommandResult) -> CommandTimeout:
+    return CommandTimeout(f"the command ran past its timeout of {seconds:g} s", result)
 
 
 @asynccontextmanager
 async def time_limit(process: Process, seconds: float) -> AsyncIterator[None]:
     """Kill the process after `seconds`. The block can read its output; leaving it then raises."""
-    timer = Timer(process, seconds)
+    timer = None if process._sandbox_keeps_time else Timer(process, seconds)
 
     async def raise_if_timed_out() -> None:
-        if await timer.stop():
-            status = await process.wait()
-            raise timer.error(CommandResult(returncode=status, stdout=b"", stderr=b""))
+        if timer and await timer.stop():
+            await process.wait()
+        else:
+            await process._close()  # the sandbox's report may still be on its way
+            if not timed_out(process):
+                return
+        status = await process.wait_status()
+        raise timeout_error(seconds, CommandResult(returncode=status, stdout=b"", stderr=b""))
 
     try:
         try:
             yield
         except Exception:  # after a timeout, the block's own error is only a symptom
-            await raise_if_timed_out()
+            try:
+                await raise_if_timed_out()
+            except CommandTimeout:
+                raise
+            except SandlineError:
+                pass  # must not replace the block's own error
             raise
         await raise_if_timed_out()
     finally:
-        await cancel(timer.task)
+        if timer:
+            await cancel(timer.task)

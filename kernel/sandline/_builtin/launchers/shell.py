@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Literal, Protocol, Self
 
 from pydantic import Field, model_validator
 
@@ -52,6 +52,8 @@ OpenShell = Callable[[ShellRequest], AbstractAsyncContextManager[Shell]]
 class LauncherOptions(Options):
     """The options of every transport that uses `launch`. Times are in seconds."""
 
+    launcher: Literal["auto", "python", "sh"] = "auto"
+    """`auto` is `python` where the sandbox can run it, and otherwise `sh`."""
     connect_timeout: float = Field(default=30, gt=0, allow_inf_nan=False)
     keepalive: float = Field(default=5, ge=0.1, le=3600)
     """The time between heartbeats. After four missed ones, the connection counts as lost."""

@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import cast
 
-from sandline._builtin.launchers.sh.settings import ShellSettings
+from sandline._builtin.launchers.settings import ShellSettings
 from sandline._builtin.launchers.sh.supervisor import Supervisor
 from sandline._builtin.launchers.shell import Shell, ShellRequest
 from sandline._builtin.local.child import Child

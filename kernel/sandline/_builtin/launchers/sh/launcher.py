@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, cast
 
+from sandline._builtin.launchers.settings import ShellSettings
 from sandline._builtin.launchers.sh.command import Command
-from sandline._builtin.launchers.sh.settings import ShellSettings
 from sandline._builtin.launchers.sh.supervisor import RemoteInfo
-from sandline._builtin.launchers.sh.user_connection import UserConnection
 from sandline._builtin.launchers.shell import OpenShell, Shell, ShellRequest
+from sandline._builtin.launchers.user_connection import UserConnection
 from sandline._builtin.scripts import script
 from sandline._core.errors import ConnectFailed, SandlineError
 from sandline._core.hookspecs import hookimpl
@@ -79,6 +79,7 @@ class _Launcher:
         services: Mapping[str, str],
     ) -> None:
         self.services = services
+        self.launcher = "sh"
         self._running: set[Command] = set()
         self._settings = settings
         self._directory = remote.directory

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 
+from sandline._builtin.launchers.settings import ShellSettings
 from sandline._builtin.launchers.sh.command import Command
-from sandline._builtin.launchers.sh.settings import ShellSettings
 from sandline._builtin.launchers.sh.supervisor import Supervisor
 from sandline._builtin.launchers.sh.worker import TerminalWorker, Worker
 from sandline._core.errors import SandlineError

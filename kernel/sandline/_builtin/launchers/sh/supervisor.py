@@ -7,16 +7,11 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
-from sandline._builtin.launchers.sh.bootstrap import (
-    StartupOutput,
-    as_connection_lost,
-    first_line,
-    send_first,
-    shell_argv,
-)
+from sandline._builtin.launchers.settings import ShellSettings
+from sandline._builtin.launchers.sh.bootstrap import first_line, shell_argv
 from sandline._builtin.launchers.sh.markers import new_nonce
-from sandline._builtin.launchers.sh.settings import ShellSettings
 from sandline._builtin.launchers.shell import Shell, ShellRequest
+from sandline._builtin.launchers.startup import StartupOutput, as_connection_lost, send_first
 from sandline._core.errors import ConnectFailed, SandboxClosed, SandlineError
 from sandline._core.pipe import Pipe
 from sandline._core.requests import CHUNK, Source

@@ -4,18 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 
-from sandline._builtin.launchers.sh.bootstrap import (
-    StartupOutput,
-    as_connection_lost,
-    first_line,
-    send_first,
-    shell_argv,
-)
+from sandline._builtin.launchers.settings import ShellSettings
+from sandline._builtin.launchers.sh.bootstrap import first_line, shell_argv
 from sandline._builtin.launchers.sh.command import Command
 from sandline._builtin.launchers.sh.markers import Marker, Scanner, new_nonce
-from sandline._builtin.launchers.sh.settings import ShellSettings
 from sandline._builtin.launchers.sh.supervisor import Supervisor
 from sandline._builtin.launchers.shell import Shell, ShellRequest
+from sandline._builtin.launchers.startup import StartupOutput, as_connection_lost, send_first
 from sandline._core.errors import IntegrityError, SandlineError, file_error
 from sandline._core.requests import CHUNK, Source
 from sandline._core.tasks import together

@@ -5,8 +5,8 @@ import itertools
 import time
 from contextlib import suppress
 
+from sandline._builtin.launchers.settings import ShellSettings
 from sandline._builtin.launchers.sh.pool import ShellPool
-from sandline._builtin.launchers.sh.settings import ShellSettings
 from sandline._core.errors import ConnectFailed, ConnectionLost, SandboxClosed, SandlineError
 from sandline._core.tasks import Outcome, cancel, logger
 
