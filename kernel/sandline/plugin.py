@@ -1,5 +1,6 @@
 """Everything that a plugin needs beyond `sandline` itself."""
 
+from sandline._builtin.launchers.python.lending import lend_interpreter
 from sandline._builtin.launchers.sh.launcher import launch
 from sandline._builtin.launchers.shell import LauncherOptions, Shell, ShellRequest
 from sandline._core.hookspecs import hookimpl
@@ -83,6 +84,7 @@ __all__ = [
     "cancel",
     "hookimpl",
     "launch",
+    "lend_interpreter",
     "together",
     "uninterrupted",
 ]

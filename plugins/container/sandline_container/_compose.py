@@ -2,12 +2,14 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from sandline import ConnectFailed, InvalidRequest
 from sandline.plugin import Connection, ConnectRequest, hookimpl
 from sandline_container._compose_command import find_compose
 from sandline_container._engine import Engine, name_to_attach
 from sandline_container._inspection import Container
+from sandline_container._lending import with_interpreter
 from sandline_container._options import ComposeOptions
 from sandline_container._project import open_project
 
@@ -30,7 +32,8 @@ async def sandline_connect(request: ConnectRequest[ComposeOptions]) -> AsyncIter
             containers = await _containers(engine, options, service)
             opening = engine.attach(_replica(containers, service, options.index))
         else:
-            opening = open_project(await engine.identified(), options)
+            making = partial(open_project, await engine.identified(), options)
+            opening = with_interpreter(engine, making)
         async with opening as connection:
             yield connection
 

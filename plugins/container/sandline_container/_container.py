@@ -14,6 +14,7 @@ from sandline_container._context import Context
 from sandline_container._engine import Engine
 from sandline_container._inspection import Container, Image
 from sandline_container._lease import Lease, leased
+from sandline_container._lending import fits_beside
 from sandline_container._options import ContainerOptions
 from sandline_container._scripts import script
 
@@ -21,7 +22,11 @@ _LIMIT_FLAGS = {"cpus": "cpus", "memory": "memory", "pids": "pids-limit"}
 
 
 @asynccontextmanager
-async def open_container(engine: Engine, options: ContainerOptions) -> AsyncIterator[Connection]:
+async def open_container(
+    engine: Engine, options: ContainerOptions, lent: Mount | None
+) -> AsyncIterator[Connection]:
+    if lent and fits_beside(lent, (each.destination or each.source for each in options.mount)):
+        options = options.model_copy(update={"mount": (*options.mount, lent)})
     context = None
     if options.build:
         context = Context.of(options.build, options.dockerfile or _default_name(options.build))

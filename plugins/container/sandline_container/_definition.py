@@ -14,7 +14,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from sandline import ConnectFailed, InvalidRequest
+from sandline.plugin import Mount
 from sandline_container._lease import Lease
+from sandline_container._lending import fits_beside
 from sandline_container._options import ComposeOptions
 
 Service = dict[str, Any]
@@ -109,13 +111,11 @@ class Definition:
     def refuse_writable_mounts(self) -> None:
         volumes = self.document.get("volumes", {})
         for name, service in self.services.items():
-            added = {each.upper().removeprefix("CAP_") for each in service.get("cap_add", [])}
-            can_remount = service.get("privileged") or added & {"ALL", "SYS_ADMIN"}
             for mount in service.get("volumes", []):
                 volume = volumes.get(mount.get("source"), {}) if mount["type"] == "volume" else {}
                 # An external volume, or one with driver options, can be any directory on the host.
                 is_hosts = mount["type"] == "bind" or volume.keys() & {"external", "driver_opts"}
-                if is_hosts and (can_remount or not mount.get("read_only")):
+                if is_hosts and (_can_remount(service) or not mount.get("read_only")):
                     raise InvalidRequest(
                         f"the service {name!r} could write to the host at {mount['target']!r}; "
                         "add :ro to that mount and drop the service's privileges, or set the "
@@ -185,6 +185,21 @@ class Definition:
 def as_file(document: dict[str, Any]) -> str:
     """Serialize a document for Compose. Each $ is escaped, so that Compose does not expand it."""
     return json.dumps(document, ensure_ascii=False).replace("$", "$$")
+
+
+def lend(service: Service, lent: Mount) -> None:
+    """Mount the lent interpreter, unless the service could change it for every other sandbox."""
+    volumes = service.get("volumes", [])
+    if not _can_remount(service) and fits_beside(lent, (each["target"] for each in volumes)):
+        bind: dict[str, Any] = {"type": "bind", "source": lent.source, "target": lent.destination}
+        # An engine that cannot see our files must refuse, and not make an empty directory.
+        bind |= {"read_only": True, "bind": {"create_host_path": False}}
+        service["volumes"] = [*volumes, bind]
+
+
+def _can_remount(service: Service) -> bool:
+    added = {each.upper().removeprefix("CAP_") for each in service.get("cap_add", [])}
+    return bool(service.get("privileged") or added & {"ALL", "SYS_ADMIN"})
 
 
 def limits_of(service: Service) -> list[str]:

@@ -6,11 +6,11 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from sandline import InvalidRequest
-from sandline.plugin import Connection, together, uninterrupted
+from sandline.plugin import Connection, Mount, together, uninterrupted
 from sandline_container import _images, _startup
 from sandline_container._build import Build, get_built
 from sandline_container._compose_command import find_compose, reaching_engine
-from sandline_container._definition import Definition, Service, as_file, limits_of
+from sandline_container._definition import Definition, Service, as_file, lend, limits_of
 from sandline_container._engine import Engine
 from sandline_container._inspection import Container, Image
 from sandline_container._lease import SANDBOX_LABEL, leased
@@ -19,7 +19,9 @@ from sandline_container._services import Services
 
 
 @asynccontextmanager
-async def open_project(engine: Engine, options: ComposeOptions) -> AsyncIterator[Connection]:
+async def open_project(
+    engine: Engine, options: ComposeOptions, lent: Mount | None
+) -> AsyncIterator[Connection]:
     compose = await find_compose(engine, options)
     async with leased(engine) as lease:
         definition = await Definition.read(lease, compose, options)
@@ -30,6 +32,8 @@ async def open_project(engine: Engine, options: ComposeOptions) -> AsyncIterator
         await definition.send_mounted_files()
         definition.make_private()
         definition.apply(definition.services[own], options)
+        if lent:
+            lend(definition.services[own], lent)
         images = await _get_images(definition)
         _give_first_process(definition.services[own], images[own])
         if engine.brand == "podman":

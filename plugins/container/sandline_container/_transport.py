@@ -2,12 +2,14 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from sandline import ConnectFailed, InvalidRequest
 from sandline.plugin import Connection, ConnectRequest, PruneRequest, hookimpl
 from sandline_container._container import open_container
 from sandline_container._engine import Engine, name_to_attach
 from sandline_container._inspection import Container
+from sandline_container._lending import with_interpreter
 from sandline_container._options import ContainerOptions
 from sandline_container._prune import prune
 
@@ -29,7 +31,8 @@ async def sandline_connect(request: ConnectRequest[ContainerOptions]) -> AsyncIt
         if name:
             opening = engine.attach(await _find_running(engine, name))
         else:
-            opening = open_container(await engine.identified(), request.options)
+            making = partial(open_container, await engine.identified(), request.options)
+            opening = with_interpreter(engine, making)
         async with opening as connection:
             yield connection
 

@@ -9,6 +9,7 @@ It uses only the standard library, because with `via=` the host is another machi
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import stat
@@ -26,7 +27,9 @@ INIT = "trap '' INT; echo ready; exec >/dev/null 2>&1; while :; do sleep 2147483
 
 def memory_file(content: bytes) -> str:
     """Put `content` in an in-memory file, and return its descriptor for bubblewrap to read."""
-    number = os.memfd_create("sandline", 0)
+    # conda's Python has no os.memfd_create.
+    if (number := ctypes.CDLL(None, use_errno=True).memfd_create(b"sandline", 0)) < 0:
+        sys.exit(f"cannot make a file in memory ({os.strerror(ctypes.get_errno())})")
     os.pwrite(number, content, 0)
     return str(number)
 
@@ -146,6 +149,8 @@ def arguments(plan: dict[str, Any]) -> Iterator[str]:
         yield from ("--seccomp", memory_file(bytes.fromhex(plan["filter"])))
     yield from custom_root(plan) if plan["root"] else host_system(plan)
     yield from scratch_space(plan)
+    if plan.get("lent"):  # before the user's mounts, so that its mount point is never made in one
+        yield from ("--ro-bind", *plan["lent"])
     yield from bind_mounts(plan)
     if not plan["private_root"]:
         yield from ("--remount-ro", "/")

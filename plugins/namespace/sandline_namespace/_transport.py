@@ -12,7 +12,15 @@ from typing import NamedTuple
 
 import sandline
 from sandline import ConnectFailed, InvalidRequest, Process, Sandbox
-from sandline.plugin import Capability, Connection, ConnectRequest, ShellRequest, hookimpl, launch
+from sandline.plugin import (
+    Capability,
+    Connection,
+    ConnectRequest,
+    ShellRequest,
+    hookimpl,
+    launch,
+    lend_interpreter,
+)
 from sandline_namespace._failures import explain
 from sandline_namespace._options import NamespaceOptions
 
@@ -48,6 +56,9 @@ async def sandline_connect(request: ConnectRequest[NamespaceOptions]) -> AsyncIt
         program = (await _read_filter(host, options.seccomp)).hex()
         plan = options.model_dump(include={"mount", "network", "root", "private_root"})
         plan |= {"workspace": workspace, "start": start, "user": user, "path": _PATH}
+        if options.root and not request.via and options.launcher != "sh":
+            lent = await lend_interpreter()
+            plan["lent"] = lent and [lent.source, lent.destination]
 
         async with host.spawn([*python, _CREATE, json.dumps(plan | {"filter": program})]) as init:
             address = await _wait_until_ready(init, options)
