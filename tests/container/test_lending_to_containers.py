@@ -35,6 +35,8 @@ async def test_any_user_can_run_it_and_it_leaves_nothing_in_the_image(engine, ta
 async def test_an_engine_that_cannot_see_our_files_does_without(
     engine, target, tmp_path, monkeypatch
 ):
+    if engine.brand == "podman" and target.startswith("compose"):
+        pytest.skip("Compose reaches Podman through a server that Sandline starts on this machine")
     (cache := tmp_path / "cache").mkdir()
     monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
     subprocess.run(
@@ -47,6 +49,12 @@ async def test_an_engine_that_cannot_see_our_files_does_without(
         assert subprocess.check_output(engine.inside("ls", "-A", cache)) == b""
     finally:
         subprocess.run(engine.inside("umount", cache), check=True)
+
+
+async def test_it_is_not_offered_to_a_daemon_on_another_machine(docker, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", "tcp://127.0.0.1:1")  # the fixture's command overrides it
+    async with sandline.connect(docker.new()) as box:
+        assert not await is_lent(box)
 
 
 async def test_it_is_not_lent_to_the_sh_launcher_or_through_via(engine):
