@@ -33,6 +33,7 @@ from sandline._core.target import Options, Target
 from sandline._core.tasks import Outcome, cancel, together, uninterrupted
 from sandline._core.values import Value
 from sandline._models.draft import CallDraft, StepDraft
+from sandline._models.growing_text import GrowingText
 from sandline._models.json_fields import as_count, as_list, as_object, as_text
 from sandline._models.reply import RawReply
 from sandline._models.secrets import Secrets
@@ -45,6 +46,7 @@ __all__ = [
     "Connection",
     "EndRequest",
     "ForwardRequest",
+    "GrowingText",
     "LauncherOptions",
     "MemorySize",
     "Model",

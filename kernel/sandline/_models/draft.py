@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sandline._core.model_values import FAILURES, AgentStep, StopReason, ToolCall, Usage
-from sandline._models.json_fields import as_object
+from sandline._models.growing_text import GrowingText
+from sandline._models.json_fields import as_object, as_text
 
 _MAX_DEPTH = 100
 _NORMAL = ("done", "tool_calls", "paused")
@@ -130,9 +131,8 @@ class StepDraft:
 def _checked(drafts: list[CallDraft]) -> tuple[ToolCall, ...]:
     calls: dict[str, ToolCall] = {}
     for number, draft in enumerate(drafts, 1):
-        if not isinstance(draft.name, str) or not draft.name:
+        if not (name := _well_formed(as_text(draft.name))):
             raise ValueError("it names no tool")
-        name = _well_formed(draft.name)
         call_id = _well_formed(draft.id) if isinstance(draft.id, str) else ""
         while not call_id or call_id in calls:
             call_id = f"{call_id or 'call'}_{number}"
@@ -149,9 +149,9 @@ def _arguments(draft: CallDraft) -> Any:
     arguments = draft.arguments
     if arguments is None or arguments == "":
         return {}
-    if isinstance(arguments, str):
+    if isinstance(arguments, str | GrowingText):
         try:
-            arguments = json.loads(arguments)
+            arguments = json.loads(as_text(arguments))
         except (ValueError, RecursionError) as fault:
             raise ValueError(f"are not JSON ({fault})") from None
     if not isinstance(arguments, dict):
@@ -178,6 +178,8 @@ def _json_safe(value: Any, *, exact: bool, depth: int = 0) -> Any:
         return _json_safe(inner, exact=exact, depth=depth + 1)
 
     match value:
+        case GrowingText():
+            return _json_safe(str(value), exact=exact)
         case str():
             repaired = _well_formed(value)
             if exact and repaired.count("\ufffd") != value.count("\ufffd"):

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from sandline._models.growing_text import GrowingText
+
 
 def as_object(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
@@ -12,6 +14,8 @@ def as_list(value: object) -> list[Any]:
 
 
 def as_text(value: object) -> str:
+    if isinstance(value, GrowingText):
+        return str(value)
     return value if isinstance(value, str) else ""
 
 

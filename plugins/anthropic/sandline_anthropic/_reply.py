@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from sandline import AgentStep, StopReason, Usage
-from sandline.plugin import CallDraft, StepDraft, as_count, as_list, as_object, as_text
+from sandline.plugin import CallDraft, GrowingText, StepDraft, as_count, as_list, as_object, as_text
 
 Json = dict[str, Any]
 
@@ -30,7 +30,7 @@ def normalize(chunks: list[Any]) -> AgentStep:
 
     for index, block in message.blocks.items():
         complete = index not in message.open
-        arguments = message.arguments.get(index) or block.get("input")
+        arguments = as_text(message.arguments.get(index)) or block.get("input")
         if index in message.arguments:
             block["input"] = _decoded(arguments)
         match block.get("type"):
@@ -62,7 +62,7 @@ def normalize(chunks: list[Any]) -> AgentStep:
 class _Message:
     def __init__(self, draft: StepDraft) -> None:
         self.blocks: dict[str, Json] = {}
-        self.arguments: dict[str, str] = {}
+        self.arguments: dict[str, GrowingText] = {}
         self.open: set[str] = set()
         self.end: Json = {}
         self.tokens: Json = {}
@@ -114,12 +114,13 @@ class _Message:
         match delta.get("type"):
             case "text_delta" | "thinking_delta" | "signature_delta" as kind:
                 name = kind.removesuffix("_delta")
-                block[name] = as_text(block.get(name)) + as_text(delta.get(name))
+                block[name] = GrowingText.join(block.get(name), as_text(delta.get(name)))
             case "input_json_delta":
                 piece = as_text(delta.get("partial_json"))
-                self.arguments[index] = self.arguments.get(index, "") + piece
+                self.arguments[index] = GrowingText.join(self.arguments.get(index), piece)
             case "citations_delta":
-                block["citations"] = [*as_list(block.get("citations")), delta.get("citation")]
+                block["citations"] = as_list(block.get("citations"))
+                block["citations"].append(delta.get("citation"))
 
 
 def _decoded(arguments: object) -> object:

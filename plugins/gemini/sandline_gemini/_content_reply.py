@@ -1,7 +1,7 @@
 """Parses a generateContent reply. A reply that was not streamed counts as a single chunk."""
 
 from sandline import Usage
-from sandline.plugin import CallDraft, StepDraft, as_list, as_object, as_text
+from sandline.plugin import CallDraft, GrowingText, StepDraft, as_list, as_object, as_text
 from sandline_gemini._json import Json, camel, counts
 from sandline_gemini._partial_args import PartialArgs
 from sandline_gemini._reasons import ERROR_CODES, FINISH_REASONS
@@ -67,7 +67,7 @@ class _Parts:
             if text or part.keys() - {"text", "thought", "thoughtSignature"}:
                 self._draft.resume()
             if position == 0 and self.kept and _can_join(self.kept[-1], part):
-                self.kept[-1]["text"] += text
+                self.kept[-1]["text"] = GrowingText.join(self.kept[-1]["text"], text)
             elif text or not _is_plain(part):  # Gemini rejects an empty part on replay
                 self.kept.append(part)
 

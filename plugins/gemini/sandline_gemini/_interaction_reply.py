@@ -3,7 +3,7 @@
 import json
 
 from sandline import Usage
-from sandline.plugin import CallDraft, StepDraft, as_list, as_object, as_text
+from sandline.plugin import CallDraft, GrowingText, StepDraft, as_list, as_object, as_text
 from sandline_gemini._json import Json, counts
 from sandline_gemini._reasons import ERROR_CODES, STATUSES
 
@@ -22,8 +22,9 @@ def read_interaction(chunks: list[Json], draft: StepDraft) -> None:
     steps = steps[inputs[-1] + 1 :] if inputs else steps
 
     errors = stream.errors + as_list(whole.get("errors"))
+    unfinished = set(map(id, stream.open.values()))
     for step in steps:
-        _read_step(step, draft, complete=all(step is not other for other in stream.open.values()))
+        _read_step(step, draft, complete=id(step) not in unfinished)
         if step.get("type") == "model_output" and step.get("error"):
             errors.append(step["error"])
     for error in errors:
@@ -48,8 +49,8 @@ def _read_step(step: Json, draft: StepDraft, complete: bool) -> None:
         case "function_call":
             call = CallDraft(step.get("name"), step.get("id"), step.get("arguments"), complete)
             draft.calls.append(call)
-            if isinstance(call.arguments, str):
-                step["arguments"] = _decoded(call.arguments)
+            if isinstance(call.arguments, str | GrowingText):
+                step["arguments"] = _decoded(as_text(call.arguments))
 
 
 def _decoded(text: str) -> object:
@@ -102,7 +103,8 @@ class _Stream:
 def _extend(step: Json, delta: Json) -> None:
     match delta.get("type"):
         case "arguments_delta":
-            step["arguments"] = as_text(step.get("arguments")) + as_text(delta.get("arguments"))
+            piece = as_text(delta.get("arguments"))
+            step["arguments"] = GrowingText.join(step.get("arguments"), piece)
         case "thought_signature":
             step["signature"] = delta.get("signature")
         case "thought_summary":
@@ -117,7 +119,7 @@ def _append(step: Json, field: str, item: Json) -> None:
     items = step[field] = as_list(step.get(field))
     last = as_object(items[-1]) if items else {}
     if last.get("type") == item.get("type") == "text" and item.keys() == {"type", "text"}:
-        last["text"] = as_text(last.get("text")) + as_text(item["text"])
+        last["text"] = GrowingText.join(last.get("text"), as_text(item["text"]))
     else:
         items.append(item)
 

@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+from sandline.plugin import GrowingText
 from sandline_gemini._json import Json
 
 _SEGMENT = re.compile(
@@ -14,7 +15,7 @@ _SEGMENT = re.compile(
 
 class PartialArgs:
     def __init__(self) -> None:
-        self._unfinished: dict[tuple[str | int, ...], str] = {}
+        self._unfinished: dict[tuple[str | int, ...], GrowingText] = {}
         self._broken = False
 
     @property
@@ -26,7 +27,9 @@ class PartialArgs:
             path = _parse(fragment["jsonPath"])
             value = fragment.get("numberValue", fragment.get("boolValue"))
             if "stringValue" in fragment or path in self._unfinished:
-                value = self._unfinished.pop(path, "") + fragment.get("stringValue", "")
+                if not isinstance(piece := fragment.get("stringValue", ""), str):
+                    raise TypeError("a piece of a string is not text")
+                value = GrowingText.join(self._unfinished.pop(path, None), piece)
                 if fragment.get("willContinue"):
                     self._unfinished[path] = value
             _put(arguments, path, value)

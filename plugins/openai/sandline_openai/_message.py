@@ -3,11 +3,12 @@
 import copy
 from typing import Any
 
-from sandline.plugin import as_list, as_object, as_text
+from sandline.plugin import GrowingText, as_list, as_object, as_text
 
 Json = dict[str, Any]
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 _CONCATENATED_FIELDS = ("content", "refusal", "reasoning_details", *REASONING_FIELDS)
+_Text = str | GrowingText
 
 
 class MessageBuilder:
@@ -43,11 +44,11 @@ class MessageBuilder:
         piece["id"] = call["id"] or piece.get("id")
         call |= {name: value for name, value in piece.items() if value}
         if given.get("name") != function["name"]:  # some servers repeat it in each piece
-            function["name"] += as_text(given.get("name"))
+            function["name"] = GrowingText.join(function["name"], as_text(given.get("name")))
         if (arguments := given.get("arguments")) is not None:
             so_far = function["arguments"]
-            if isinstance(so_far, str) and isinstance(arguments, str):
-                function["arguments"] += arguments
+            if isinstance(so_far, _Text) and isinstance(arguments, str):
+                function["arguments"] = GrowingText.join(so_far, arguments)
             elif arguments != "":  # keep both in a list, so the call is rejected as malformed
                 function["arguments"] = [so_far, arguments] if so_far else arguments
 
@@ -64,17 +65,27 @@ def _starts_another(call: Json, piece: Json) -> bool:
         return bool(piece["id"] != call["id"] or function["name"] != begun["name"])
     if function["name"] != begun["name"]:
         return bool(begun["arguments"])
-    before, after = str(begun["arguments"]).rstrip(), str(function.get("arguments")).lstrip()
-    return not call["id"] and before.endswith("}") and after.startswith("{")
+    opens = str(function.get("arguments")).lstrip().startswith("{")
+    return not call["id"] and opens and _ends_with_brace(begun["arguments"])
+
+
+def _ends_with_brace(arguments: object) -> bool:
+    if not isinstance(arguments, GrowingText):
+        return isinstance(arguments, dict)
+    return next(filter(None, map(str.rstrip, reversed(arguments.pieces))), "").endswith("}")
+
+
+class _Parts(list[Json]):
+    """A list that `as_parts` has already checked."""
 
 
 def _joined(before: Any, piece: Any) -> Any:
     """Append a delta to a field: either text, or typed parts whose text may span several deltas."""
     if before is None:
         return piece
-    if isinstance(before, str) and isinstance(piece, str):
-        return before + piece
-    parts = as_parts(before)
+    if isinstance(before, _Text) and isinstance(piece, str):
+        return GrowingText.join(before, piece)
+    parts = before if isinstance(before, _Parts) else _Parts(as_parts(before))
     for part in as_parts(piece):
         last = parts[-1] if parts else {}
         text_fields = part.keys() & {"text", "summary", "thinking"}
@@ -88,6 +99,6 @@ def _joined(before: Any, piece: Any) -> Any:
 
 
 def as_parts(content: object) -> list[Json]:
-    if isinstance(content, str):
+    if isinstance(content, _Text):
         return [{"type": "text", "text": content}] if content else []
     return [as_object(part) for part in as_list(content)]

@@ -1,6 +1,7 @@
 """Parses a chat completion, streamed or not."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from sandline import AgentStep, Usage
@@ -81,11 +82,10 @@ def _finish(draft: StepDraft, reason: str, native: str) -> None:
 
 def _read_message(draft: StepDraft, builder: MessageBuilder) -> None:
     message = builder.message
-    answer, thought, refusal = "", "", as_text(message.pop("refusal", None))
-    for part in as_parts(message.get("content")):
-        answer += as_text(part.get("text")) if part.get("type") in ("text", None) else ""
-        thought += "".join(as_text(inner.get("text")) for inner in as_parts(part.get("thinking")))
-        refusal += as_text(part.get("refusal"))
+    parts = as_parts(message.get("content"))
+    answer = _text_of((part for part in parts if part.get("type") in ("text", None)), "text")
+    thought = _text_of((each for part in parts for each in as_parts(part.get("thinking"))), "text")
+    refusal = as_text(message.pop("refusal", None)) + _text_of(parts, "refusal")
     if tagged := _THINK.match(answer):
         answer, thought = answer[tagged.end() :], thought + tagged[1].strip()
     details = as_parts(message.get("reasoning_details"))
@@ -104,6 +104,10 @@ def _read_message(draft: StepDraft, builder: MessageBuilder) -> None:
     if answer or builder.calls:
         draft.turn = {"content": None, **message, "role": "assistant"}
         draft.turn |= {"tool_calls": builder.calls} if builder.calls else {}
+
+
+def _text_of(parts: Iterable[Json], field: str) -> str:
+    return "".join(as_text(part.get(field)) for part in parts)
 
 
 def _leaked_markup(text: str) -> str | None:
