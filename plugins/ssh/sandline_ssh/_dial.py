@@ -5,7 +5,6 @@ import errno
 import os
 import random
 import socket
-import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any
@@ -21,11 +20,15 @@ from sandline_ssh._options import SshOptions
 from sandline_ssh._tunnels import socket_through, socket_to_address, socket_to_command
 
 _MAX_JUMPS = 8
+_MARGIN_SECONDS = 0.1
 
 
 @asynccontextmanager
 async def dial(request: ConnectRequest[SshOptions]) -> AsyncIterator[asyncssh.SSHClientConnection]:
     target, options = request.target, request.options
+    # Time out just before the launcher does, so that the error can name the host.
+    margin = min(_MARGIN_SECONDS, options.connect_timeout / 10)
+    deadline = asyncio.get_running_loop().time() + options.connect_timeout - margin
     destination = Address(target.host or "", target.port, target.user)
     route = await asyncio.to_thread(route_to, destination, options)
     password = secret(options.password or target.password, "SANDLINE_SSH_PASSWORD")
@@ -33,7 +36,7 @@ async def dial(request: ConnectRequest[SshOptions]) -> AsyncIterator[asyncssh.SS
         connection = None
         for config in route:
             hop = _Hop(config, password if config is route[-1] else None, request, connection)
-            connection = await hop.open(stack)
+            connection = await hop.open(stack, deadline)
         assert connection
         yield connection
 
@@ -64,29 +67,34 @@ class _Hop:
         self._via = None if previous else request.via
         self._previous = previous
 
-    async def open(self, stack: AsyncExitStack) -> asyncssh.SSHClientConnection:
+    async def open(self, stack: AsyncExitStack, deadline: float) -> asyncssh.SSHClientConnection:
         config = self._config
         check = await asyncio.to_thread(HostKeyCheck, config)
         credentials = await asyncio.to_thread(Credentials, config, self._password)
         arguments = self._arguments(check) | credentials.arguments()
+        delay, hung_up = 0.1, False
         try:
-            # Time out just before the launcher does, so that the error can name the host.
-            async with asyncio.timeout(config.options.connect_timeout * 0.9):
-                last_try, delay = time.monotonic() + config.options.connect_timeout / 3, 0.1
+            async with asyncio.timeout_at(deadline):
                 while True:
                     try:
                         return await self._connect(stack, arguments)
                     except (asyncssh.ConnectionLost, ConnectionResetError, BrokenPipeError):
                         # By default, sshd starts to drop new connections once ten logins are in
-                        # progress (MaxStartups). Retry, unless a via sandbox or ProxyCommand is
-                        # used.
-                        if self._via or config.get("ProxyCommand") or time.monotonic() > last_try:
+                        # progress (MaxStartups). A ProxyCommand is not run again: it may have
+                        # failed by itself, and it may prompt the user each time.
+                        if config.get("ProxyCommand") and not self._via:
                             raise
+                        hung_up = True
                     await asyncio.sleep(delay * random.uniform(0.5, 1.5))
                     delay = min(2 * delay, 2)
         except SandlineError:
             raise
         except (asyncssh.Error, OSError, ValueError) as error:
+            if hung_up and isinstance(error, TimeoutError):
+                raise ConnectFailed(
+                    f"{config} kept hanging up, as sshd does past MaxStartups; check that sshd "
+                    "listens there, or raise connect_timeout"
+                ) from error
             raise self._explain(error, check, credentials) from error
 
     async def _connect(

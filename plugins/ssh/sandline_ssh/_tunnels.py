@@ -26,10 +26,13 @@ async def socket_through(via: Sandbox, host: str, port: int) -> AsyncIterator[so
     with ours, theirs:
         ours.setblocking(False)
         async with via.spawn(["sh", "-c", _RELAY, "sh", host, str(port)]) as relay:
-            pump = asyncio.create_task(_pump(relay, ours))
+            answered = asyncio.Event()
+            pump = asyncio.create_task(_pump(relay, ours, answered))
             try:
                 yield theirs
             except (asyncssh.ConnectionLost, ConnectionError) as error:
+                if answered.is_set():  # so it was the server that hung up
+                    raise
                 await relay.terminate()
                 stderr = (await relay.stderr.read()).decode(errors="replace").strip()
                 raise ConnectFailed(
@@ -67,15 +70,19 @@ async def socket_to_address(address: str, timeout: float) -> AsyncIterator[socke
         yield connected
 
 
-async def _pump(relay: Process, ours: socket.socket) -> None:
+async def _pump(relay: Process, ours: socket.socket, answered: asyncio.Event) -> None:
     loop = asyncio.get_running_loop()
 
     async def send() -> None:
         while data := await loop.sock_recv(ours, 1 << 18):
             await relay.stdin.write(data)
 
+    async def deliver(data: bytes) -> None:
+        answered.set()
+        await loop.sock_sendall(ours, data)
+
     async def receive() -> None:
-        await relay.stdout.forward(lambda data: loop.sock_sendall(ours, data))
+        await relay.stdout.forward(deliver)
         raise EOFError
 
     # Nothing is raised here: shutting the socket down makes asyncssh report a lost connection.
