@@ -6,7 +6,9 @@ import pytest
 
 import sandline
 from sandline_acp import run_prompt
+from sandline_acp._transport import StdioTransport
 from tests.support.plugins import sandline_cli
+from tests.support.work import measured
 
 SECRET = "tok-1234567890-abc"
 _PLAYER = r"""
@@ -45,6 +47,16 @@ def asks(**raw_input):
 
 async def play(*lines, sandbox="local", **settings):
     return await run_prompt("Hi", sandbox=sandbox, command=player(*lines), **settings)
+
+
+def test_many_messages_on_one_line_take_work_in_proportion():
+    def cost(count):
+        line = json.dumps({"id": 1, "result": "x" * 2000, "jsonrpc": "2.0"}).encode() * count
+        messages, _, allocated = measured(list, StdioTransport(None, 0, str)._messages_in(line))
+        assert len(messages) == count
+        return allocated / count
+
+    assert cost(200) < 1.2 * cost(20)
 
 
 async def test_the_answer_is_all_and_only_what_this_session_said():

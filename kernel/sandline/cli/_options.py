@@ -17,6 +17,8 @@ OpenSandbox = Callable[[], AbstractAsyncContextManager[Sandbox]]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+_PROMPT_MIB = 256
+
 
 def sandbox_options(
     *, required: bool = False
@@ -68,8 +70,12 @@ def _parse_env(context: object, parameter: object, settings: tuple[str, ...]) ->
 
 def read_prompt(argument: str) -> str:
     """Return `argument` as the prompt, or all of stdin if it is `-`."""
+    if argument != "-":
+        return argument
+    if len(prompt := sys.stdin.buffer.read((_PROMPT_MIB << 20) + 1)) > _PROMPT_MIB << 20:
+        raise InvalidRequest(f"the prompt on stdin is over {_PROMPT_MIB} MiB; check its source")
     try:
-        return sys.stdin.buffer.read().decode("utf-8-sig") if argument == "-" else argument
+        return prompt.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise InvalidRequest("the prompt on stdin is not UTF-8; save it as UTF-8") from None
 

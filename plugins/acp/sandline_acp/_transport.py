@@ -74,21 +74,23 @@ class StdioTransport:
 
     def _messages_in(self, line: bytes) -> Iterator[Json]:
         """Yield the JSON-RPC messages in a line, skipping other output before or after them."""
-        rest = line.decode(errors="replace")
-        while '"jsonrpc"' in rest:
-            for start in sorted({rest.find('{"'), rest.find('{"jsonrpc"'), rest.find("{")} - {-1}):
-                with suppress(ValueError, RecursionError):
-                    message, end = json.JSONDecoder().raw_decode(rest, start)
-                    if message.get("jsonrpc") == "2.0":
-                        break
+        text, done = line.decode(errors="replace"), 0
+        while text.find('"jsonrpc"', done) >= 0:
+            for opening in ("{", '{"', '{"jsonrpc"'):
+                if (start := text.find(opening, done)) >= 0:
+                    with suppress(ValueError, RecursionError):
+                        message, end = json.JSONDecoder().raw_decode(text, start)
+                        if message.get("jsonrpc") == "2.0":
+                            break
             else:
                 if not line.endswith(b"\n"):
                     break  # the agent died mid-message, and its exit is reported instead
-                raise IntegrityError(f"the agent sent a damaged message: {self._excerpt(rest)}")
-            self._skip(rest[:start])
+                damaged = self._excerpt(text[done:])
+                raise IntegrityError(f"the agent sent a damaged message: {damaged}")
+            self._skip(text[done:start])
             yield message
-            rest = rest[end:]
-        self._skip(rest)
+            done = end
+        self._skip(text[done:])
 
     def _is_understood(self, message: Json) -> bool:
         """False for an update that the SDK does not know, which it would quote in a traceback."""

@@ -26,6 +26,7 @@ from sandline_agent._events import (
     Start,
     Step,
 )
+from sandline_agent._jsonl import numbered_lines
 from sandline_agent._prices import Cost
 
 SANDBOX_LOST = (
@@ -197,18 +198,15 @@ def _prepare_path(path: Path) -> None:
 
 def read_trace(path: str | os.PathLike[str]) -> list[Event]:
     """Return a trace's records. If the run crashed or is still running, there is no `end`."""
-    data = Path(path).read_bytes()
-    encoding = json.detect_encoding(data)  # a copy made by a Windows shell is UTF-16
-    lines = data.decode(encoding, errors="replace").split("\n")
     adapter: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])
     events: list[Event] = []
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
+    for number, line in numbered_lines(path, errors="replace"):
+        if not (text := line.decode()).strip():
             continue
         try:
-            fields = json.loads(line)
+            fields = json.loads(text)
         except (ValueError, RecursionError):
-            if events and number == len(lines):
+            if events and not line.endswith(b"\n"):
                 break  # the writer crashed partway through its last line
             fields = None
         if not events:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from sandline import ConnectFailed, InvalidRequest
+from sandline.plugin import read_config_file
 from sandline_container._context import Context
 from sandline_container._dockerfile import Inputs
 from sandline_container._images import digest_of, find, once, run_shown
@@ -87,7 +88,8 @@ class Build:
 
     def inputs(self) -> Inputs:
         file = self.context.dockerfile if isinstance(self.context, Context) else None
-        return Inputs.of(file.read_text("utf-8-sig", "replace") if file else self.inline or "")
+        text = read_config_file(file).decode("utf-8-sig", "replace") if file else self.inline
+        return Inputs.of(text or "")
 
     async def run(self, lease: Lease, tag: str) -> None:
         async def on_host(context: Context | str) -> tuple[str, str | None]:

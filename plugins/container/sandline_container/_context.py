@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sandline import InvalidRequest
-from sandline.plugin import uninterrupted
+from sandline.plugin import read_config_file, uninterrupted
 from sandline_container._dockerignore import Rule, apply_rules, read_rules
 from sandline_container._lease import Lease
 
@@ -122,7 +122,7 @@ def _digest(context: Context) -> str:
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
     if context.dockerfile:
-        digest.update(context.dockerfile.read_bytes())
+        digest.update(read_config_file(context.dockerfile))
     return digest.hexdigest()
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from sandline import ConnectFailed, InvalidRequest
-from sandline.plugin import Mount
+from sandline.plugin import Mount, read_config_file
 from sandline_container._lease import Lease
 from sandline_container._lending import fits_beside
 from sandline_container._options import ComposeOptions
@@ -51,7 +51,7 @@ class Definition:
         dotenv = [path for path in [directory / ".env"] if path.is_file()]
         variables = dict(options.env)
         if engine.request.via:
-            text = "\n".join(path.read_text("utf-8", "replace") for path in [*files, *dotenv])
+            text = b"\n".join(map(read_config_file, [*files, *dotenv])).decode(errors="replace")
             mentioned = set(re.findall(r"\w+", text)) & os.environ.keys()
             variables = {name: os.environ[name] for name in mentioned} | variables
             for path in [*files, *dotenv, *([directory] if _READS_MORE.search(text) else [])]:

@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from sandline.plugin import read_config_file
+
 _WILDCARDS = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 _PARTIAL_DOUBLE_STAR = re.compile(r"[^/]\*\*|\*\*[^/]")
 
@@ -17,7 +19,7 @@ class Rule:
 
 
 def read_rules(path: Path) -> list[Rule]:
-    lines = path.read_bytes().decode("utf-8-sig", "surrogateescape").split("\n")
+    lines = read_config_file(path).decode("utf-8-sig", "surrogateescape").split("\n")
     rules = []
     for line in (line.strip() for line in lines if line.strip() and not line.startswith("#")):
         glob = posixpath.normpath(line.removeprefix("!").strip()).lstrip("/")

@@ -15,6 +15,8 @@ from harbor.environments.base import BaseEnvironment, SandboxBuildFailedError
 from harbor.environments.definition import COMPOSE_FILE_NAME
 from harbor.models.trial.paths import EnvironmentPaths
 
+from sandline.plugin import read_config_file
+
 KEEP_ALIVE = ("sh", "-c", "sleep infinity")
 LOGS = {
     "AGENT_LOGS": EnvironmentPaths.agent_dir,
@@ -40,7 +42,7 @@ def options(
     if "build" in source:
         main["build"] = {"context": "${CONTEXT_DIR}"}
     defaults = {"services": {MAIN: {key: value for key, value in main.items() if value}}}
-    overrides = _overrides(task, b"".join(path.read_bytes() for path in files))
+    overrides = _overrides(task, b"".join(map(read_config_file, files)))
     if task._network_disabled:
         _cut_off(overrides["services"], [defaults, *map(_read, files)])
     (first := scratch / "defaults.json").write_text(json.dumps(defaults, ensure_ascii=False))
@@ -97,7 +99,7 @@ def _cut_off(overrides: _Document, documents: list[_Document]) -> None:
 
 def _read(path: Path) -> _Document:
     try:  # this loader accepts any tag, such as !override
-        document = yaml.load(path.read_bytes(), yaml.BaseLoader)
+        document = yaml.load(read_config_file(path), yaml.BaseLoader)
     except yaml.YAMLError as error:
         reason = " ".join(str(error).split())
         raise SandboxBuildFailedError(f"{str(path)!r} is not valid YAML: {reason!r}") from None

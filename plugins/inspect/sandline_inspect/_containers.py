@@ -13,7 +13,7 @@ from inspect_ai.util import ComposeConfig, is_dockerfile
 
 import sandline
 from sandline import InvalidRequest, Sandbox, SandlineError
-from sandline.plugin import Target
+from sandline.plugin import Target, read_config_file
 
 _DEFAULT_IMAGE = "python:3.12-bookworm"
 _KEEP_ALIVE = {"entrypoint": True, "command": ("tail", "-f", "/dev/null")}
@@ -108,7 +108,7 @@ class Containers:
             f"SAMPLE_METADATA_{key.replace(' ', '_').upper()}": value
             for key, value in metadata.items()
         }
-        text = file.read_text("utf-8", "replace")
+        text = read_config_file(file).decode(errors="replace")
         env = {name: str(value) for name, value in variables.items() if name in text}
         return options | {"file": file, "env": env}
 
@@ -120,7 +120,7 @@ class Containers:
         if isinstance(self.definition, ComposeConfig):
             return self.definition.model_dump(mode="json", by_alias=True, exclude_none=True)
         try:
-            parts = list(yaml.load_all(Path(str(self.definition)).read_bytes(), _Loader))
+            parts = list(yaml.load_all(read_config_file(str(self.definition)), _Loader))
         except yaml.YAMLError as error:
             reason = " ".join(str(error).split())
             raise InvalidRequest(f"{self._file_name!r} is not valid YAML: {reason!r}") from None

@@ -14,6 +14,7 @@ from asyncssh import ConfigParseError
 from asyncssh.config import SSHClientConfig
 
 from sandline import InvalidRequest
+from sandline.plugin import read_config_file
 from sandline_ssh._options import HostKeyPolicy, SshOptions
 
 _LENIENT = ("accept-new", "no", "off", "false")
@@ -41,7 +42,7 @@ class _Config(SSHClientConfig):
     }
 
     def parse(self, path: Path) -> None:
-        lines = path.read_text("utf-8-sig", "replace").split("\n")
+        lines = re.split("\r\n?|\n", read_config_file(path).decode("utf-8-sig", "replace"))
         with tempfile.TemporaryDirectory() as directory:
             copy = Path(directory, "config")
             copy.write_text("\n".join(map(_without_comment, lines)))

@@ -1,6 +1,7 @@
 """Choosing the keys and the password to log in with."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import asyncssh
 from pydantic import SecretStr
 
 from sandline import ConnectFailed, InvalidRequest
+from sandline.plugin import read_config_file
 from sandline_ssh._config import HostConfig
 
 _DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
@@ -29,6 +31,8 @@ class Credentials:
     def _load(self, path: Path, required: bool) -> None:
         passphrase = secret(self._config.options.passphrase, "SANDLINE_SSH_PASSPHRASE")
         certificates = [c for c in self._config.paths("CertificateFile") if c.is_file()]
+        for file in (path, Path(f"{path}.pub"), Path(f"{path}-cert.pub"), *certificates):
+            _refuse_if_huge(file)
         try:
             self._keys += asyncssh.load_keypairs([path], passphrase, certificates)
             self._offered.append(path)
@@ -70,6 +74,13 @@ class Credentials:
             f"{self._config} refused the login as {self._config.user!r} "
             f"(tried {', '.join(tried) or 'no key file'}); {fix}"
         )
+
+
+def _refuse_if_huge(path: Path) -> None:
+    """asyncssh reads a key file without a limit. Any other fault is left for it to report."""
+    with suppress(OSError):
+        if not path.is_fifo():  # which can be read only once
+            read_config_file(path)
 
 
 def secret(option: SecretStr | None, variable: str) -> str | None:

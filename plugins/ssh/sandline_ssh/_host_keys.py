@@ -7,6 +7,7 @@ from pathlib import Path
 import asyncssh
 
 from sandline import ConnectFailed
+from sandline.plugin import read_config_file
 from sandline_ssh._config import HostConfig
 
 # In OpenSSH's order. asyncssh would put RSA first, and dropbear offers RSA even when it has no RSA
@@ -95,7 +96,7 @@ def _read(paths: list[Path]) -> asyncssh.SSHKnownHosts:
     known = asyncssh.SSHKnownHosts()
     for path in paths:
         try:
-            text = path.read_text("utf-8-sig", "replace")
+            text = read_config_file(path).decode("utf-8-sig", "replace")
         except FileNotFoundError:
             continue
         except OSError as error:

@@ -10,6 +10,7 @@ from pydantic import Field, JsonValue, ValidationError
 
 from sandline import InvalidRequest, StopReason, Usage
 from sandline.plugin import Value
+from sandline_agent._jsonl import numbered_lines
 from sandline_agent._prices import Cost
 
 VERSION = 1
@@ -74,18 +75,16 @@ def as_line(row: TaskResult) -> bytes:
 
 def read_lines(path: Path) -> list[tuple[TaskResult, bytes]]:
     """Return each row with its raw line, skipping a last line that a crash truncated."""
-    data = path.read_bytes()
-    text = data.decode(json.detect_encoding(data), "surrogateescape")
-    lines = text.encode(errors="surrogateescape").split(b"\n")
     rows: dict[str, tuple[TaskResult, bytes]] = {}
-    for number, line in enumerate(lines, 1):
+    for number, line in numbered_lines(path):
         if not line.strip():
             continue
         try:
             fields = json.loads(line)
         except (ValueError, RecursionError):
             # A power cut can leave NULs in place of the last bytes.
-            if number == len(lines) and _PREFIX.startswith(line.rstrip(b"\0")[: len(_PREFIX)]):
+            start = line.rstrip(b"\0")[: len(_PREFIX)]
+            if not line.endswith(b"\n") and _PREFIX.startswith(start):
                 break
             fields = None
         row = _row(fields, f"{path}: line {number}")
@@ -93,7 +92,7 @@ def read_lines(path: Path) -> list[tuple[TaskResult, bytes]]:
             raise InvalidRequest(
                 f"{path}: line {number} repeats the id {row.id!r:.100}; remove one row"
             )
-        rows[row.id] = row, line + b"\n"
+        rows[row.id] = row, line.removesuffix(b"\n") + b"\n"
     return list(rows.values())
 
 

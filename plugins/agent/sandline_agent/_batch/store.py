@@ -11,6 +11,7 @@ from pathlib import Path
 
 from sandline import InvalidRequest
 from sandline_agent._batch.results import FILE_NAME, TaskResult, as_line, read_lines
+from sandline_agent._jsonl import numbered_lines
 
 
 @contextmanager
@@ -39,7 +40,7 @@ class Store:
         (self.directory / "traces").mkdir(exist_ok=True)
         if replacing:
             archive = self.directory / "replaced.jsonl"
-            old = archive.read_bytes().splitlines(keepends=True) if archive.exists() else []
+            old = [line for _, line in numbered_lines(archive)] if archive.exists() else []
             # Remove duplicates: after a crash between the two writes, these lines come here again.
             _rewrite(archive, dict.fromkeys([*old, *(self._lines[name] for name in replacing)]))
         for name in replacing:
@@ -72,7 +73,7 @@ def _write(descriptor: int, data: bytes) -> None:
 
 def _rewrite(path: Path, lines: Iterable[bytes]) -> None:
     content = b"".join(lines)
-    if path.exists() and path.read_bytes() == content:
+    if path.exists() and path.stat().st_size == len(content) and path.read_bytes() == content:
         return
     draft = path.with_name(f".{path.name}.new")
     try:

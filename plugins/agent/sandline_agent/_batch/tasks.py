@@ -4,8 +4,8 @@ import difflib
 import json
 import logging
 import posixpath
-import re
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,10 +14,12 @@ from pydantic import ConfigDict, Field, JsonValue, ValidationError
 from sandline import InvalidRequest
 from sandline.plugin import Options, Target
 from sandline_agent._batch.targets import locate_paths, paths_in, with_paths
+from sandline_agent._jsonl import numbered_lines
 
 _log = logging.getLogger("sandline")
 
 _PROBLEMS_SHOWN = 20
+_PROBLEMS_COUNTED = 1000
 _LONGEST_COMMAND = 20_000
 _DEEPEST_METADATA = 100
 _FILES = 'an object that maps sandbox paths to local paths or to {"text": "..."}'
@@ -70,7 +72,7 @@ def read_tasks(path: Path, default_target: str | None) -> list[Task]:
     tasks: list[Task] = []
     lines_of: dict[str, int] = {}
     problems = []
-    for number, line in enumerate(_lines(path), 1):
+    for number, line in _lines(path):
         if not line.strip():
             continue
         try:
@@ -83,10 +85,13 @@ def read_tasks(path: Path, default_target: str | None) -> list[Task]:
             problems.append(f"{path}: line {number}: {problem}")
             if line.strip() in ("[", "{"):
                 break  # this is multi-line JSON, so later lines would repeat the same error
+            if len(problems) == _PROBLEMS_COUNTED:
+                break
     if len(problems) > 1:
         for shown in problems[:_PROBLEMS_SHOWN]:
             _log.warning("%s", shown)
-        raise InvalidRequest(f"{path}: {len(problems):,} lines are wrong, so nothing ran")
+        more = " or more" if len(problems) == _PROBLEMS_COUNTED else ""
+        raise InvalidRequest(f"{path}: {len(problems):,}{more} lines are wrong, so nothing ran")
     if problems or not tasks:
         empty = f'{path} has no tasks; write a line such as {{"id": "a", "prompt": "..."}}'
         raise InvalidRequest(problems[0] if problems else empty)
@@ -104,18 +109,16 @@ def resolve_in_place(tasks: list[Task], default_target: str | None) -> list[Task
     ]
 
 
-def _lines(path: Path) -> list[str]:
-    data = path.read_bytes()
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        number = data.count(b"\n", 0, error.start) + 1
-        raise InvalidRequest(
-            f"{path}: line {number} is not UTF-8; save the file as UTF-8"
-        ) from None
-    # splitlines() would also split at U+2028, which a JSON string may contain. Any line may start
-    # with a BOM if the file was concatenated from several.
-    return [line.lstrip("\ufeff") for line in re.split("\r\n?|\n", text)]
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    for number, line in numbered_lines(path, newline=None):
+        try:
+            text = line.decode()
+        except UnicodeDecodeError:
+            raise InvalidRequest(
+                f"{path}: line {number} is not UTF-8; save the file as UTF-8"
+            ) from None
+        # Any line may start with a BOM if the file was concatenated from several.
+        yield number, text.lstrip("\ufeff").removesuffix("\n")
 
 
 def _fields(line: str) -> dict[str, Any]:
