@@ -1,7 +1,7 @@
 """Everything that a plugin needs beyond `sandline` itself."""
 
+from sandline._builtin.launchers.launch import launch
 from sandline._builtin.launchers.python.lending import lend_interpreter
-from sandline._builtin.launchers.sh.launcher import launch
 from sandline._builtin.launchers.shell import LauncherOptions, Shell, ShellRequest
 from sandline._core.hookspecs import hookimpl
 from sandline._core.model_requests import (

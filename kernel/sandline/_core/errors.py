@@ -105,6 +105,13 @@ _FILE_ERRORS: dict[int, type[FileError]] = {
 }
 
 
+def survivors() -> SandlineError:
+    return SandlineError(
+        "some processes survived SIGKILL: they belong to another user or are stuck in the "
+        "kernel; kill them as a user with the right to"
+    )
+
+
 def file_error(code: int, path: str, reason: str | None = None) -> FileError:
     """Build the `FileError` that is also the built-in `OSError` for the errno `code`."""
     return _FILE_ERRORS.get(code, FileError)(code, reason or os.strerror(code), path)

@@ -20,6 +20,7 @@ from sandline._core.requests import (
     Connection,
     CopyRequest,
     EndRequest,
+    FileOperation,
     ForwardRequest,
     RawProcess,
     ReadRequest,
@@ -82,6 +83,14 @@ async def _sandline_upload(request: CopyRequest) -> Transfer:
 @_hookspec
 async def _sandline_download(request: CopyRequest) -> Transfer:
     """Copy a file or directory out of the sandbox. Private, like `_sandline_upload`."""
+
+
+@_hookspec
+async def _sandline_file_operation(request: FileOperation) -> list[str] | None:
+    """Do a file script's work without a process, and return its report. With None, the script runs.
+
+    Private, like `_sandline_upload`.
+    """
 
 
 @_hookspec

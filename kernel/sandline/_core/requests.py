@@ -168,6 +168,19 @@ class ReadRequest:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FileOperation:
+    """The sandbox's half of a transfer. Each has a shell script of the same name."""
+
+    name: str
+    """write, read, pack or unpack."""
+    path: str
+    arguments: tuple[str, ...] = ()
+    user: str | None = None
+    source: Source | None = None
+    sink: Sink | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class CopyRequest:
     """An upload or a download, of one file or of a directory."""
 

@@ -6,8 +6,12 @@ from contextlib import asynccontextmanager
 
 from sandline._core.errors import SandboxClosed, SandlineError, Unsupported
 from sandline._core.hooks import Hooks
-from sandline._core.hookspecs import sandline_end_processes, sandline_spawn
-from sandline._core.requests import Capability, EndRequest, SpawnRequest
+from sandline._core.hookspecs import (
+    _sandline_file_operation,
+    sandline_end_processes,
+    sandline_spawn,
+)
+from sandline._core.requests import Capability, EndRequest, FileOperation, SpawnRequest
 from sandline._core.tasks import logger, uninterrupted
 from sandline._sandbox.process import Process
 
@@ -56,6 +60,12 @@ class ProcessTable:
             await process._close()
         finally:
             self._live.discard(process)
+
+    async def perform(self, operation: FileOperation) -> list[str] | None:
+        """Offer a file operation to the launcher. Like a command, it waits for `end_all`."""
+        async with self._ending:
+            self.require(user=operation.user)
+        return await self.hooks.call(_sandline_file_operation, operation)
 
     async def _spawn(self, request: SpawnRequest, timeout: float | None) -> Process:
         self._spawning.add(over := asyncio.get_running_loop().create_future())

@@ -2,7 +2,7 @@
 
 from sandline._builtin.files.read_write import read_file, write_file
 from sandline._core.hookspecs import hookimpl
-from sandline._core.requests import CopyRequest, ReadRequest, WriteRequest
+from sandline._core.requests import CopyRequest, FileOperation, ReadRequest, WriteRequest
 from sandline._core.values import Receipt, Transfer
 from sandline._sandbox.process_table import ProcessTable
 
@@ -18,6 +18,10 @@ class FileScripts:
     @hookimpl(trylast=True)
     async def sandline_read_file(self, request: ReadRequest) -> int:
         return await read_file(self._processes, request)
+
+    @hookimpl(trylast=True)
+    async def _sandline_file_operation(self, request: FileOperation) -> None:
+        return None
 
     @hookimpl(trylast=True)
     async def _sandline_upload(self, request: CopyRequest) -> Transfer:

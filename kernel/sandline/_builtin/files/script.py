@@ -18,7 +18,7 @@ from sandline._core.errors import (
     file_error,
 )
 from sandline._core.hookspecs import sandline_forward_stream
-from sandline._core.requests import ForwardRequest, Sink, Source, SpawnRequest
+from sandline._core.requests import FileOperation, ForwardRequest, Sink, Source, SpawnRequest
 from sandline._core.tasks import logger, together, uninterrupted
 from sandline._core.validation import decode
 from sandline._sandbox.process import Process
@@ -55,8 +55,19 @@ async def run_script(
     """Run scripts on `path`, with stdin from `source` and stdout to `sink`.
 
     Return the words after "ok" in their report. `staging` is their temporary directory, which is
-    removed here if they are killed before they can remove it.
+    removed here if they are killed before they can remove it. If the launcher can do the same work
+    itself, no script runs.
     """
+    operation = FileOperation(
+        name=names[-1].removesuffix(".sh"),
+        path=path,
+        arguments=arguments,
+        user=user,
+        source=source,
+        sink=sink,
+    )
+    if (words := await processes.perform(operation)) is not None:
+        return words
     text = script(*(f"files/{name}" for name in ("common.sh", *names)))
     absolute = path.startswith("/")
     # The script goes in the environment, so that no `pkill -f` matches its words.
@@ -134,16 +145,20 @@ def _failure(report: str, status: int, path: str) -> SandlineError:
 
 
 def _refusal(reason: str, path: str) -> FileError | OutputLimitExceeded:
-    name, _, not_atomic = reason.partition(" ")
+    name, _, is_not_atomic = reason.partition(" ")
     if name == "limit":
         return too_large(path)
     if name == "special":
         return not_regular(path)
+    return (not_atomic if is_not_atomic else file_error)(getattr(errno, name), path)
+
+
+def not_atomic(code: int, path: str) -> FileError:
     explanation = (
         "Cannot be renamed into place with its owner kept; atomic=False (--no-atomic) allows "
         "overwriting it where it lies"
     )
-    return file_error(getattr(errno, name), path, explanation if not_atomic else None)
+    return file_error(code, path, explanation)
 
 
 def too_large(path: str) -> OutputLimitExceeded:

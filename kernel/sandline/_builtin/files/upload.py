@@ -15,6 +15,7 @@ from sandline._builtin.files.script import (
     run_script,
     temporary_name,
 )
+from sandline._builtin.launchers.python.remote.merge import walk
 from sandline._builtin.scripts import quote
 from sandline._core.errors import file_error
 from sandline._core.hookspecs import sandline_write_file
@@ -95,7 +96,7 @@ def _gather(chunks: Iterator[bytes]) -> bytes:
 
 
 class _Archive:
-    """Produces the tar stream that unpack.sh expects. Symbolic links are stored, not followed."""
+    """Produces the tar stream that `unpack` expects. Symbolic links are stored, not followed."""
 
     def __init__(self, root: str, skip: str) -> None:
         self.files: list[str] = []
@@ -103,31 +104,32 @@ class _Archive:
         self._root = root
         self._skip = skip  # on `local`, the staging directory may lie inside the tree
         self._digest = hashlib.sha256()
-        self._finish: list[str] = []
+        self._restricted: list[tuple[str, str]] = []
 
     def chunks(self) -> Generator[bytes, None, None]:
         root_mode = os.stat(self._root).st_mode & 0o1777
         yield _header("tree", tarfile.DIRTYPE, 0o700)
-        yield from self._directory(self._root, ".")
+        yield from self._entries()
         yield from _text_member("files", "".join(f"{name}\0" for name in self.files))
-        yield from _text_member("finish", "\n".join(self._finish))
+        # These modes would block the merge, so they are applied last, and to children first.
+        late = self._restricted[::-1]
+        yield from _text_member("finish", "\n".join(f"restrict {m} {quote(n)}" for m, n in late))
+        yield from _text_member("restricted", "".join(f"{m} {n}\0" for m, n in late))
         yield from _text_member("digest", f"{self.size} {self._digest.hexdigest()} {root_mode:o}\n")
         yield bytes(2 * tarfile.BLOCKSIZE)
 
-    def _directory(self, directory: str, relative: str) -> Iterator[bytes]:
-        for entry in sorted(set(os.listdir(directory)) - {self._skip}):
-            path, name = os.path.join(directory, entry), f"{relative}/{entry}"
-            found, member = os.lstat(path), f"tree{name[1:]}"
+    def _entries(self) -> Iterator[bytes]:
+        for name, found in walk(self._root, self._skip):
+            path, member = self._root + name, f"tree{name}"
             mode = found.st_mode & 0o1777  # set-id bits would grant the remote user's rights
             if stat.S_ISLNK(found.st_mode):
                 yield _header(member, tarfile.SYMTYPE, 0o777, link=os.readlink(path))
             elif stat.S_ISDIR(found.st_mode):
                 yield _header(member, tarfile.DIRTYPE, mode | 0o700)
-                yield from self._directory(path, name)
                 if mode & 0o700 != 0o700:
-                    self._finish.append(f"restrict {mode:o} {quote(name)}")
+                    self._restricted.append((f"{mode:o}", f".{name}"))
             elif stat.S_ISREG(found.st_mode):
-                self.files.append(name)
+                self.files.append(f".{name}")
                 yield _header(member, tarfile.REGTYPE, mode, found.st_size)
                 yield from self._content(path, found.st_size)
             else:

@@ -1,13 +1,18 @@
 """What the shells of one remote user have in common."""
 
+import dataclasses
 import secrets
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from sandline._builtin.launchers.shell import LauncherOptions, OpenShell
 from sandline._core.requests import Capability
 from sandline._sandbox.transports import ConnectRequest
+
+
+def _new_tag() -> str:
+    return f"SANDLINE_{secrets.token_hex(8)}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,8 +25,14 @@ class ShellSettings:
     keep_background: bool
     has_link: bool
     has_private_root: bool
+    is_disposable: bool
+    transport_has_users: bool
     is_other_user: bool = False
-    tag: str = field(default_factory=lambda: f"SANDLINE_{secrets.token_hex(8)}")
+    interpreter: str | None = None
+    """A Python to try before the usual ones."""
+    environment: Callable[[], Mapping[bytes, bytes]] | None = None
+    """Returns what the next command inherits, if that is not the shell's own environment."""
+    tag: str = field(default_factory=_new_tag)
     """The name of the environment variable that marks this sandbox's processes.
 
     The name is unique, so a process in nested sandboxes carries every tag.
@@ -47,16 +58,17 @@ class ShellSettings:
             keep_background=request.keep_background,
             has_link="link" in capabilities,
             has_private_root="private_root" in capabilities,
+            is_disposable="disposable" in capabilities,
+            transport_has_users="user" in capabilities,
         )
 
-    def for_other_user(self, open_shell: OpenShell) -> "ShellSettings":
+    def for_other_user(self, open_shell: OpenShell, directory: str) -> Self:
         """Settings for the shells of another user, with a new tag."""
-        return ShellSettings(
+        return dataclasses.replace(
+            self,
             open_shell=open_shell,
-            options=self.options,
-            directory="/",
-            keep_background=self.keep_background,
-            has_link=self.has_link,
-            has_private_root=self.has_private_root,
+            directory=directory,
+            is_disposable=False,
             is_other_user=True,
+            tag=_new_tag(),
         )

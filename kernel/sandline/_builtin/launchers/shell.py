@@ -19,6 +19,11 @@ class ShellRequest:
     """Set only for a transport that declared `user`."""
     terminal: tuple[int, int] | None = None
     """Set only for a transport that declared `terminal`."""
+    is_framed: bool = False
+    """The program frames and checks its own data, and needs neither end-of-file nor its own stderr.
+
+    So a transport that has only a terminal may run it directly on that, in raw mode.
+    """
 
 
 class _Stdin(Protocol):
@@ -31,6 +36,9 @@ class Shell(Protocol):
 
     When the connection breaks, reads may end or raise. The launcher never mistakes that for a
     command's exit.
+
+    If the connection drops output once some number of messages are unread, a shell for a request
+    with `is_framed` can say how many are safe in an attribute `message_limit`.
     """
 
     @property

@@ -1,12 +1,12 @@
-"""The connection for one remote user. It opens a new pool of shells when the old one breaks."""
+"""The connection for one remote user. It opens a new link when the old one breaks."""
 
 import asyncio
-import itertools
 import time
 from contextlib import suppress
 
+from sandline._builtin.launchers.link import Link
+from sandline._builtin.launchers.selection import LinkOpener
 from sandline._builtin.launchers.settings import ShellSettings
-from sandline._builtin.launchers.sh.pool import ShellPool
 from sandline._core.errors import ConnectFailed, ConnectionLost, SandboxClosed, SandlineError
 from sandline._core.tasks import Outcome, cancel, logger
 
@@ -16,9 +16,9 @@ _RECONNECT_TO_CLOSE_SECONDS = 5
 class UserConnection:
     def __init__(self, settings: ShellSettings) -> None:
         self._settings = settings
-        self._numbers = itertools.count(1)
-        self._pool: ShellPool | None = None
-        self._attempt: Outcome[ShellPool] | None = None
+        self._opener = LinkOpener(settings)
+        self._link: Link | None = None
+        self._attempt: Outcome[Link] | None = None
         self._connecting: asyncio.Task[None] | None = None
         self._reconnecting: asyncio.Task[None] | None = None
         self._caller_knows_of_loss = False
@@ -26,8 +26,9 @@ class UserConnection:
         self._closed = False
 
     @property
-    def has_connected(self) -> bool:
-        return self._pool is not None
+    def latest(self) -> Link | None:
+        """The link that was opened last. It may have broken since."""
+        return self._link
 
     @property
     def _must_stay_connected(self) -> bool:
@@ -36,20 +37,20 @@ class UserConnection:
 
     @property
     def _has_reported_loss(self) -> bool:
-        return self._caller_knows_of_loss or bool(self._pool and self._pool.failed_a_call)
+        return self._caller_knows_of_loss or bool(self._link and self._link.failed_a_call)
 
-    async def pool(self) -> ShellPool:
-        """Return a working pool, reconnecting if the last one broke."""
+    async def link(self) -> Link:
+        """Return a working link, reconnecting if the last one broke."""
         if self._closed:
             raise SandboxClosed("the sandbox is closed; use it inside its `async with` block")
         try:
-            pool = await self._connected_pool()
+            link = await self._connected_link()
         except SandlineError:
             self._caller_knows_of_loss = True
             raise
         self._caller_knows_of_loss = False
         if not self._reconnecting and self._must_stay_connected:
-            self._reconnecting = asyncio.create_task(self._reconnect_in_background(pool))
+            self._reconnecting = asyncio.create_task(self._reconnect_in_background(link))
         if self._lease_has_expired:
             self._lease_has_expired = False
             raise ConnectionLost(
@@ -57,7 +58,7 @@ class UserConnection:
                 f"({self._settings.options.lease:g} s), so background processes may have been "
                 "killed; start them again, or raise lease"
             )
-        return pool
+        return link
 
     async def close(self) -> None:
         """Kill this user's processes.
@@ -68,10 +69,10 @@ class UserConnection:
         self._closed = True
         await cancel(*filter(None, [self._reconnecting]))
         try:
-            if self._pool:
+            if self._link:
                 async with asyncio.timeout(_RECONNECT_TO_CLOSE_SECONDS):
-                    pool = await self._connected_pool()
-                await pool.close()
+                    link = await self._connected_link()
+                await link.close()
         except (ConnectFailed, ConnectionLost, TimeoutError) as error:
             message = (
                 "the connection is down, so the sandbox will kill its processes by itself, "
@@ -82,41 +83,35 @@ class UserConnection:
             logger.info(message)
         finally:
             await cancel(*filter(None, [self._connecting]))
-            if self._pool:
-                await self._pool.abandon()
+            if self._link:
+                await self._link.abandon()
 
-    async def _connected_pool(self) -> ShellPool:
-        if self._pool and not self._pool.supervisor.error:
-            return self._pool
+    async def _connected_link(self) -> Link:
+        if self._link and not self._link.error:
+            return self._link
         if not self._attempt or self._attempt.settled:
-            is_first, self._attempt = not self._attempt, Outcome()
-            self._connecting = asyncio.create_task(self._connect(self._attempt, is_first))
+            self._attempt = Outcome()
+            self._connecting = asyncio.create_task(self._connect(self._attempt))
         return await self._attempt.get()
 
-    async def _connect(self, attempt: Outcome[ShellPool], is_first: bool) -> None:
-        pool = None
+    async def _connect(self, attempt: Outcome[Link]) -> None:
         try:
-            if self._pool:
-                await self._pool.abandon()  # so that the transport drops its dead connections
-            pool = ShellPool(self._settings, self._numbers, is_first=is_first)
-            await pool.supervisor.remote.get()
+            if self._link:
+                await self._link.abandon()  # so that the transport drops its dead connections
+            link = await self._opener.open()
         except BaseException as error:
-            try:
-                if pool:
-                    await pool.abandon()
-            finally:
-                closed = SandboxClosed("the sandbox was closed while it was connecting")
-                attempt.fail(error if isinstance(error, Exception) else closed)
+            closed = SandboxClosed("the sandbox was closed while it was connecting")
+            attempt.fail(error if isinstance(error, Exception) else closed)
             if not isinstance(error, Exception):
                 raise
         else:
-            if self._pool and self._must_stay_connected and not self._has_reported_loss:
-                outage = time.time() - self._pool.supervisor.heard_at
+            if self._link and self._must_stay_connected and not self._has_reported_loss:
+                outage = time.time() - self._link.heard_at
                 self._lease_has_expired |= outage > self._settings.options.lease
-            self._pool = pool
-            attempt.set(pool)
+            self._link = link
+            attempt.set(link)
 
-    async def _reconnect_in_background(self, pool: ShellPool) -> None:
+    async def _reconnect_in_background(self, link: Link) -> None:
         """Reconnect without waiting for a call, so that background processes are not killed.
 
         After two leases they are gone, and this gives up.
@@ -124,13 +119,13 @@ class UserConnection:
         options = self._settings.options
         try:
             while True:
-                await pool.ended.wait()
-                await pool.abandon()
+                await link.ended.wait()
+                await link.abandon()
                 async with asyncio.timeout(2 * options.lease):
-                    while pool.supervisor.error:
+                    while link.error:
                         await asyncio.sleep(options.keepalive)
                         with suppress(SandlineError):
-                            pool = await self._connected_pool()
+                            link = await self._connected_link()
         except TimeoutError:
             logger.warning("the sandbox was unreachable past its lease; its processes have ended")
             self._reconnecting = None

@@ -11,12 +11,11 @@ import tempfile
 import threading
 from pathlib import Path
 
-from sandline._builtin.launchers.python.modules import STANDARD_MODULES
+from sandline._builtin.launchers.python.modules import MOUNT_POINT, STANDARD_MODULES
 from sandline._core.option_types import Mount
 
 logger = logging.getLogger("sandline")
 
-MOUNT_POINT = "/dev/.sandline"
 """Every sandbox has a /dev of its own, so the mount point never gets into an image's files."""
 
 _STEP_SECONDS = 60

@@ -1,10 +1,12 @@
-"""The modules that the launcher needs on the far side."""
+"""What the launcher needs from a Python in the sandbox, and where a lent one is."""
+
+MOUNT_POINT = "/dev/.sandline"
 
 STANDARD_MODULES = (
     "__future__",
     "_signal",
     "_socket",
-    "_struct",
+    "struct",
     "ctypes",
     "errno",
     "fcntl",

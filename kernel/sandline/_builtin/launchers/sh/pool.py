@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 
+from sandline._builtin.launchers.link import LinkInfo
 from sandline._builtin.launchers.settings import ShellSettings
 from sandline._builtin.launchers.sh.command import Command
 from sandline._builtin.launchers.sh.supervisor import Supervisor
@@ -38,6 +39,21 @@ class ShellPool:
         # After a reconnection, the old supervisor would kill an early worker as one of its own.
         if is_first:
             self._dispatch(spare=1)
+
+    @property
+    def error(self) -> SandlineError | None:
+        return self.supervisor.error
+
+    @property
+    def heard_at(self) -> float:
+        return self.supervisor.heard_at
+
+    async def ready(self) -> LinkInfo:
+        remote = await self.supervisor.remote.get()
+        return LinkInfo("sh", remote.directory, remote.can_switch_user)
+
+    async def stop_all(self) -> None:
+        await self.supervisor.stop_all()
 
     async def spawn(self, request: SpawnRequest, directory: str) -> Command:
         """Queue a command for the next free worker."""

@@ -7,18 +7,19 @@ from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, cast
 
+from sandline._builtin.launchers.link import LaunchedCommand, Link, LinkInfo
+from sandline._builtin.launchers.python.link import PythonLink
 from sandline._builtin.launchers.settings import ShellSettings
-from sandline._builtin.launchers.sh.command import Command
-from sandline._builtin.launchers.sh.supervisor import RemoteInfo
 from sandline._builtin.launchers.shell import OpenShell, Shell, ShellRequest
 from sandline._builtin.launchers.user_connection import UserConnection
 from sandline._builtin.scripts import script
-from sandline._core.errors import ConnectFailed, SandlineError
+from sandline._core.errors import ConnectFailed, SandlineError, Unsupported
 from sandline._core.hookspecs import hookimpl
 from sandline._core.requests import (
     Capability,
     Connection,
     EndRequest,
+    FileOperation,
     RawProcess,
     SpawnRequest,
     StatusRequest,
@@ -37,22 +38,31 @@ async def launch(
 ) -> AsyncIterator[Connection]:
     """Build a connection that keeps the whole contract, given a function that opens shells.
 
-    `open_shell` is called many times, concurrently, and again after the connection breaks. It
+    `open_shell` may be called many times, concurrently, and again after the connection breaks. It
     raises `ConnectFailed` if it cannot open a shell. Its shells must run on one machine, see one
     another in /proc, and not start with TERM ignored. Commands start in `request.target.path`, or
     else in the shells' own directory.
 
     `capabilities` says what the shells can do. Include `terminal` and `user` if `open_shell`
-    honours those fields of its request. Without `user`, the launcher switches users itself where it
+    honours those fields of its request. Without them, the launcher supplies those itself where it
     can. Include `link` if the connection can break while the sandbox keeps running. Other
     capabilities, and `services`, are passed on to the `Sandbox`.
     """
     settings = ShellSettings.of(request, open_shell, capabilities)
+    async with launch_with(settings, frozenset(capabilities), services) as connection:
+        yield connection
+
+
+@asynccontextmanager
+async def launch_with(
+    settings: ShellSettings,
+    native: frozenset[Capability] = frozenset(),
+    services: Mapping[str, str] | None = None,
+) -> AsyncIterator[Connection]:
     users: dict[str | None, UserConnection] = {None: UserConnection(settings)}
     try:
-        remote = await (await users[None].pool()).supervisor.remote.get()
-        others = {} if services is None else services
-        yield _Launcher(settings, remote, users, frozenset(capabilities), others)
+        info = await (await users[None].link()).ready()
+        yield _Launcher(settings, info, users, native, {} if services is None else services)
     except BaseException:
         try:
             await uninterrupted(_close(users.values()))
@@ -73,42 +83,43 @@ class _Launcher:
     def __init__(
         self,
         settings: ShellSettings,
-        remote: RemoteInfo,
+        info: LinkInfo,
         users: dict[str | None, UserConnection],
         native: frozenset[Capability],
         services: Mapping[str, str],
     ) -> None:
         self.services = services
-        self.launcher = "sh"
-        self._running: set[Command] = set()
+        self._running: set[LaunchedCommand] = set()
         self._settings = settings
-        self._directory = remote.directory
+        self._directory = info.directory
+        self._serves_other_users = info.serves_other_users
         self._users = users
-        self._transport_switches_user = "user" in native
-        can_switch = remote.can_switch_user or settings.options.sudo
-        self.capabilities: frozenset[Capability] = native | {"user"} if can_switch else native
+        self._native = self.capabilities = native
+        if info.can_switch_user or settings.options.sudo:
+            self.capabilities |= {"user"}
+        if info.launcher == "python":
+            self.capabilities |= {"terminal"}
+
+    @property
+    def launcher(self) -> str:
+        return "python" if isinstance(self._users[None].latest, PythonLink) else "sh"
 
     @hookimpl
     async def sandline_spawn(self, request: SpawnRequest) -> RawProcess:
-        if request.user not in self._users:
-            self._users[request.user] = UserConnection(self._settings_for(cast(str, request.user)))
-        try:
-            pool = await self._users[request.user].pool()
-        except ConnectFailed as error:
-            if request.user is None:
-                raise
-            raise ConnectFailed(f"cannot run as the user {request.user!r}: {error}") from error
+        link = await self._link(request.user)
+        if request.terminal and not (isinstance(link, PythonLink) or "terminal" in self._native):
+            raise Unsupported("a terminal needs the sandbox's Python, which no longer runs")
         directory = posixpath.join(self._directory, request.cwd) if request.cwd else self._directory
-        command = await pool.spawn(request, directory)
+        command = await link.spawn(request, directory)
+        if len(self._running) == 1:
+            next(iter(self._running)).ran_alone = False
+        command.ran_alone = not self._running
         self._running.add(command)
-        if len(self._running) > 1:
-            for each in self._running:
-                each.ran_alone = False
         return command
 
     @hookimpl
     async def sandline_wait_status(self, request: StatusRequest) -> int:
-        command = cast(Command, request.process)
+        command = cast(LaunchedCommand, request.process)
         try:
             return await command.status.get()
         finally:
@@ -117,17 +128,38 @@ class _Launcher:
     @hookimpl
     async def sandline_end_processes(self, request: EndRequest) -> None:
         for user in list(self._users.values()):
-            if user.has_connected:
-                await (await user.pool()).supervisor.stop_all()
+            if user.latest:
+                await (await user.link()).stop_all()
+
+    @hookimpl
+    async def _sandline_file_operation(self, request: FileOperation) -> list[str] | None:
+        link = await self._link(request.user)
+        return await link.perform(request) if isinstance(link, PythonLink) else None
+
+    async def _link(self, user: str | None) -> Link:
+        if user is None or self._serves_other_users:
+            link = await self._users[None].link()
+            if user is None or (await link.ready()).serves_other_users:
+                return link
+        if user not in self._users:
+            self._users[user] = UserConnection(self._settings_for(user))
+        try:
+            return await self._users[user].link()
+        except ConnectFailed as error:
+            raise ConnectFailed(f"cannot run as the user {user!r}: {error}") from error
 
     def _settings_for(self, user: str) -> ShellSettings:
-        """Each user gets its own supervisor and workers, so it owns its pipes and processes."""
+        """The user gets a launcher of its own, so it owns its pipes and processes."""
 
         def open_shell(shell: ShellRequest) -> AbstractAsyncContextManager[Shell]:
-            if self._transport_switches_user:
+            if self._settings.transport_has_users:
                 return self._settings.open_shell(dataclasses.replace(shell, user=user))
             switch = script("launchers/sh/switch_user.sh").replace("\n", " ")
             argv = ("sh", "-c", switch, "sh", user, self._directory, *shell.argv)
             return self._settings.open_shell(dataclasses.replace(shell, argv=argv))
 
-        return self._settings.for_other_user(open_shell)
+        settings = self._settings.for_other_user(open_shell, self._directory)
+        if self.launcher == "sh":
+            options = settings.options.model_copy(update={"launcher": "sh"})
+            return dataclasses.replace(settings, options=options)
+        return settings

@@ -1,0 +1,142 @@
+"""Starts a launcher, or hands the connection to the one that is already running.
+
+Arguments: the pid of the shell that started us, and the name that it ran us by. For PID 1 they are
+different; see first_process.py. To refuse, exit with the reason, and the client falls back to sh.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+
+from . import handover, system
+from .marks import Marks
+from .memory import memory_limit
+from .system import signal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .settings import Settings
+    from .system import socket
+
+_NAME = b"sandline"
+_PR_SET_CHILD_SUBREAPER = 36
+_LEAST_MEMORY = 32 << 20
+
+
+def main(settings: Settings, boot: str, payload: bytes) -> None:
+    if os.path.realpath("/proc/self") != f"/proc/{os.getpid()}":
+        sys.exit("it needs Linux, with /proc mounted")
+    _rename()
+    marks = Marks(settings["tag"], settings["limit_tag"], memory := memory_limit())
+    if os.getpid() == 1 and sys.argv[1] == "0":
+        return _run_as_first_process(marks, memory)
+
+    shell = int(sys.argv[1])
+    if memory < _LEAST_MEMORY:
+        sys.exit(f"it needs a memory limit of at least {_LEAST_MEMORY >> 20} MiB")
+    _look_around(settings, shell)
+    stub = None if settings["is_first"] else handover.offer(settings)
+    if settings["is_first"] and settings["is_disposable"]:
+        from .first_process import promote
+
+        if promote(settings["tag"], sys.argv[2], boot, payload):
+            stub = handover.offer_when_listening(settings)
+    if stub:
+        os.kill(shell, signal.SIGUSR2)
+        return _keep_connection_open(stub, settings)
+    return _run(marks, memory, settings, shell)
+
+
+def _rename() -> None:
+    """Hide from `pkill python` and `pkill -f python`."""
+    system.write("/proc/self/comm", _NAME)
+    fields = system.read("/proc/self/stat").rpartition(b")")[2].split()
+    start, end = map(int, fields[45:47] or (0, 0))
+    if start and end > start + len(_NAME):
+        ctypes.memmove(start, _NAME.ljust(end - start, b"\0"), end - start)
+
+
+def _look_around(settings: Settings, shell: int) -> None:
+    # Take the variables as the shell got them. sh drops names such as `a.b`, and both Python and
+    # the scripts that choose a Python add their own.
+    environment = system.environment(shell) or dict(os.environb)
+    environment.pop(settings["tag"], None)
+    settings["environment"] = environment
+    directory = settings["directory"]
+    if (directory + b"/").startswith(b"/~/"):
+        directory = environment.get(b"HOME", b"") + directory[2:] or b"/"
+    try:
+        if settings["is_other_user"]:
+            settings["directory_descriptor"] = os.open("/proc/self/cwd", os.O_PATH)
+        elif settings["is_first"]:
+            os.chdir(directory or b".")
+            settings["directory"] = os.getcwdb()
+    except OSError:
+        sys.exit(f"cannot enter {os.fsdecode(directory or b'.')}; create it or correct the target")
+    os.chdir("/")
+
+
+def _keep_connection_open(stub: socket.socket, settings: Settings) -> None:
+    """Wait until the launcher is done with the connection. A shell takes less memory for that."""
+    stub.setblocking(True)
+    os.dup2(stub.fileno(), 0)
+    wait = "trap '' HUP INT TERM; printf sandline 2>/dev/null >/proc/self/comm; read -r line; :"
+    try:
+        os.execve("/bin/sh", ["sh", "-c", wait], {settings["tag"]: b"launcher"})
+    except OSError:
+        os.read(0, 1)
+
+
+def _prepare_process() -> list[int]:
+    """Reset what a command must not inherit. Return the descriptors that were stdin and stdout."""
+    from .spawn import IGNORED_SIGNALS
+
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in signal.valid_signals():
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+    for number in IGNORED_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor > 2 and os.path.lexists(f"/proc/self/fd/{descriptor}"):
+            os.set_inheritable(descriptor, False)
+    # Move the connection away, so that nothing can write to it by accident.
+    connection = [os.dup(0), os.dup(1)]
+    sys.stderr = open(os.dup(2), "w", buffering=1)  # noqa: SIM115
+    null = os.open(os.devnull, os.O_RDWR)
+    for descriptor in range(3):
+        os.dup2(null, descriptor)
+    os.close(null)
+    return connection
+
+
+def _run(marks: Marks, memory: int, settings: Settings, shell: int) -> None:
+    from .server import Server
+
+    one, zero = ctypes.c_ulong(1), ctypes.c_ulong(0)
+    if ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, one, zero, zero, zero):
+        sys.exit("the system does not let it adopt orphans (PR_SET_CHILD_SUBREAPER)")
+    killed_leftovers = False
+    if not settings["is_first"]:
+        from .leftovers import kill_leftovers
+
+        killed_leftovers = kill_leftovers(marks, settings)
+    connection = _prepare_process()
+    server = Server(marks, memory, owns_all=True)
+    server.killed_leftovers = killed_leftovers
+    os.kill(shell, signal.SIGUSR2)
+    server.serve(connection, settings, shell)
+    server.run()
+    os._exit(0)
+
+
+def _run_as_first_process(marks: Marks, memory: int) -> None:
+    from .first_process import has_own_command, take_over_duties
+    from .server import Server
+
+    _prepare_process()
+    server = Server(marks, memory, owns_all=not has_own_command())
+    take_over_duties(server.loop, server.trees)
+    server.run()

@@ -1,0 +1,67 @@
+"""The memory limit, and whether it killed a command.
+
+Linux counts OOM kills only for a whole cgroup. So if the count rose while a command ran, we blame
+the command only when no other process can have been the victim.
+"""
+
+from __future__ import annotations
+
+import os
+
+from .system import Status, environment, read
+
+_ROOTS = {b"": "/sys/fs/cgroup", b"memory": "/sys/fs/cgroup/memory"}  # cgroups v2, and v1
+_MOST_LISTED = 200
+"""Listing more processes than this would slow every command."""
+_KILLED = 128 + 9
+
+
+def memory_limit() -> int:
+    """The lowest limit of our cgroup and its ancestors, or else the machine's memory."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for line in read("/proc/self/cgroup").splitlines():
+        _, controller, path = line.split(b":", 2)
+        names = os.fsdecode(path).rstrip("/").split("/") if controller in _ROOTS else []
+        for depth in range(len(names)):
+            directory = _ROOTS[controller] + "/".join(names[: depth + 1])
+            text = read(f"{directory}/memory.max") or read(f"{directory}/memory.limit_in_bytes")
+            limits += [int(text)] if text.strip().isdigit() else []
+    return min(limits)
+
+
+def find_kill_count() -> str | None:
+    """The file that counts OOM kills, if we are in the root of the mounted cgroup tree."""
+    for root, name in zip(_ROOTS.values(), ("memory.events", "memory.oom_control")):
+        is_ours = b"%d" % os.getpid() in read(f"{root}/cgroup.procs").split()
+        if is_ours and b"oom_kill " in read(f"{root}/{name}"):
+            return f"{root}/{name}"
+    return None
+
+
+class MemoryWatch:
+    """Made just before a command starts."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._kills = self._count()
+        self._earlier = read(f"{os.path.dirname(path)}/cgroup.procs").split()
+
+    def _count(self) -> list[bytes]:
+        return read(self._path).partition(b"oom_kill ")[2].split()[:1]
+
+    def was_killed(self, status: int) -> bool | None:
+        if not (self._kills and (kills := self._count())):
+            return None
+        if kills == self._kills:
+            return False
+        earlier = [int(pid) for pid in self._earlier]
+        if not 0 < len(earlier) <= _MOST_LISTED or not all(Status(p).is_alive for p in earlier):
+            return None
+        # If the command itself survived, the victim may have been any other program's child.
+        return True if status == _KILLED or all(map(_is_ours, earlier)) else None
+
+
+def _is_ours(pid: int) -> bool:
+    """Sandline's own processes have a role in their tag, where a command has its number."""
+    tags = [value for name, value in environment(pid).items() if name.startswith(b"SANDLINE_")]
+    return pid == os.getpid() or any(tag.startswith((b"launcher", b"init")) for tag in tags)

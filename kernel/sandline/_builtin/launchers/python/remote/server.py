@@ -1,0 +1,217 @@
+"""The launcher itself. It serves one session at a time, and outlives it if processes remain."""
+
+from __future__ import annotations
+
+import os
+from time import monotonic
+
+from . import handover
+from .accounts import can_switch_user
+from .loop import Loop
+from .process_trees import ProcessTrees
+from .protocol import Damaged, pack
+from .session import Session
+from .spawn import Spawner
+from .system import send_signal, signal
+from .wire import Wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .marks import Marks
+    from .settings import Settings
+    from .system import socket
+
+_RESUME_SECONDS = 30
+"""How long a session waits for its client after a command has killed the connection."""
+_SETTLE_SECONDS = 0.25
+_LAST_WORDS_SECONDS = 5
+
+
+class Server:
+    def __init__(self, marks: Marks, memory: int, owns_all: bool) -> None:
+        self.loop = Loop()
+        self.trees = ProcessTrees(self.loop, marks, owns_all)
+        self.killed_leftovers = False
+        self._spawner = Spawner(marks, memory)
+        self._is_first_process = os.getpid() == 1
+        self._session: Session | None = None
+        self._attempt = 0
+        self._cleaning = 0
+        """How many lost sessions still have calls to stop."""
+        self._waiting: tuple[list[int], Settings] | None = None
+        self._shell = 0
+        """The shell that started us, which keeps the first connection open."""
+        self._stub: socket.socket | None = None
+        """Leads to the process that keeps a later connection open."""
+        self._is_closed = self._only_drains = False
+
+        reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.signal(signal.SIGCHLD, lambda number, frame: None)
+        signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+        self.loop.watch(reading, lambda: os.read(reading, 4096) and self.trees.reap())
+        self._listener = handover.listen(marks.tag)
+        if self._listener:
+            self.loop.watch(self._listener.fileno(), self._accept)
+
+    def run(self) -> None:
+        self.trees.reap()
+        while self._is_first_process or self._has_work:
+            if self._session:
+                self._session.flush()
+            if self._is_closed and self._session and self._session.has_said_everything:
+                self._end_session()
+            else:
+                self.loop.run_once()
+
+    @property
+    def _has_work(self) -> bool:
+        if self._session or self._cleaning:
+            return True
+        return self.loop.watched > 1 if self._only_drains else not self.trees.is_empty
+
+    def serve(self, descriptors: list[int], settings: Settings, shell: int = 0) -> None:
+        """Start a session on a connection, once the last session's commands are gone."""
+        self._shell = shell or self._shell
+        self._attempt = settings["attempt"]
+        for descriptor in self._waiting[0] if self._waiting else ():
+            os.close(descriptor)
+        self._waiting = descriptors, settings
+        self.loop.cancel(self._expire)
+        if not self._cleaning:
+            self._waiting = None
+            self._session = Session(self.loop, self.trees, self._spawner, settings, self._close)
+            self._connect(self._session, descriptors, settings, resumed=False)
+
+    def _accept(self) -> None:
+        if not (self._listener and (accepted := handover.accept(self._listener))):
+            return
+        stub, descriptors, settings = accepted
+        if settings["attempt"] < self._attempt or self._is_closed:
+            stub.close()
+            for descriptor in descriptors:
+                os.close(descriptor)
+            return
+        self._check_stub()
+        session = self._session
+        is_same = (
+            session and settings["resumes"] and settings["session"] == session.settings["session"]
+        )
+        if session and is_same and not self._stub:
+            self.loop.cancel(self._lose)
+            self._attempt, self._stub = settings["attempt"], stub
+            self._connect(session, descriptors, settings, resumed=True)
+        else:
+            self._lose()
+            self._stub = stub
+            self.serve(descriptors, settings)
+
+    def _connect(
+        self, session: Session, descriptors: list[int], settings: Settings, resumed: bool
+    ) -> None:
+        facts = (resumed, self._is_first_process, can_switch_user(), self.killed_leftovers)
+        self.killed_leftovers = False
+        session.endpoint.connect(settings["nonce"], pack(*map(int, facts), settings["directory"]))
+        session.attach(wire := Wire(self.loop, descriptors, self._receive, self._on_break))
+        if self._stub:
+            self.loop.watch(self._stub.fileno(), self._check_stub)
+        self._check_lease()
+        wire.write(settings["nonce"])  # what came before this is the output of start-up files
+
+    def _receive(self, data: bytes) -> None:
+        try:
+            if self._session:
+                self._session.receive(data)
+        except Damaged:
+            self._lose()
+
+    def _on_break(self) -> None:
+        if self._session and self._stub and self._is_first_process:
+            # If a command killed the stub, the engine may have noticed before we do.
+            self._session.detach()
+            self.loop.call_later(_SETTLE_SECONDS, self._lose)
+        else:
+            self._lose()
+
+    def _check_stub(self) -> None:
+        """If the stub is gone, something in the sandbox killed it, and the client will be back."""
+        if self._stub and handover.has_hung_up(self._stub):
+            self._disconnect()
+            self.loop.call_later(_RESUME_SECONDS if self._is_first_process else 0, self._lose)
+
+    def _check_lease(self) -> None:
+        if self._session and (lease := self._session.settings["lease"]):
+            if (left := self._session.heard_at + lease - monotonic()) > 0:
+                self.loop.call_later(left, self._check_lease)
+            else:
+                self._lose()
+
+    def _disconnect(self) -> None:
+        if self._session:
+            self._session.detach()
+        if self._stub:
+            self.loop.unwatch(self._stub.fileno())
+            self._stub.close()
+            self._stub = None
+        # If we are about to exit instead, the shell stays to reap us.
+        self.loop.call_later(_SETTLE_SECONDS / 5, self._dismiss_shell)
+
+    def _dismiss_shell(self) -> None:
+        if self._shell == os.getppid():
+            send_signal(self._shell, signal.SIGKILL)
+
+    def _end_session(self) -> None:
+        self._disconnect()
+        self._session = None
+        self.loop.cancel(self._lose)
+
+    def _lose(self) -> None:
+        """Kill the session's commands. Background processes get one more lease."""
+        session = self._session
+        self._end_session()
+        if not session:
+            return
+
+        def cleaned(all_gone: bool) -> None:
+            self._cleaning -= 1
+            if self._waiting:
+                waiting, self._waiting = self._waiting, None
+                self.serve(*waiting)
+            elif not session.settings["keep_background"]:
+                self.loop.call_later(session.settings["lease"], self._expire)
+            elif not session.settings["lease"]:
+                self._stop_listening()
+
+        self._cleaning += 1
+        session.abandon_calls(cleaned)
+
+    def _expire(self) -> None:
+        def give_up(all_gone: bool) -> None:
+            if not (all_gone or self._session):
+                self._stop_listening()
+
+        self.trees.kill_all(give_up)
+
+    def _stop_listening(self) -> None:
+        """From now on, only keep background processes from getting SIGPIPE."""
+        self._only_drains = True
+        if self._listener:
+            self.loop.unwatch(self._listener.fileno())
+            self._listener.close()
+            self._listener = None
+
+    def _close(self, call: int) -> None:
+        session = self._session
+        assert session
+
+        def confirm(all_gone: bool) -> None:
+            if session is self._session:
+                self._is_closed = True
+                self._stop_listening()
+                session.confirm(call, all_gone)
+                session.ping()
+                self.loop.call_later(_LAST_WORDS_SECONDS, self._lose)
+
+        if session.settings["keep_background"]:
+            session.abandon_calls(confirm)
+        else:
+            session.kill_everything(confirm)

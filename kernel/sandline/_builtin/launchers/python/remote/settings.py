@@ -1,0 +1,36 @@
+"""What the client tells the launcher with each connection. This module is only for type checks."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+
+class Settings(TypedDict):
+    tag: bytes
+    limit_tag: int
+    nonce: bytes
+    attempt: int
+    """Rises with each connection, so that one that arrives late cannot displace a newer one."""
+    session: int
+    resumes: bool
+    """Whether the connection carries on an existing session."""
+    directory: bytes
+    is_first: bool
+    """Whether no launcher can be running yet. Only then must the directory exist."""
+    keepalive: float
+    lease: float
+    """0 if the client can never reconnect."""
+    keep_background: bool
+    message_limit: int
+    has_private_root: bool
+    is_disposable: bool
+    is_other_user: bool
+    transport_has_users: bool
+    known_processes: list[bytes]
+    """Each as pid:start. These are killed if the launcher that started them is gone."""
+    interrupted: list[int]
+    """The commands that were running when the last session ended."""
+
+    # The sandbox fills these in.
+    environment: dict[bytes, bytes]
+    directory_descriptor: int

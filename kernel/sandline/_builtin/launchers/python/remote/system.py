@@ -1,0 +1,105 @@
+"""Reading /proc, and signals. Processes come and go, so a missing one is never an error."""
+
+from __future__ import annotations
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+    import socket
+    from collections.abc import Iterable, Iterator
+else:  # the public modules import enum, which is slow
+    import _signal as signal
+    import _socket as socket
+
+__all__ = ["signal", "socket"]
+
+_GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
+_HAS_CHILDREN_FILES = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+
+
+def read(path: str) -> bytes:
+    """Return a file's content, or nothing if it cannot be read."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
+def write(path: str, data: bytes) -> None:
+    """Write a setting, if the system allows it."""
+    try:
+        descriptor = os.open(path, os.O_WRONLY)
+        try:
+            os.write(descriptor, data)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return
+
+
+class Status:
+    """What /proc says about a process. If it is gone, `state` is X and the numbers are 0."""
+
+    def __init__(self, pid: int) -> None:
+        fields = read(f"/proc/{pid}/stat").rpartition(b")")[2].split() or [b"X", *[b"0"] * 19]
+        self.state = fields[0].decode()
+        self.parent, self.session, self.threads = int(fields[1]), int(fields[3]), int(fields[17])
+        self.start = int(fields[19])
+        """In clock ticks since boot. With the pid, it identifies the process for good."""
+
+    @property
+    def is_alive(self) -> bool:
+        return self.state not in "XZ" or self.threads > 1
+
+
+def all_processes() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def environment(pid: int) -> dict[bytes, bytes]:
+    """The variables that a process started with."""
+    return variables(read(f"/proc/{pid}/environ").split(b"\0"))
+
+
+def variables(entries: Iterable[bytes]) -> dict[bytes, bytes]:
+    pairs = [entry.partition(b"=") for entry in entries]
+    return {name: value for name, equals, value in pairs if name and equals}
+
+
+class Family:
+    """Lists children. Use each instance for one moment only, since it may be a snapshot."""
+
+    def __init__(self) -> None:
+        self._snapshot: dict[int, list[int]] = {}
+        if not _HAS_CHILDREN_FILES:  # a kernel built without CONFIG_PROC_CHILDREN
+            for pid in all_processes():
+                self._snapshot.setdefault(Status(pid).parent, []).append(pid)
+
+    def children(self, pid: int) -> list[int]:
+        if not _HAS_CHILDREN_FILES:
+            return self._snapshot.get(pid, [])
+        try:
+            threads = os.listdir(f"/proc/{pid}/task")
+        except _GONE:
+            return []
+        lists = [read(f"/proc/{pid}/task/{thread}/children") for thread in threads]
+        return [int(child) for child in b" ".join(lists).split()]
+
+    def descend(self, roots: Iterable[int]) -> Iterator[int]:
+        """Yield the roots and their descendants. Each is yielded before its children are listed."""
+        pending, seen = list(roots), set()
+        while pending:
+            if (pid := pending.pop()) not in seen:
+                seen.add(pid)
+                yield pid
+                pending += self.children(pid)
+
+
+def send_signal(pid: int, number: int) -> None:
+    try:
+        os.kill(pid, number)
+    except _GONE:
+        return
