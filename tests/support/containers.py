@@ -25,6 +25,7 @@ from tests.support.programs import TOOLS, need, need_root, unavailable
 
 IMAGE = "localhost/busybox"
 BASH_IMAGE = "localhost/bash"
+DEBIAN_IMAGE = "localhost/debian"
 REGISTRY = "127.0.0.1:5000"
 _PODMAN_CONFIG = """
 [containers]
@@ -77,6 +78,25 @@ def add_bash(root):
         (copy := root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, copy)
     shutil.copy(need("bash"), root / "bin")
+    return root
+
+
+def debian_root(root):
+    """Fill `root` with what this machine's /usr needs around it, and return it.
+
+    /bin holds a link to each program, so a test can remove one although /usr is read-only.
+    """
+    for name in ("bin", "etc", "tmp", "root", "usr"):
+        (root / name).mkdir(parents=True)
+    (root / "tmp").chmod(0o1777)
+    for program in Path("/usr/bin").iterdir():
+        (root / "bin" / program.name).symlink_to(program.resolve())
+    for name in ("lib", "lib64"):
+        (root / name).symlink_to(f"usr/{name}")
+    for name in ("pam.d", "security"):  # for su
+        shutil.copytree(f"/etc/{name}", root / "etc" / name)
+    (root / "etc/passwd").write_text("root:x:0:0::/root:/bin/sh\nnobody:*:65534:65534::/:/bin/sh\n")
+    (root / "etc/group").write_text("root:x:0:\nnogroup:x:65534:\n")
     return root
 
 
@@ -147,6 +167,13 @@ class Engine:
             self.import_root(add_bash(busybox_root(self.directory / "bash-root")), BASH_IMAGE)
         return BASH_IMAGE
 
+    def debian_container(self, *flags):
+        """Like `container`, with this machine's programs, Python among them."""
+        if not self("images", "--quiet", DEBIAN_IMAGE):
+            root = debian_root(self.directory / "debian-root")
+            self.import_root(root, DEBIAN_IMAGE, "ENV PATH=/bin")
+        return self.container("--volume=/usr:/usr:ro", *flags, image=DEBIAN_IMAGE)
+
     def publish(self):
         """Return the name of a new image, which is in the registry and not in the engine."""
         if not self.has_registry:
@@ -178,13 +205,13 @@ class Engine:
             time.sleep(0.02)
 
     @contextmanager
-    def container(self, *flags, name=None):
+    def container(self, *flags, name=None, image=IMAGE):
         """Yield the name of a running container. `flags` are for `run`."""
         name = name or f"box-{secrets.token_hex(4)}"
         # A shell reaps orphans, whose zombies would otherwise use up Podman's 2,048 processes.
         init = ["sh", "-c", "sleep 7200 & wait"]
         flags = [f"--name={name}", "--network=none", "--stop-timeout=0", *flags]
-        self("run", "--detach", *flags, IMAGE, *init)
+        self("run", "--detach", *flags, image, *init)
         try:
             yield name
         finally:

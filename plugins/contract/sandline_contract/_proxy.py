@@ -10,21 +10,35 @@ from typing import Any, Self, TypeVar, cast
 from sandline_contract._subject import LinkControl
 
 _T = TypeVar("_T")
+_PACKET = 4096
 
 
 class FaultProxy(LinkControl):
     """A TCP proxy to `host:port` whose connections a test can break.
 
     Use it in a `with` block. It listens on 127.0.0.1 at `self.port`, and runs in its own thread.
-    `round_trip` is the latency to add, in seconds.
+    `round_trip` is the latency to add, in seconds. `rate` limits each direction to that many bytes
+    a second, which all connections share.
     """
 
-    def __init__(self, port: int, *, host: str = "127.0.0.1", round_trip: float = 0) -> None:
+    def __init__(
+        self,
+        port: int,
+        *,
+        host: str = "127.0.0.1",
+        round_trip: float = 0,
+        rate: float | None = None,
+    ) -> None:
+        if rate is not None and not rate > 0:
+            raise ValueError("rate must be above 0; leave it out for no limit")
         self.port = 0
         self.connections = 0
         """How many connections the proxy has accepted."""
         self._upstream = (host, port)
         self._delay = round_trip / 2
+        self._rate = rate
+        self._busy_until = {True: -math.inf, False: -math.inf}
+        """When each direction will have sent the packets that it has accepted."""
         self._ends: set[_End] = set()
         self._bytes_until_cut: float = math.inf
         self._idle_limit: float = math.inf
@@ -125,6 +139,9 @@ class _End(asyncio.Protocol):
         self._loop = proxy._loop
         self._from_client = from_client
         self._in_flight: deque[bytes] = deque()
+        self._backlog: deque[bytes] = deque()
+        """Packets that wait for the rate limit."""
+        self._peer_is_full = False
         self._aborted = False
         self.last_received = self._loop.time()
 
@@ -160,11 +177,40 @@ class _End(asyncio.Protocol):
                     self._deliver(data[: int(self._proxy._bytes_until_cut)])
                 self._proxy._cut()
                 return
-        self._send(data)
+        self._throttle(data)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._proxy._ends.discard(self)
-        self._send(b"")
+        self._throttle(b"")
+
+    def _throttle(self, data: bytes) -> None:
+        if not (rate := self._proxy._rate):
+            self._send(data)
+            return
+        was_idle = not self._backlog
+        self._backlog += [data[at : at + _PACKET] for at in range(0, len(data) or 1, _PACKET)]
+        if was_idle:
+            self._schedule_packet(rate)
+        self._update_reading()
+
+    def _schedule_packet(self, rate: float) -> None:
+        """Queue one packet at a time, so that connections take turns."""
+        busy_until = self._proxy._busy_until
+        start = max(self._loop.time(), busy_until[self._from_client])
+        busy_until[self._from_client] = done = start + len(self._backlog[0]) / rate
+        self._loop.call_at(done, self._send_packet, rate)
+
+    def _send_packet(self, rate: float) -> None:
+        self._send(self._backlog.popleft())
+        if self._backlog and not self._aborted:
+            self._schedule_packet(rate)
+        self._update_reading()
+
+    def _update_reading(self) -> None:
+        if self.transport and (self._backlog or self._peer_is_full):
+            self.transport.pause_reading()
+        elif self.transport:
+            self.transport.resume_reading()
 
     def _send(self, data: bytes) -> None:
         delay = max(self._proxy._delay, self._proxy._stalled_until - self._loop.time())
@@ -184,9 +230,9 @@ class _End(asyncio.Protocol):
                 transport.close()
 
     def pause_writing(self) -> None:
-        if self.peer.transport:
-            self.peer.transport.pause_reading()
+        self.peer._peer_is_full = True
+        self.peer._update_reading()
 
     def resume_writing(self) -> None:
-        if self.peer.transport:
-            self.peer.transport.resume_reading()
+        self.peer._peer_is_full = False
+        self.peer._update_reading()
