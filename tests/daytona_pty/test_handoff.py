@@ -10,8 +10,8 @@ import pytest
 
 import sandline
 from sandline.plugin import LauncherOptions
+from sandline_daytona_pty._framed_shell import run_on
 from sandline_daytona_pty._local import open_terminal
-from sandline_daytona_pty._shell import run_on
 from tests.support.daytona import write_profiles
 from tests.support.programs import need
 

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from sandline.plugin import Pipe, cancel
+from sandline_daytona_pty._framed_shell import FramedShell
 from sandline_daytona_pty._framing import Framing
-from sandline_daytona_pty._shell import FramedShell
 
 
 class Acknowledging:

@@ -36,7 +36,7 @@ from sandline_daytona_pty._service import (
     logger,
     remove_leftover_terminals,
 )
-from sandline_daytona_pty._shell import run_on
+from sandline_daytona_pty._shell import shell_on
 
 options_model = DaytonaOptions
 
@@ -58,7 +58,7 @@ async def sandline_connect(request: ConnectRequest[DaytonaOptions]) -> AsyncIter
             with connecting("open a terminal in the sandbox"):
                 terminal = await stack.enter_async_context(remote.open_terminal())
             yield await stack.enter_async_context(
-                run_on(terminal, shell.argv, options, is_remote=True)
+                shell_on(terminal, shell, options, is_remote=True)
             )
 
     stack = AsyncExitStack()

@@ -3,12 +3,17 @@
 The client types one short line. That line replaces the shell with `sh`, puts the terminal in raw
 mode, and then runs each line that follows. The first of those echoes all 256 byte values, which
 proves that the terminal does not alter data. Nothing is written to disk.
+
+What follows is either a script that stays between the terminal and the program (`run_script`), or the
+program itself, directly on the terminal (`run_directly`).
 """
 
 import asyncio
 import re
 import secrets
-from contextlib import suppress
+import shlex
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 
 from sandline import ConnectFailed
 from sandline_daytona_pty._terminal import Terminal
@@ -20,13 +25,16 @@ _FALLBACK = (
 # - The reply `<token:status>` is built by the shell, so the line's echo cannot be mistaken for it.
 # - The loop drops everything up to the token, so a second copy of this line does nothing.
 # - Input goes through a pipe because on a terminal, bash reads past the end of a line.
+# - Once dd is killed, one last line is read from the terminal itself.
 # - TMOUT is unset because bash would apply it to every read.
 # - TERM is trapped because the terminal closes when this sh exits.
 _BOOTSTRAP = (
     " unset HISTFILE; exec env -u TMOUT sh -c 'trap : TERM; "
     f"stty raw -echo -iexten || stty {_FALLBACK}; "
-    'echo "<$0:$?>"; (trap "" TERM; exec dd bs=64k 2>/dev/null) | '
-    """while read -r sl_line; do eval "${sl_line##*$0}"; done' """
+    'echo "<$0:$?>"; (trap "" TERM; exec 2>/dev/null; read -r sl_line _ </proc/self/stat; '
+    "echo sl_dd=$sl_line; exec dd bs=64k) | "
+    'while read -r sl_line; do eval "${sl_line##*$0}"; done; '
+    """echo "<$0>"; read -r sl_line && eval "$sl_line"' """
 )
 # Control characters come last. If one ends the read early, the bytes after it cannot form a
 # command.
@@ -35,30 +43,55 @@ _EVERY_BYTE = bytes(reversed(range(256)))
 _PROBE = b"dd bs=256 count=1 iflag=fullblock 2>/dev/null || echo no dd with iflag=fullblock\n"
 _PROBE += _EVERY_BYTE + b" " * 256 + b"\n"
 _RETYPE_SECONDS = 2
+# The second setsid has to fork, which detaches the program so that it survives the terminal's
+# removal. The substitution waits for it, and the sleep lets its last output reach the client.
+_RUN_DIRECTLY = (
+    'printf sandline 2>/dev/null >/proc/self/comm; exec 4>&1; echo "<$0>"; '
+    "sl_line=$(setsid setsid {} 3>&1 >&4 4>&-); sleep 1\n"
+)
 _ECHO = re.compile(re.escape(_BOOTSTRAP) + "[0-9a-f]*")
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
-async def hand_off(terminal: Terminal, script: str, timeout: float) -> None:
+async def run_script(terminal: Terminal, script: str, timeout: float) -> None:
     """Start `script` under `sh`, or raise `ConnectFailed` without having sent any of it."""
+    async with _checked(terminal, timeout):
+        data = script.encode(errors="surrogateescape")
+    await terminal.write(b'eval "$(dd bs=%d count=1 iflag=fullblock 2>/dev/null)"\n' % len(data))
+    await terminal.write(data)
+
+
+async def run_directly(terminal: Terminal, argv: Sequence[str], timeout: float) -> bytes:
+    """Start `argv` with the raw terminal as its streams. Return the output that was read ahead."""
+    async with _checked(terminal, timeout) as output:
+        # Each step is confirmed, so that whatever read the last line cannot take part of the next.
+        for line in ("kill -KILL $sl_dd\n", _RUN_DIRECTLY.format(shlex.join(argv))):
+            output.text = b""
+            await terminal.write(line.encode(errors="surrogateescape"))
+            while (reply := f"<{output.token}>\n".encode()) not in output.text:
+                await output.read_more()
+    return output.text.partition(reply)[2]
+
+
+@asynccontextmanager
+async def _checked(terminal: Terminal, timeout: float) -> AsyncIterator["_StartupOutput"]:
     output = _StartupOutput(terminal)
     try:
         async with asyncio.timeout(timeout):
             await _enter_raw_mode(output)
             await _check_every_byte(output)
+            yield output
     except TimeoutError:
         raise output.failure(
             "the terminal's shell did not answer in time; it must be bash, zsh, dash or BusyBox, "
             "and its profile must finish (or raise connect_timeout)"
         ) from None
-    data = script.encode(errors="surrogateescape")
-    await terminal.write(b'eval "$(dd bs=%d count=1 iflag=fullblock 2>/dev/null)"\n' % len(data))
-    await terminal.write(data)
 
 
 class _StartupOutput:
     def __init__(self, terminal: Terminal) -> None:
         self.terminal = terminal
+        self.token = secrets.token_hex(4)
         self.text = b""
 
     async def read_more(self) -> None:
@@ -76,7 +109,7 @@ class _StartupOutput:
 
 
 async def _enter_raw_mode(output: _StartupOutput) -> None:
-    token = secrets.token_hex(4)
+    token = output.token
     pattern = re.compile(rb"<%s:([0-9]+)>\r?\n" % token.encode())
     answer, timeout = None, _RETYPE_SECONDS
     # A profile may read or flush what was typed ahead of the prompt, so the line is repeated.

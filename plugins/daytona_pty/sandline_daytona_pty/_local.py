@@ -20,7 +20,7 @@ from sandline.plugin import (
     launch,
     uninterrupted,
 )
-from sandline_daytona_pty._shell import run_on
+from sandline_daytona_pty._shell import shell_on
 
 _READ_SIZE = 64 << 10
 
@@ -48,7 +48,7 @@ async def sandline_connect(request: ConnectRequest[PtyOptions]) -> AsyncIterator
     async def open_shell(shell: ShellRequest) -> AsyncIterator[Shell]:
         async with (
             open_terminal(argv, environment) as terminal,
-            run_on(terminal, shell.argv, options, is_remote=False) as pipes,
+            shell_on(terminal, shell, options, is_remote=False) as pipes,
         ):
             yield pipes
 

@@ -22,7 +22,11 @@ RESOLVER = "/etc/resolv.conf"
 OTHER_ACCOUNT_FILES = ("passwd-", "group-", "subuid", "subuid-", "subgid", "subgid-")
 MAX_LINKS = 40
 # The sandbox's process 1. It reaps orphans, and no signal from inside the sandbox can kill it.
-INIT = "trap '' INT; echo ready; exec >/dev/null 2>&1; while :; do sleep 2147483647 & wait; done"
+# The Python launcher takes its place by writing to descriptor 4 and sending PROF.
+INIT = """trap '' INT; trap 'kill $!; . /proc/self/fd/4' PROF; command exec 4<<END
+:
+END
+echo ready; exec >/dev/null 2>&1; while :; do sleep 2147483647 & wait; done"""
 
 
 def memory_file(content: bytes) -> str:
@@ -143,6 +147,7 @@ def arguments(plan: dict[str, Any]) -> Iterator[str]:
     yield from ("--unshare-all", "--unshare-user", "--disable-userns", "--uid", uid, "--gid", uid)
     yield from ("--cap-drop", "ALL", "--as-pid-1", "--new-session", "--die-with-parent")
     yield from ("--chdir", "/", "--clearenv", "--setenv", "PATH", plan["path"])
+    yield from ("--setenv", "SANDLINE_0", "init")
     if plan["network"]:
         yield "--share-net"
     if plan["filter"]:

@@ -59,7 +59,7 @@ class PythonLink:
         self._calls: dict[int, Call] = {}
         self._channel = Channel(self._on_frame, lambda number: self._calls.pop(number, None))
         self._environment: Mapping[bytes, bytes] | None = None
-        self._is_greeted = self._survives_kill_all = False
+        self._is_greeted = self._survives_kill_all = self._is_on_terminal = False
         self._task = asyncio.create_task(self._run())
 
     async def ready(self) -> LinkInfo:
@@ -112,7 +112,8 @@ class PythonLink:
             async with asyncio.timeout(_CLOSE_SECONDS):
                 await self._request(protocol.CLOSE)
             self._survives_kill_all = False
-            await asyncio.wait([self._task], timeout=_EXIT_SECONDS)
+            if not self._is_on_terminal:  # where the launcher exits only once we have let go
+                await asyncio.wait([self._task], timeout=_EXIT_SECONDS)
         except TimeoutError:
             raise as_connection_lost(TimeoutError("it never confirmed closing")) from None
         finally:
@@ -154,7 +155,9 @@ class PythonLink:
 
     def _on_hello(self, payload: bytes) -> None:
         *flags, directory = payload.split(b"\0")
-        resumed, is_first_process, is_root, killed_leftovers = (flag == b"1" for flag in flags)
+        resumed, is_first_process, self._is_on_terminal, is_root, killed_leftovers = (
+            flag == b"1" for flag in flags
+        )
         if self._info.settled and not resumed:
             raise ConnectionResetError("the connection closed")
         if killed_leftovers:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from time import monotonic
 
 from . import handover
@@ -48,7 +49,7 @@ class Server:
         reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.signal(signal.SIGCHLD, lambda number, frame: None)
         signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
-        self.loop.watch(reading, lambda: os.read(reading, 4096) and self.trees.reap())
+        self.loop.watch(reading, lambda: self._on_signal(reading))
         self._listener = handover.listen(marks.tag)
         if self._listener:
             self.loop.watch(self._listener.fileno(), self._accept)
@@ -60,8 +61,13 @@ class Server:
                 self._session.flush()
             if self._is_closed and self._session and self._session.has_said_everything:
                 self._end_session()
+                self.loop.call_later(0, self._dismiss_shell)
             else:
                 self.loop.run_once()
+
+    def _on_signal(self, descriptor: int) -> None:
+        os.read(descriptor, 4096)
+        self.trees.reap()
 
     @property
     def _has_work(self) -> bool:
@@ -108,10 +114,14 @@ class Server:
     def _connect(
         self, session: Session, descriptors: list[int], settings: Settings, resumed: bool
     ) -> None:
-        facts = (resumed, self._is_first_process, can_switch_user(), self.killed_leftovers)
+        wire = Wire(self.loop, descriptors, self._receive, self._on_break)
+        facts = (
+            *(resumed, self._is_first_process, wire.is_terminal),
+            *(can_switch_user(), self.killed_leftovers),
+        )
         self.killed_leftovers = False
         session.endpoint.connect(settings["nonce"], pack(*map(int, facts), settings["directory"]))
-        session.attach(wire := Wire(self.loop, descriptors, self._receive, self._on_break))
+        session.attach(wire)
         if self._stub:
             self.loop.watch(self._stub.fileno(), self._check_stub)
         self._check_lease()
@@ -152,12 +162,13 @@ class Server:
             self.loop.unwatch(self._stub.fileno())
             self._stub.close()
             self._stub = None
-        # If we are about to exit instead, the shell stays to reap us.
-        self.loop.call_later(_SETTLE_SECONDS / 5, self._dismiss_shell)
 
     def _dismiss_shell(self) -> None:
-        if self._shell == os.getppid():
+        """End the first connection. This runs from a timer, so if we exit instead, it reaps us."""
+        if self._shell and self._shell == os.getppid():
             send_signal(self._shell, signal.SIGKILL)
+        if not self._is_first_process:
+            os.dup2(2, sys.stderr.fileno(), inheritable=False)  # which is /dev/null
 
     def _end_session(self) -> None:
         self._disconnect()
@@ -173,6 +184,7 @@ class Server:
 
         def cleaned(all_gone: bool) -> None:
             self._cleaning -= 1
+            self.loop.call_later(0, self._dismiss_shell)
             if self._waiting:
                 waiting, self._waiting = self._waiting, None
                 self.serve(*waiting)
