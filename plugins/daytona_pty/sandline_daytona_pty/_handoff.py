@@ -4,8 +4,8 @@ The client types one short line. That line replaces the shell with `sh`, puts th
 mode, and then runs each line that follows. The first of those echoes all 256 byte values, which
 proves that the terminal does not alter data. Nothing is written to disk.
 
-What follows is either a script that stays between the terminal and the program (`run_script`), or the
-program itself, directly on the terminal (`run_directly`).
+What follows is either a script that stays between the terminal and the program (`run_script`), or
+the program itself, directly on the terminal (`run_directly`).
 """
 
 import asyncio

@@ -92,7 +92,7 @@ class Output:
                 self._session.send(self._kind, self._call, data, can_wait=can_wait)
             if self._left is None:
                 return
-            self._left = self._left - len(data) if data else 0
+            self._left = self._left - len(data) if data and self._descriptor is not None else 0
 
     def _read(self, size: int) -> bytes:
         data = b""
