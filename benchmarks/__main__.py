@@ -45,14 +45,14 @@ async def report():
 
 def earlier():
     stored = json.loads(RESULTS.read_text())["rows"] if sys.argv[1:] and RESULTS.exists() else []
-    return [Row(row["work"], row["goal"], row["seconds"]) for row in stored]
+    return [Row(row["work"], row["goal"], row["seconds"], row.get("against")) for row in stored]
 
 
 rows = {(row.work, *row.seconds): row for row in [*earlier(), *asyncio.run(report())]}.values()
 results = {
     "version": 1,
     "machine": {"cores": os.cpu_count(), "arch": platform.machine(), "python": sys.version},
-    "rows": [dataclasses.asdict(r) | {"peer": r.fastest_peer, "ratio": r.ratio} for r in rows],
+    "rows": [dataclasses.asdict(r) | {"peer": r.peer, "ratio": r.ratio} for r in rows],
 }
 RESULTS.parent.mkdir(exist_ok=True)
 RESULTS.write_text(json.dumps(results, indent=2) + "\n")

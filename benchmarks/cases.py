@@ -24,6 +24,14 @@ async def _stdout(call):
     return (await call).stdout
 
 
+def _check_small_write(peers):
+    def check(_):
+        assert (peers.home / "small").read_bytes() == SMALL
+        (peers.home / "small").write_bytes(b"old")
+
+    return check
+
+
 async def short_command_far(far):
     def fabric():
         return far.fabric.run("/bin/echo", hide=True, in_stream=False).stdout.encode()
@@ -34,7 +42,7 @@ async def short_command_far(far):
         "Fabric": lambda: asyncio.to_thread(fabric),
         "ssh with ControlMaster": lambda: far.ssh("/bin/echo"),
     }
-    row = Row("short command, 50 ms", 0.6)
+    row = Row("short command, 50 ms", 0.52)
     return await row.race(contenders, 3, calls=10, between=expect(b"\n"))
 
 
@@ -43,10 +51,6 @@ async def small_write_far(far):
         async with far.sftp.open("small", "wb") as file:
             await file.write(SMALL)
 
-    def check(_):
-        assert (far.home / "small").read_bytes() == SMALL
-        (far.home / "small").write_bytes(b"old")
-
     contenders = {
         "sandline": lambda: far.box.write_file("small", SMALL),
         "asyncssh": lambda: far.asyncssh.run("cat >small", input=SMALL, encoding=None),
@@ -54,8 +58,8 @@ async def small_write_far(far):
         "Fabric": lambda: asyncio.to_thread(far.fabric.put, io.BytesIO(SMALL), "small"),
         "ssh with ControlMaster": lambda: far.ssh("cat >small", input=SMALL),
     }
-    row = Row("verified 4 KiB write, 50 ms", 0.6)
-    return await row.race(contenders, 3, calls=5, between=check)
+    row = Row("verified 4 KiB write, 50 ms", 0.38, against="asyncssh")
+    return await row.race(contenders, 3, calls=5, between=_check_small_write(far))
 
 
 async def small_read_far(far):
@@ -88,7 +92,7 @@ async def connecting_far(far):
         async with far.dial() as connection:
             return await _stdout(connection.run("/bin/echo", encoding=None))
 
-    row = Row("connect, one command and close, 50 ms")
+    row = Row("connect, one command and close, 50 ms", 1.4)
     return await row.race({"sandline": ours, "asyncssh": theirs}, 9, between=expect(b"\n"))
 
 
@@ -126,10 +130,19 @@ async def short_command_near(near, work="short command, loopback", goal=0.8, cal
 
 async def short_commands_back_to_back(near):
     """With no pause, a shell's getting ready for the next command competes for the cores."""
-    return await short_command_near(near, "short commands back to back, loopback", None, calls=50)
+    return await short_command_near(near, "short commands back to back, loopback", 0.45, calls=50)
 
 
-async def large_stdout_near(near, peer="asyncssh", goal=1.3):
+async def small_write_near(near):
+    contenders = {
+        "sandline": lambda: near.box.write_file("small", SMALL),
+        "asyncssh": lambda: near.asyncssh.run("cat >small", input=SMALL, encoding=None),
+    }
+    row = Row("verified 4 KiB write, loopback", 0.3)
+    return await row.race(contenders, 20, calls=50, between=_check_small_write(near))
+
+
+async def large_stdout_near(near, peer="asyncssh", goal=0.8):
     command = f"head -c {256 * MIB} /dev/zero"
 
     async def count(stream):
@@ -151,7 +164,7 @@ async def large_stdout_near(near, peer="asyncssh", goal=1.3):
     return await row.race(contenders, 7, between=expect(256 * MIB))
 
 
-async def large_write_near(near, peer="asyncssh", goal=2.0):
+async def large_write_near(near, peer="asyncssh", goal=1.0):
     data = random.Random(0).randbytes(64 * MIB)
 
     def check(_):
@@ -180,7 +193,7 @@ async def short_command_local():
             "sandline": lambda: _stdout(box.run(["/bin/echo"])),
             "asyncio subprocess": lambda: program("/bin/echo"),
         }
-        row = Row("short command on local", 1.5)
+        row = Row("short command on local", 1.2)
         return await row.race(contenders, 20, calls=50, between=expect(b"\n"))
 
 
@@ -205,6 +218,7 @@ FAR = [short_command_far, small_write_far, small_read_far, connecting_far, tree_
 NEAR = [
     short_command_near,
     short_commands_back_to_back,
+    small_write_near,
     large_stdout_near,
     large_stdout_tuned,
     large_write_near,

@@ -6,7 +6,7 @@ import matplotlib.pyplot as plt
 def draw(rows, path):
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "sandline", "font.size": 10}
     figure, axes = plt.subplots(figsize=(9, 0.5 * len(rows) + 1), layout="constrained")
-    labels = [f"{row.work}\nagainst {row.fastest_peer}" for row in rows]
+    labels = [f"{row.work}\nagainst {row.peer}" for row in rows]
     colours = ["#2a7f62" if row.ratio <= 1 else "#b5651d" for row in rows]
     bars = axes.barh(labels, [row.ratio for row in rows], color=colours, height=0.6)
     axes.bar_label(

@@ -18,7 +18,9 @@ class Row:
     goal: float | None = None
     """The most that the ratio should be."""
     seconds: dict[str, float] = field(default_factory=dict)
-    """Each contender's median, ours under "sandline". Of several peers, the fastest counts."""
+    """Each contender's median, ours under "sandline"."""
+    against: str | None = None
+    """The peer that counts. By default it is the fastest."""
 
     def __str__(self):
         times = ", ".join(f"{name} {value * 1000:.1f} ms" for name, value in self.seconds.items())
@@ -26,12 +28,13 @@ class Row:
         return f"{self.work}: {self.ratio:.3f}{verdict}; {times}"
 
     @property
-    def fastest_peer(self):
-        return min((name for name in self.seconds if name != "sandline"), key=self.seconds.get)
+    def peer(self):
+        peers = (name for name in self.seconds if name != "sandline")
+        return self.against or min(peers, key=self.seconds.get)
 
     @property
     def ratio(self):
-        return self.seconds["sandline"] / self.seconds[self.fastest_peer]
+        return self.seconds["sandline"] / self.seconds[self.peer]
 
     async def race(self, contenders, rounds, warm_up=1, calls=1, between=None):
         """A turn is `calls` in a row, so that what one leaves to the background slows the next.

@@ -31,7 +31,7 @@ async def _throughput(work, script, data, expected):
             return received - 1
 
         contenders = {"sandline": ours, "a bare raw PTY": bare}
-        return await Row(work).race(contenders, 7, between=expect(expected))
+        return await Row(work, 1.5).race(contenders, 7, between=expect(expected))
 
 
 async def terminal_output():
