@@ -195,7 +195,7 @@ def soak(session: nox.Session) -> None:
     full = session.posargs == ["full"]
     names = ["oracle", "soak", "crowds", "memory", *["scaling"] * full]
     files = [f"tests/soak/check_{name}.py" for name in names]
-    env = {"SOAK_OPERATIONS": "10000"} if full else {}
+    env = {"SOAK_OPERATIONS": "100000", "SOAK_CROWDS": "full"} if full else {}
     run(session, "pytest", "-s", "--show-capture=no", *files, **env)
 
 

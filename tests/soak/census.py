@@ -3,8 +3,11 @@
 import asyncio
 import gc
 import os
+import re
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+_TAG = re.compile(rb"\0SANDLINE_[0-9a-f]{16}=")
 
 
 def _matching(test):
@@ -22,10 +25,36 @@ def processes_in(directory):
     return _matching(lambda process: os.readlink(f"{process}/cwd") == str(directory))
 
 
-def processes_of(home):
-    """Those that inherited this HOME, which no other test's far side has."""
-    setting = f"\0HOME={home}\0".encode()
-    return _matching(lambda process: setting in b"\0" + Path(process, "environ").read_bytes())
+def _environment(process):
+    return b"\0" + Path(process, "environ").read_bytes()
+
+
+def processes_of(home, tags=()):
+    """Those that inherited this HOME, which no other test's far side has, or have one of `tags`.
+
+    Some of the Python launcher's own processes keep no variable but their sandbox's tag.
+    """
+    marks = [f"\0HOME={home}\0".encode(), *tags]
+    return _matching(lambda process: any(map(_environment(process).__contains__, marks)))
+
+
+def tags_of(home):
+    """The variables by which Sandline marks the sandboxes that are now open with this HOME."""
+    tags = set()
+    for pid in processes_of(home):
+        with suppress(OSError):
+            tags.update(_TAG.findall(_environment(f"/proc/{pid}")))
+    return tags - set(_TAG.findall(_environment("/proc/self")))
+
+
+def own_ids(pids):
+    """The ids that these processes have in their own PID namespaces."""
+    ids = set()
+    for pid in pids:
+        with suppress(OSError):
+            status = Path(f"/proc/{pid}/status").read_text(errors="replace")
+            ids.add(int(re.search(r"^NSpid:.*\t(\d+)$", status, re.MULTILINE)[1]))
+    return ids
 
 
 def cpu_seconds(pids):

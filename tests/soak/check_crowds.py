@@ -1,6 +1,10 @@
-"""Many commands and many sandboxes at once, against sshd's default limits."""
+"""Many commands and many sandboxes at once, against sshd's default limits.
+
+SOAK_CROWDS=full doubles their numbers.
+"""
 
 import asyncio
+import os
 import resource
 
 import pytest
@@ -9,6 +13,7 @@ import sandline
 from tests.soak import census
 
 HANG_SECONDS = 800
+COMMANDS, SANDBOXES = (1000, 200) if os.environ.get("SOAK_CROWDS") == "full" else (500, 100)
 # The far side shares this machine's cores, with thousands of processes and whatever else runs.
 PATIENT = {"connect_timeout": 300, "keepalive": 30, "lease": 300}
 
@@ -43,18 +48,18 @@ async def _assert_nothing_is_left(home, before):
     assert not await census.remains(lambda: census.held_by_client() - before, 60)
 
 
-async def test_500_commands_at_once_in_one_sandbox(server):
+async def test_many_commands_at_once_in_one_sandbox(server):
     before = census.held_by_client()
     async with sandline.connect(server.target("dash"), options=PATIENT) as box:
-        await _all_at_once(500, lambda number, everyone: _meet(box, number, everyone))
+        await _all_at_once(COMMANDS, lambda number, everyone: _meet(box, number, everyone))
     await _assert_nothing_is_left(server.home("dash"), before)
 
 
-async def test_100_sandboxes_at_once_from_one_process(server):
+async def test_many_sandboxes_connect_at_once_from_one_process(server):
     async def connect_and_meet(number, everyone):
         async with sandline.connect(server.target("dash"), options=PATIENT) as box:
             await _meet(box, number, everyone)
 
     before = census.held_by_client()
-    await _all_at_once(100, connect_and_meet)
+    await _all_at_once(SANDBOXES, connect_and_meet)
     await _assert_nothing_is_left(server.home("dash"), before)

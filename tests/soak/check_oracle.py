@@ -68,6 +68,15 @@ class LeavesAProcess(Honest):
         self.later.callback(child.kill)
 
 
+class LeavesAProcessWithOnlyItsTag(Honest):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        tag = {"SANDLINE_0123456789abcdef": "launcher"}
+        for seconds, env in [("9999", tag | {"HOME": self.home}), ("8888", tag)]:
+            child = self.later.enter_context(subprocess.Popen(["sleep", seconds], env=env))
+            self.later.callback(child.kill)
+
+
 class LeavesADescriptor(Honest):
     def __init__(self, *arguments):
         super().__init__(*arguments)
@@ -86,7 +95,7 @@ async def _failures(kind, directory, **limits):
     disk.mkdir()
 
     @asynccontextmanager
-    async def open():
+    async def open(rate):
         async with sandline.connect("local") as box:
             yield kind(box, home, later), None
 
@@ -110,6 +119,7 @@ async def test_an_honest_sandbox_passes(tmp_path):
         (InventsALoss, "for no reason"),
         (LeavesAFile, ".sandline-0"),
         (LeavesAProcess, "sleep 9999"),
+        (LeavesAProcessWithOnlyItsTag, "sleep 8888"),
         (LeavesADescriptor, "/dev/zero"),
         (LeavesATask, "Event.wait"),
     ],

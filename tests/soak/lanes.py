@@ -2,19 +2,21 @@
 
 import asyncio
 import os
+import subprocess
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
 import sandline
 from sandline_contract import FaultProxy
-from tests.support import daytona, sshd
+from tests.support import containers, daytona, sshd
 from tests.support.programs import need_root
 
+PROCESS_LIMIT = 100
 _OPTIONS = {"lease": 30, "connect_timeout": 90}
 
 
@@ -26,7 +28,12 @@ class Lane:
     small_disk: tuple[Path, Path]
     """A 1 MiB disk: as the far side names it, and as we do."""
     open: Callable
-    """Gives an async context manager for a sandbox and its proxy, or None if it has no link."""
+    """Gives an async context manager for a sandbox and its proxy, or None if it has no link.
+
+    It takes the link's speed in bytes a second. By default there is no limit.
+    """
+    is_contained: bool = False
+    """Whether it has a PID namespace and limits of its own, so that a command may do its worst."""
 
 
 @contextmanager
@@ -50,11 +57,11 @@ def all_lanes():
                         )
                 yield box
 
-        def ssh(name, server, user):
+        def ssh(name, server, user, launcher="auto"):
             @asynccontextmanager
-            async def open():
-                with FaultProxy(server.port) as proxy:
-                    target = server.target(user, port=proxy.port)
+            async def open(rate=None):
+                with FaultProxy(server.port, rate=rate) as proxy:
+                    target = f"{server.target(user, port=proxy.port)}&launcher={launcher}"
                     async with sandline.connect(target, options=_OPTIONS) as box:
                         yield box, proxy
 
@@ -65,8 +72,8 @@ def all_lanes():
             service = stack.enter_context(daytona.stand_in(shell, tools=tools))
 
             @asynccontextmanager
-            async def open():
-                with FaultProxy(service.port) as proxy:
+            async def open(rate=None):
+                with FaultProxy(service.port, rate=rate) as proxy:
                     endpoint = daytona.endpoint(proxy.port)
                     async with connect(service.target(api), endpoint) as box:
                         yield box, proxy
@@ -77,20 +84,41 @@ def all_lanes():
             home = stack.enter_context(tempfile.TemporaryDirectory(prefix="sandline-soak-"))
 
             @asynccontextmanager
-            async def open():
+            async def open(rate=None):
                 async with connect("pty:", mock.patch.dict(os.environ, HOME=home)) as box:
                     yield box, None
 
             return Lane("pty", Path(home), disk, open)
+
+        def container():
+            engine = stack.enter_context(containers.docker())
+            home, small = engine.directory / "home", engine.directory / "small"
+            home.mkdir()
+            small.mkdir()
+            mount = engine.inside("mount", "-t", "tmpfs", "-o", "size=1m", "none", small)
+            subprocess.run(mount, check=True)
+            target = engine.new(
+                f"image={containers.IMAGE}&launcher=python&pids={PROCESS_LIMIT}&memory=96M"
+                f"&env=HOME={home}&mount={home}:rw&mount={small}:rw"
+            )
+
+            @asynccontextmanager
+            async def open(rate=None):
+                async with connect(target, nullcontext()) as box:
+                    yield box, None
+
+            outside = Path(f"/proc/{engine.namespaces}/root{small}")
+            return Lane("container", home, (small, outside), open, is_contained=True)
 
         yield [
             ssh("ssh-dash", debian, "dash"),
             stand_in("daytona-v2", "v2", "bash"),
             ssh("ssh-root", debian, "root-bash"),
             pty(),
-            ssh("ssh-bash", bash, "bash"),
+            ssh("ssh-bash", bash, "bash", launcher="sh"),
             stand_in("daytona-v0", "v0", "zsh"),
             ssh("ssh-busybox", busybox, "dash"),
             stand_in("daytona-busybox", "v0", "sh", "busybox"),
             ssh("ssh-busybox-root", busybox, "root-dash"),
+            container(),
         ]

@@ -41,11 +41,13 @@ class Trial:
     small_disk: tuple[Path, Path]
     """A directory on a 1 MiB disk: as the far side names it, and as we do."""
     link_may_break: bool
+    is_slow: bool
     invariants: list = field(default_factory=list)
     leaves_a_child: bool = False
 
     def data(self, most=1 << 20):
         """Mostly small, and often ending in what could be the start of a marker."""
+        most //= 8 if self.is_slow else 1
         size = round(most ** self.dice.random()) - 1
         return self.dice.randbytes(size) + self.dice.choice([b"", b"", b"\xf5", b"\r\n\x04\x03"])
 
@@ -149,7 +151,7 @@ async def leave_a_child(trial):
     if not trial.link_may_break:
 
         def check():
-            alive = int(result.stdout) in census.processes_in(trial.directory)
+            alive = int(result.stdout) in census.own_ids(census.processes_in(trial.directory))
             assert alive or not trial.leaves_a_child, "the background child was ended"
 
         trial.invariants.append(check)

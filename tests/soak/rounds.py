@@ -10,15 +10,17 @@ import random
 import shutil
 import traceback
 from collections import Counter
-from contextlib import suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 import sandline
-from tests.soak import census
+from tests.soak import census, rough_operations
 from tests.soak.operations import WEIGHTS, Trial
 
 _ROUND_SIZE = 30
 _AT_ONCE = 4
+_SLOW_EVERY = 7
+_SLOW_RATE = 125_000  # 1 Mbit/s
 _LOSSES = (sandline.ConnectionLost, sandline.ConnectFailed)
 
 
@@ -37,7 +39,8 @@ class Soak:
 
         async def follow(place, lane):
             for number, size in enumerate(sizes[place :: len(lanes)]):
-                await _Round(self, lane, number, size).play()
+                is_slow = (place + number) % _SLOW_EVERY == 0
+                await _Round(self, lane, number, size, is_slow).play()
 
         before = census.held_by_client()
         with census.unhandled_errors() as unhandled:
@@ -47,7 +50,7 @@ class Soak:
 
 
 class _Round:
-    def __init__(self, soak, lane, number, size):
+    def __init__(self, soak, lane, number, size, is_slow):
         self._soak, self._lane, self._size = soak, lane, size
         self._name = f"seed {soak.seed}, lane {lane.name}, round {number}"
         self._folder = f"{lane.name}-{number}"
@@ -56,6 +59,10 @@ class _Round:
         self._link_may_break = False
         self._number = number
         self._trials = {}
+        self._is_slow = is_slow
+        self._weights = WEIGHTS | (rough_operations.WEIGHTS if lane.is_contained else {})
+        self._tags = set()
+        self._queue, self._slots = asyncio.Lock(), asyncio.Semaphore(_AT_ONCE)
 
     async def play(self):
         for place in self._places:
@@ -64,19 +71,21 @@ class _Round:
         await self._judge("the sandbox", self._work(), self._soak.hang_seconds + 600)
 
         def leftovers():
-            processes = census.processes_of(self._lane.home).items() - before.items()
+            processes = census.processes_of(self._lane.home, self._tags).items() - before.items()
             return [*sorted(processes), *census.temporary_files(*self._places)]
 
         if left := await census.remains(leftovers, self._soak.tidy_seconds):
             self._fail("after closing", f"left behind: {left}")
-        for trial in self._trials.values():
-            trial.leaves_a_child = False
+        self._forget_children()
         self._check_invariants()
         for place in self._places:
             shutil.rmtree(place)
 
     async def _work(self):
-        async with self._lane.open() as (box, self._proxy):
+        async with self._lane.open(_SLOW_RATE if self._is_slow else None) as (box, self._proxy):
+            self._tags = census.tags_of(self._lane.home)
+            self._is_slow &= bool(self._proxy)
+            self._soak.faults["slow link"] += self._is_slow
             if self._proxy:
                 self._faults["stall"] = 4
                 self._link_may_break = self._number % 2 == 1
@@ -86,7 +95,10 @@ class _Round:
 
             async def take_turns():
                 for number in numbers:
-                    await self._operate(box, number)
+                    dice = random.Random(f"{self._name}, operation {number}")
+                    [operation] = dice.choices(list(self._weights), list(self._weights.values()))
+                    async with self._turn(operation):
+                        await self._operate(box, number, operation, dice)
 
             await asyncio.gather(*(take_turns() for _ in range(_AT_ONCE)))
             if self._link_may_break:
@@ -101,9 +113,26 @@ class _Round:
                 return await box.run("true", check=True)
         raise AssertionError("it does not reconnect")
 
-    async def _operate(self, box, number):
-        dice = random.Random(f"{self._name}, operation {number}")
-        [operation] = dice.choices(list(WEIGHTS), list(WEIGHTS.values()))
+    @asynccontextmanager
+    async def _turn(self, operation):
+        """A rough operation runs alone, since it would rightly make other commands fail."""
+        is_rough = operation in rough_operations.WEIGHTS
+        async with AsyncExitStack() as slots:
+            async with self._queue:
+                for _ in range(_AT_ONCE if is_rough else 1):
+                    await slots.enter_async_context(self._slots)
+            if is_rough:
+                self._soak.faults[operation.__name__.replace("_", " ")] += 1
+            if operation is rough_operations.kill_everything:
+                self._check_invariants()
+                self._forget_children()
+            yield
+
+    def _forget_children(self):
+        for trial in self._trials.values():
+            trial.leaves_a_child = False
+
+    async def _operate(self, box, number, operation, dice):
         [fault] = dice.choices(list(self._faults), list(self._faults.values()))
         delay, amount = 0.001 * 500 ** dice.random(), dice.random()
         name = f"operation {number} ({operation.__name__}, {fault or 'no fault'})"
@@ -111,7 +140,9 @@ class _Round:
         directory.mkdir()
         os.chown(directory, owner, owner)
         disk = tuple(root / self._folder / str(number) for root in self._lane.small_disk)
-        trial = self._trials[name] = Trial(box, dice, directory, owner, disk, self._link_may_break)
+        trial = self._trials[name] = Trial(
+            box, dice, directory, owner, disk, self._link_may_break, self._is_slow
+        )
 
         async def attempt():
             task = asyncio.create_task(operation(trial))
