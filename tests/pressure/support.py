@@ -60,13 +60,16 @@ class Container:
     def leftovers(self):
         return [argv for pid, argv in self.processes().items() if pid not in self._own]
 
-    async def leave_free(self, count):
-        """Lower the process limit, once the launcher has started what it keeps in reserve."""
+    async def settled(self):
+        """Return the number of processes, once the launcher has started its reserve."""
         counts = []
         while len(counts) < 10 or len(set(counts[-10:])) > 1:
             counts.append(int((self._cgroup / "pids.current").read_text()))
             await asyncio.sleep(0.03)
-        self.set_limit(counts[-1] + count)
+        return counts[-1]
+
+    async def leave_free(self, count):
+        self.set_limit(await self.settled() + count)
 
     def set_limit(self, count):
         (self._cgroup / "pids.max").write_text(str(count))

@@ -28,7 +28,6 @@ def slow_target(server, target):
 
 @pytest.fixture
 def patience(launcher):
-    """The sh launcher's messages wait behind whatever the link has buffered."""
     return 15 if launcher == "python" else HANG_SECONDS
 
 
@@ -49,7 +48,8 @@ async def test_an_overrun_is_ended_while_the_event_loop_is_blocked(target, launc
 
 
 async def test_time_lost_to_a_blocked_event_loop_does_not_count(target, launcher, tmp_path):
-    script = "echo $$ >pid; until [ -e go ]; do sleep 0.02; done; head -c 20000000 /dev/zero"
+    script = """echo $$ >pid; until [ -e go ]; do sleep 0.02; done
+    head -c 20000000 /dev/zero; sleep 0.5"""
     async with connect(target(), launcher) as box:
         call = asyncio.create_task(box.run(script, timeout=3, max_output=20_000_000))
         await pid_in(tmp_path / "pid")
@@ -69,6 +69,8 @@ async def test_input_on_a_slow_link_delays_no_timeout(slow_target, launcher, pat
 
 async def test_output_on_a_slow_link_delays_no_timeout(slow_target, launcher, patience, tmp_path):
     script = "head -c 8000000 /dev/urandom & sleep 8; : >late"
+    if launcher == "sh":  # its report waits behind SSH's window of 4 MiB, which takes 34 s
+        patience += 15
     async with connect(slow_target, launcher) as box:
         with pytest.raises(sandline.CommandTimeout):
             await bounded(box.run(script, timeout=2), patience)

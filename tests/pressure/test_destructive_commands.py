@@ -41,6 +41,9 @@ async def test_stopping_every_process_costs_only_that_call(debian):
     container = debian()
     async with container.connect(keepalive=0.5, connect_timeout=10) as box:
         await box.run("sleep 90 >/dev/null 2>&1 &", check=True)
+        # Docker itself hangs if one of its execs is stopped while starting, so let them finish.
+        await asyncio.gather(*(box.run("sleep 0.5") for _ in range(2)))
+        await container.settled()
         with suppress(sandline.SandlineError):
             result = await bounded(box.run("kill -STOP -1; echo done", timeout=5))
             assert result.stdout == b"done\n"

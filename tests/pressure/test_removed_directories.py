@@ -1,6 +1,8 @@
 """A command with a directory of its own runs, whichever other directory has gone."""
 
 import asyncio
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -12,9 +14,12 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(120)]
 
 
 @pytest.fixture
-def doomed(tmp_path):
-    (tmp_path / "doomed").mkdir()
-    return tmp_path / "doomed"
+def doomed():
+    """A directory to remove, in a place that every user can reach."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        Path(name).chmod(0o755)
+        (path := Path(name, "doomed")).mkdir()
+        yield path
 
 
 async def test_reconnecting_without_the_targets_directory(server, proxy, launcher, doomed):

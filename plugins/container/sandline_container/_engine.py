@@ -3,15 +3,16 @@
 import re
 import shlex
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self, TypeVar
 from urllib.parse import quote, urlencode
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 import sandline
-from sandline import CommandResult, ConnectFailed, InvalidRequest, Process, Sandbox
+from sandline import CommandResult, ConnectFailed, FileError, InvalidRequest, Process, Sandbox
 from sandline.plugin import (
     Capability,
     Connection,
@@ -158,11 +159,19 @@ class Engine:
         if another one takes its name.
         """
 
-        def open_shell(shell: ShellRequest) -> AbstractAsyncContextManager[Process]:
+        @asynccontextmanager
+        async def open_shell(shell: ShellRequest) -> AsyncIterator[Process]:
             argv = [*self.command, "exec", *self.exec_flags(shell), container.id]
             if shell.terminal:
                 argv += [*_SIZED, *map(str, shell.terminal)]
-            return self.host.spawn([*argv, *shell.argv], terminal=shell.terminal)
+            spawn = partial(self.host.spawn, [*argv, *shell.argv], terminal=shell.terminal)
+            async with AsyncExitStack() as stack:
+                # The engine's command may hold relative paths, so prefer the host's own directory.
+                try:
+                    process = await stack.enter_async_context(spawn())
+                except FileError:
+                    process = await stack.enter_async_context(spawn(cwd="/"))
+                yield process
 
         own: set[Capability] = {"user", "link", "private_root", *capabilities}
         terminal = self.host.capabilities & {"terminal"}

@@ -54,7 +54,8 @@ async def sandline_connect(request: ConnectRequest[NamespaceOptions]) -> AsyncIt
             enter = [*python, _ENTER, *address, program, str(len(environment)), *environment]
 
             def open_shell(shell: ShellRequest) -> AbstractAsyncContextManager[Process]:
-                return host.spawn([*enter, *shell.argv], terminal=shell.terminal)
+                # The host's own directory may have been removed by now.
+                return host.spawn([*enter, *shell.argv], cwd="/", terminal=shell.terminal)
 
             # No process can outlive the namespace, so keep_background is ignored.
             place = target.model_copy(update={"path": start})

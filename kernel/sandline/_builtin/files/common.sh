@@ -1,15 +1,25 @@
 # shellcheck shell=sh
-# Shared by the file scripts. Each reports on stderr, in a last line that starts with "ok", "errno"
-# or "corrupt". Any other last line is a tool's own error message, in the C locale.
+# Shared by the file scripts. Each reports success on stderr, in a last line that starts with "ok".
+# A failure is a tool's own error message, in the C locale, or a report from give_up.
 
-fail() {
-	echo "errno $1" >&2
+# A NUL comes first, since no file name in a tool's message can hold one.
+give_up() {
+	printf '\0%s\n' "$*" >&2
 	exit 1
 }
 
+fail() {
+	give_up errno "$1"
+}
+
 corrupt() {
-	echo "corrupt $*" >&2
-	exit 1
+	give_up corrupt "$1"
+}
+
+need() {
+	for tool; do
+		command -v "$tool" >/dev/null || give_up lacks "$tool"
+	done
 }
 
 # sha256 SIZE: print the digest of stdin. OpenSSL is several times faster but slower to start.

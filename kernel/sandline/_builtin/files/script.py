@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import os
-import re
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -15,6 +14,7 @@ from sandline._core.errors import (
     OutputLimitExceeded,
     SandlineError,
     StdinClosed,
+    Unsupported,
     file_error,
 )
 from sandline._core.hookspecs import sandline_forward_stream
@@ -28,13 +28,39 @@ from sandline._sandbox.run import Capture
 _KILLED = 128 + 9
 _REMOVE_SECONDS = 60
 
-# The tools' error messages in the C locale, from glibc and from musl.
-_ERRNO_BY_WORDS = {os.strerror(code): code for code in errno.errorcode} | {
+_NOT_RUN = (126, 127)
+
+# The tools' error messages in the C locale, from glibc and from musl. os.strerror would give the
+# client's, in the client's language.
+_ERRNO_BY_WORDS = {
+    "Cannot allocate memory": errno.ENOMEM,
+    "Device or resource busy": errno.EBUSY,
+    "Directory not empty": errno.ENOTEMPTY,
+    "Disk quota exceeded": errno.EDQUOT,
     "File exists": errno.ENOTDIR,  # from `mkdir -p`, about a parent that is a file
+    "File name too long": errno.ENAMETOOLONG,
+    "File too large": errno.EFBIG,
     "Filename too long": errno.ENAMETOOLONG,
-    "Symbolic link loop": errno.ELOOP,
+    "Invalid argument": errno.EINVAL,
+    "Is a directory": errno.EISDIR,
+    "No space left on device": errno.ENOSPC,
+    "No such device": errno.ENODEV,
+    "No such device or address": errno.ENXIO,
+    "No such file or directory": errno.ENOENT,
+    "Not a directory": errno.ENOTDIR,
+    "Operation not permitted": errno.EPERM,
+    "Operation not supported": errno.EOPNOTSUPP,
+    "Permission denied": errno.EACCES,
     "Quota exceeded": errno.EDQUOT,
+    "Read-only file system": errno.EROFS,
+    "Resource busy": errno.EBUSY,
+    "Resource temporarily unavailable": errno.EAGAIN,
+    "Stale file handle": errno.ESTALE,
+    "Symbolic link loop": errno.ELOOP,
+    "Text file busy": errno.ETXTBSY,
     "Too many levels of symbolic links": errno.ELOOP,
+    "Too many links": errno.EMLINK,
+    "Too many open files": errno.EMFILE,
 }
 
 
@@ -62,7 +88,7 @@ async def run_script(
     # The script goes in the environment, so that no `pkill -f` matches its words.
     request = SpawnRequest(
         argv=(
-            "/bin/sh",
+            "sh",
             "-c",
             'eval "$sl_script"',
             "sh",
@@ -119,12 +145,15 @@ async def _remove_staging(processes: ProcessTable, directory: str, user: str | N
 
 
 def _failure(report: str, status: int, path: str) -> SandlineError:
-    if found := re.search(r"^corrupt (.*)", report, re.MULTILINE):
-        return IntegrityError(f"{path!r} was not written as sent: {found[1]}")
-    if found := re.search(r"^errno (.*)", report, re.MULTILINE | re.DOTALL):
-        reason, _, place = found[1].partition(" at ")
+    kind, _, details = report.partition("\0")[2].partition(" ")
+    if kind == "corrupt":
+        return IntegrityError(f"{path!r} was not written as sent: {details}")
+    if kind == "lacks":
+        return Unsupported(f"copying a directory needs {details} in the sandbox; install it")
+    if kind == "errno":
+        reason, _, place = details.partition(" at ")
         return _refusal(reason, place.removeprefix("./") or path)
-    for message in report.split("\n"):
+    for message in [] if status in _NOT_RUN else _likely_causes(report):
         words = message.rpartition(": ")[2]
         # GNU tar names no errno when the disk fills in the middle of a write.
         if code := errno.ENOSPC if words.startswith("Wrote only") else _ERRNO_BY_WORDS.get(words):
@@ -133,10 +162,22 @@ def _failure(report: str, status: int, path: str) -> SandlineError:
     return file_error(errno.EIO, path, f"The transfer failed with status {status} ({report!r})")
 
 
+def _likely_causes(report: str) -> list[str]:
+    """The lines of the tools' messages, with the likeliest cause first.
+
+    tar carries on after an error, so its first counts. Otherwise the last line does, since an
+    earlier one may be part of a file's name.
+    """
+    lines = [line for line in report.split("\n") if "while loading shared libraries" not in line]
+    return [*(line for line in lines if line.startswith("tar: ")), *reversed(lines)]
+
+
 def _refusal(reason: str, path: str) -> FileError | OutputLimitExceeded:
     name, _, not_atomic = reason.partition(" ")
     if name == "limit":
         return too_large(path)
+    if name == "deep":
+        return file_error(errno.ENAMETOOLONG, path, "The tree is too deep to merge into this one")
     if name == "special":
         return not_regular(path)
     explanation = (

@@ -9,6 +9,7 @@
 
 root=$1 name=$2
 unset TAR_OPTIONS
+need tar xargs
 [ -e "$root" ] && [ ! -d "$root" ] && fail ENOTDIR
 root_is_new=
 [ -d "$root" ] || { mkdir -p -- "$root" && root_is_new=yes; } || exit
@@ -18,12 +19,16 @@ mkdir -m 700 -- "$temporary" || exit
 { tar -x -p -o -m -f - -C "$temporary" <&3 & } 3<&0
 finish_job || exit
 { read -r size expected root_mode <"$temporary/digest"; } 2>/dev/null || corrupt "it was cut short"
-measured=$(cd "$temporary/tree" && xargs -0 -r cat -- <../files | sha256 "$size") || exit
+# A pipeline hides a failure in its first stage, so that reports on descriptor 5.
+measured=$(
+	cd "$temporary/tree" &&
+		{ { xargs -0 -r cat -- <../files || echo failed >&5; } | sha256 "$size"; } 5>&1
+) || exit
+case $measured in *failed*) exit 1 ;; esac
 [ "${measured%% *}" = "$expected" ] || corrupt "its SHA-256 differs"
 
 refuse() {
-	printf 'errno %s at %s\n' "$1" "$2" >&2
-	exit 1
+	fail "$1 at $2"
 }
 
 # Moves entries into $root$here. That may be on another file system, where mv would overwrite the
@@ -48,7 +53,9 @@ restrict() {
 # merge ACT RELATIVE: with ACT empty, only look for conflicts. A link at the destination is never
 # followed: a file or a link replaces it, and a directory is refused.
 merge() {
-	act=$1 here=$2
+	act=$1 here=$2 depth=$((depth + 1))
+	# Past PATH_MAX the patterns below would match nothing. dash allows 1,000 nested calls.
+	[ $((${#temporary} + ${#here})) -lt 3800 ] && [ "$depth" -lt 900 ] || fail deep
 	set --
 	for from in "$temporary/tree$here"/* "$temporary/tree$here"/.[!.]* "$temporary/tree$here"/..?*; do
 		[ -e "$from" ] || [ -L "$from" ] || continue
@@ -74,8 +81,10 @@ merge() {
 		[ $# -lt 200 ] || { place "$@" && set --; } || exit
 	done
 	[ $# = 0 ] || place "$@" || exit
+	depth=$((depth - 1))
 }
 
+depth=0
 merge '' ''
 merge yes ''
 # shellcheck source=/dev/null

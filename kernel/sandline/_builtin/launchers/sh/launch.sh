@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154,SC2034
 # Starting one command; shared by worker.sh and terminal.sh.
-# Given: sl_nonce, sl_tag, sl_limit_tag, sl_supervisor (a pid), and sl_other_user (set after su).
+# Given: sl_nonce, sl_limit_tag, sl_supervisor (a pid), and sl_other_user (set after su).
 # Every name starts with sl_, so that none overwrites a variable that the command inherits.
 
 # The byte \365 never occurs in UTF-8, so text is never mistaken for the start of a marker.
@@ -20,19 +20,28 @@ sl_launch() {
 	unset OLDPWD
 	for sl_pid in /proc/self/task/*; do sl_pid=${sl_pid##*/}; done # $$ is the worker's
 	# Register with the supervisor. If that fails, nothing could kill the command, so do not start.
-	echo "began $sl_id $sl_pid ${sl_session:-$sl_pid}" >&9 || exit
+	read -r sl_now sl_line </proc/uptime
+	echo "began $sl_id $sl_pid ${sl_session:-$sl_pid} $sl_now $sl_timeout $sl_helpers" >&9 || exit
 	# A second tag, for daemons that clear their environment: the limit on file locks. Children
-	# inherit it, and Linux does not enforce it.
-	# shellcheck disable=SC3045 # -x in bash and BusyBox, -w in dash
-	ulimit -Sx "$sl_limit_tag$sl_id" || ulimit -Sw "$sl_limit_tag$sl_id"
+	# inherit it, and Linux does not enforce it. With a hard limit, only CAP_SYS_RESOURCE lets su
+	# reset it. The option is -x in bash and BusyBox, and -w in dash.
+	for sl_word in x w; do
+		# shellcheck disable=SC3045
+		ulimit -S$sl_word "$sl_limit_tag$sl_id" && ulimit -H$sl_word 9000000000000000000 && break
+	done
 	sl_mark S
+	# From here on no variable is ours, since the caller may set any name.
 	while [ "$1" != -- ]; do
 		export "${1?}"
 		shift
 	done
 	shift
-	export "$sl_tag=$sl_id"
 	sl_exec "$@"
+}
+
+sl_ended() {
+	read -r sl_now sl_line </proc/uptime
+	echo "ended $sl_id $sl_now" >&9
 }
 
 # Prints the errno that explains why a directory cannot be entered.
@@ -50,5 +59,6 @@ sl_directory_errno() {
 	fi
 }
 
+sl_session='' sl_helpers=''
 # Open the supervisor's inbox. If that fails, the shell exits.
 exec 9>"/proc/$sl_supervisor/fd/9"

@@ -45,7 +45,7 @@ sl_others_survived() {
 		case ${sl_line##*) } in Z*) return 1 ;; esac
 		# If the command itself survived, the victim may have been any other program's child.
 		[ "$sl_status" = 137 ] ||
-			grep -aqE 'SANDLINE_[0-9a-f]+=(init|timer|supervisor|worker)' "/proc/$sl_pid/environ" ||
+			grep -aqE 'SANDLINE_[0-9a-f]+=(init|timer|supervisor|worker|launcher)' "/proc/$sl_pid/environ" ||
 			return
 	done
 }

@@ -5,11 +5,12 @@ import math
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from sandline._builtin.launchers.settings import ShellSettings
 from sandline._builtin.launchers.sh.bootstrap import first_line, shell_argv
 from sandline._builtin.launchers.sh.markers import new_nonce
+from sandline._builtin.launchers.sh.wrapper import Wrapper
 from sandline._builtin.launchers.shell import Shell, ShellRequest
 from sandline._builtin.launchers.startup import StartupOutput, as_connection_lost, send_first
 from sandline._core.errors import ConnectFailed, SandboxClosed, SandlineError
@@ -18,12 +19,11 @@ from sandline._core.requests import CHUNK, Source
 from sandline._core.tasks import Outcome, cancel, together
 from sandline._core.validation import decode
 
-TOOLS = (
-    "cat chmod chown cut dd env grep id mkdir mv readlink rm sed setsid sha256sum sleep stat "
-    "stty tar tee xargs"
-)
+TOOLS = "cat chmod chown dd env grep id mkdir mv readlink rm setsid sha256sum sleep stat stty tee"
 MISSED_KEEPALIVES = 4
 _CLOSE_SECONDS = 60
+_PRESENCE_SECONDS = 0.1
+"""Half of the time between two checks in deadlines.sh."""
 # Each stop request scans all processes, so requests are batched. A batch's line must stay under
 # PIPE_BUF.
 _STOPS_AT_ONCE = 4
@@ -38,6 +38,19 @@ class RemoteInfo(NamedTuple):
     directory: str
 
 
+class Listener(Protocol):
+    """Takes the supervisor's reports on one command."""
+
+    @property
+    def may_block_on_output(self) -> bool: ...
+
+    def frame_confirmed(self) -> None: ...
+
+    def judged(self, *, timed_out: bool) -> None: ...
+
+    def fail(self, error: SandlineError) -> None: ...
+
+
 class Supervisor:
     """Asks supervisor.sh to kill process trees, and detects a lost connection by heartbeats."""
 
@@ -49,24 +62,28 @@ class Supervisor:
         """Set whenever anything arrives from the sandbox, on any shell."""
         self.heard_at = time.time()
         """Roughly when that last happened. Wall-clock time, which includes time spent suspended."""
+        self.wrapper = Wrapper()
+        self.listeners: dict[int, Listener] = {}
+        """The commands that have been sent and have no status yet."""
+        self._must_show_presence = asyncio.Event()
         self._settings = settings
         self._options = options = settings.options
         self._on_end = on_end
         self._nonce = new_nonce()
         self._startup_output = StartupOutput()
         self._outgoing = Pipe()
-        self._to_stop: dict[int, Outcome[bool]] = {}
-        self._stopping: dict[int, list[Outcome[bool]]] = {}
+        self._to_stop: dict[int, Outcome[str]] = {}
+        self._stopping: dict[int, list[Outcome[str]]] = {}
         self._queries: deque[Outcome[bool]] = deque()
-        self._closed = Outcome[bool]()
+        self._closed = Outcome[str]()
         script = first_line(
-            *("pipe.sh", "process_tree.sh", "supervisor.sh"),
+            *("pipe.sh", "process_tree.sh", "timers.sh", "deadlines.sh", "supervisor.sh"),
             nonce=self._nonce,
             tag=settings.tag,
             limit_tag=settings.limit_tag,
             tools=TOOLS,
             directory=settings.directory or "",
-            keepalive=f"{options.keepalive:g}",
+            keepalive=round(options.keepalive * 100),
             lease=math.ceil(options.lease / options.keepalive) if settings.has_link else 0,
             keep_background="yes" if settings.keep_background else "",
         )
@@ -93,18 +110,25 @@ class Supervisor:
         self.send("ask", command)
         return await answer.get()
 
+    def show_presence(self) -> None:
+        """Report often that the client is here, for as long as a command may block on output.
+
+        Time that a command spends blocked counts toward its timeout only while these arrive.
+        """
+        self._must_show_presence.set()
+
     async def close(self) -> None:
         """Kill everything that the sandbox started. Raise if that cannot be confirmed."""
         try:
             self.send("close")
             async with asyncio.timeout(_CLOSE_SECONDS):
-                all_gone = await self._closed.get()
+                result = await self._closed.get()
                 await asyncio.wait([self._task])
         except TimeoutError:
             raise as_connection_lost(TimeoutError("it never confirmed closing")) from None
         finally:
             await self.abandon()
-        _require_all_gone(all_gone)
+        _require_all_gone(result)
 
     async def abandon(self) -> None:
         """Close the shell without a goodbye. supervisor.sh treats that as a lost client."""
@@ -130,7 +154,10 @@ class Supervisor:
                 try:
                     await send_first(shell, script)
                     await together(
-                        self._listen(shell, deadline), self._send(shell), self._keep_alive()
+                        self._listen(shell, deadline),
+                        self._send(shell),
+                        self._keep_alive(),
+                        self._report_presence(),
                     )
                 except Exception as error:
                     self._fail(error)  # now, since closing a dead shell may take a while
@@ -153,10 +180,14 @@ class Supervisor:
         self._outgoing.end()
         self.remote.fail(error)
         self._closed.fail(error)
-        for batch in [self._queries, self._to_stop.values(), *self._stopping.values()]:
+        for query in self._queries:
+            query.fail(error)
+        for batch in [self._to_stop.values(), *self._stopping.values()]:
             for outcome in batch:
                 outcome.fail(error)
         self._on_end(error)
+        for listener in list(self.listeners.values()):
+            listener.fail(error)
 
     async def _send(self, shell: Shell) -> None:
         while data := await self._outgoing.read(CHUNK):
@@ -165,9 +196,9 @@ class Supervisor:
     async def _keep_alive(self) -> None:
         await self.remote.get()
         # Count missed heartbeats, not seconds, so that a blocked event loop does not look like a
-        # dead connection.
+        # dead connection. Even without a link, a command can stop the supervisor.
         missed = 0
-        while self._settings.has_link:
+        while True:
             self.heard, due = False, time.time() + self._options.keepalive
             await asyncio.sleep(self._options.keepalive)
             if self.heard:
@@ -177,11 +208,19 @@ class Supervisor:
                 raise TimeoutError(f"silent for {missed * self._options.keepalive:g} s")
             self.send("ping")
 
+    async def _report_presence(self) -> None:
+        while await self._must_show_presence.wait():
+            self.send("here")
+            await asyncio.sleep(_PRESENCE_SECONDS)
+            if not any(listener.may_block_on_output for listener in self.listeners.values()):
+                self._must_show_presence.clear()
+
     async def _listen(self, shell: Shell, deadline: asyncio.Timeout) -> None:
         async def take_answers() -> None:
             async for record in self._records(shell.stdout):
                 self._handle(record)
-                deadline.reschedule(None)
+                if self.remote.settled:
+                    deadline.reschedule(None)
             if self.remote.settled:
                 raise EOFError("the connection closed")
 
@@ -213,14 +252,26 @@ class Supervisor:
         elif verb == "stopped":
             result, first = rest.split()
             for outcome in self._stopping.pop(int(first)):
-                outcome.set(result == "ok")
+                outcome.set(result)
             self._send_stops()
+        elif verb in ("in-time", "expired"):
+            result, number = rest.split()
+            if listener := self.listeners.get(int(number)):
+                if result == "ok":
+                    listener.judged(timed_out=verb == "expired")
+                else:
+                    listener.fail(_not_all_gone(result))
+        elif verb == "fed":
+            if listener := self.listeners.get(int(rest)):
+                listener.frame_confirmed()
         elif verb == "answer":
             self._queries.popleft().set(rest == "running")
         elif verb == "closed":
-            self._closed.set(rest == "ok")
+            self._closed.set(rest)
         elif verb == "lost":
             raise TimeoutError("the sandbox heard nothing from this client for a whole lease")
+        elif not self.remote.settled:
+            self.wrapper.learn(record)
 
 
 def _argument_limit(stack_kib: str) -> int:
@@ -229,9 +280,18 @@ def _argument_limit(stack_kib: str) -> int:
     return int(max(min(quarter, 6 << 20), 128 << 10)) - (16 << 10)
 
 
-def _require_all_gone(all_gone: bool) -> None:
-    if not all_gone:
-        raise SandlineError(
+def _require_all_gone(result: str) -> None:
+    if result != "ok":
+        raise _not_all_gone(result)
+
+
+def _not_all_gone(result: str) -> SandlineError:
+    if result == "survivors":
+        return SandlineError(
             "some processes survived SIGKILL: they belong to another user or are stuck in the "
             "kernel; kill them as a user with the right to"
         )
+    return SandlineError(
+        "processes may still be running, because the shell that was killing them died; "
+        "call end_processes()"
+    )

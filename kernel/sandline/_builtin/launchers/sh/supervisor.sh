@@ -1,9 +1,9 @@
-# shellcheck shell=sh disable=SC2154,SC2086,SC2046,SC2034
-# The supervisor kills process trees: on request, at closing, and when the client is gone.
-# Given: nonce, tag, limit_tag, tools, directory, keep_background, keepalive (seconds between
-# heartbeats) and lease (in heartbeats; 0 if the client can never reconnect).
+# shellcheck shell=sh disable=SC2154,SC2086,SC2034,SC2016,SC2329
+# The supervisor kills process trees: on request, at a deadline, at closing, and when the client is
+# gone. Given: nonce, tag, limit_tag, tools, directory, keep_background, keepalive (hundredths of a
+# second between heartbeats) and lease (in heartbeats; 0 if the client can never reconnect).
 #
-# The client, the workers and a timer all write lines to one pipe, the inbox, on descriptor 9.
+# The client, the workers and the timers all write lines to one pipe, the inbox, on descriptor 9.
 # Replies go to the client on stdout, as NUL-terminated records.
 
 say() {
@@ -15,8 +15,23 @@ refuse() {
 	exit 1
 }
 
-running_commands() {
-	set | sed -n 's/^running_\([0-9]*\)=.*/\1/p'
+# Runs a function in the background if there is a process to spare. Otherwise runs it here and fails.
+in_background() {
+	command eval '"$@" &' && return
+	"$@"
+	return 1
+}
+
+# Writes to our own inbox. In the background, because it may be full.
+post() {
+	in_background echo "$*" >&9
+}
+
+# Drops the commands that have ended from $running.
+update_running() {
+	set -- $running
+	running=''
+	for id; do eval "running=\$running\${running_$id:+ $id}"; done
 }
 
 # A finished command's session may still hold background processes, so $finished remembers it as
@@ -25,8 +40,9 @@ running_commands() {
 forget_empty_sessions() {
 	[ "$finished" ] || return 0
 	clock
+	list_processes || return
 	alive='' kept=''
-	for row in $(processes); do
+	for row in $output; do
 		parse "$row" && [ "$session" != 0 ] && alive="$alive $session:$start"
 	done
 	for record in $finished; do
@@ -42,11 +58,10 @@ forget_empty_sessions() {
 	finished=$kept
 }
 
-# select_commands ID...: set pattern, roots and sessions for these commands, running or finished.
+# select_commands ID...: set patterns, roots and sessions for these commands, running or finished.
 select_commands() {
-	pattern=none roots='' sessions='' seen=''
+	patterns="none $*" roots='' sessions='' seen=''
 	for id; do
-		pattern="$pattern|$id"
 		eval "record=\${running_$id-}"
 		roots="$roots ${record%:*}" sessions="$sessions ${record#*:}"
 	done
@@ -62,41 +77,103 @@ select_commands() {
 
 # Like select_commands, for every command that has ever run.
 select_all() {
-	select_commands $(running_commands)
+	update_running
+	select_commands $running
 	for record in $finished; do
 		record=${record#*:}
 		sessions="$sessions ${record%:*}"
 	done
-	pattern='[0-9]+'
+	patterns='[0-9]*'
 }
 
 forget() {
-	for id; do unset "running_$id"; done
+	for id; do unset "running_$id" "helpers_$id"; done
 }
 
-# began ID PID SESSION
+# began ID PID SESSION [UPTIME TIMEOUT [WORKER RELAY RELAY]]: TIMEOUT is in hundredths, or 0.
 began() {
-	eval "running_$1=$2:$3"
+	eval "running_$1=$2:$3 helpers_$1='${6-} ${7-} ${8-}'"
+	running="$running $1"
+	[ "${5:-0}" = 0 ] || set_deadline "$1" "$4" "$5"
 }
 
+# ended ID [UPTIME]
 ended() {
 	eval "record=\${running_$1-}"
 	clock
 	[ "$record" ] && finished="$finished $1:${record#*:}:$((now + 100))"
 	forget "$1"
+	judge "$@"
+}
+
+# stop_and_report VERB NAMES ID...: kill these trees, and report on each of NAMES. 0 means all.
+stop_and_report() {
+	report=$1 names=$2
+	shift 2
+	case " $* " in *" 0 "*) select_all ;; *) select_commands "$@" ;; esac
+	kill_tree && outcome=ok || outcome=survivors
+	for name in $names; do say "$report $outcome $name"; done
+}
+
+# The same in the background, so that a tree that is slow to die delays no other.
+start_stopper() {
+	in_background stop_and_report "$@" || return 0
+	for name in $2; do stoppers="$stoppers $!:$1:$name"; done
+}
+
+# Forgets the stoppers that have finished, and reports for those that were killed.
+reap_stoppers() {
+	set -- $stoppers
+	stoppers='' waited=''
+	for record; do
+		pid=${record%%:*} report=${record#*:}
+		if [ "$pid" != "$waited" ]; then
+			is_alive "$pid" && stoppers="$stoppers $record" && continue
+			wait "$pid"
+			status=$? waited=$pid
+		fi
+		# 127: the shell has already forgotten it.
+		case $status in 0 | 127) ;; *) say "${report%:*} unknown ${report#*:}" ;; esac
+	done
+}
+
+# signal_workers SIGNAL [NUMBER]
+signal_workers() {
+	tagged "worker-${2:-[0-9]*}"
+	kill -"$1" $found
+}
+
+# A command can stop or kill its worker's helpers, which would leave its caller waiting forever.
+check_workers() {
+	set -- $groups
+	groups=''
+	for group; do kill -CONT "-$group" && groups="$groups $group"; done
+	update_running
+	for id in $running; do
+		eval "set -- \$helpers_$id"
+		# The relays also exit after the command does. Then "ended" will arrive before "broken".
+		[ $# = 0 ] || { is_alive "$2" && is_alive "$3"; } || post "broken $id"
+	done
+}
+
+# flush WORKER PID FD NONCE: write an empty marker, so the client can release bytes it holds.
+flush() {
+	slurp "/proc/$2/environ"
+	case $text. in *"$tag=worker-$1"[!0-9]*) printf '\365%sN;' "$4" >"/proc/$2/fd/$3" ;; esac
 }
 
 # Kills only the workers' shells, since their helpers ignore TERM. A command that is just starting
 # still has its worker's tag and may be hit too. TERM lets it clean up.
 kill_workers() {
-	kill -TERM $(tagged 'worker-[0-9]+')
+	signal_workers TERM
 }
 
 # Kills the running commands. The workers' shells die first, or they would report our kill as the
 # command's exit status. Their helpers die last, because that closes the command's stdin, which it
 # would take for end-of-file.
 kill_running() {
-	set -- $(running_commands)
+	update_running
+	set -- $running
 	outcome=ok
 	if [ $# -gt 0 ]; then
 		kill_workers
@@ -104,26 +181,27 @@ kill_running() {
 		kill_tree || outcome=survivors
 		forget "$@"
 	fi
-	[ -z "$stoppers" ] || wait $stoppers
-	kill -USR2 $(tagged 'worker-[0-9]+')
+	for record in $stoppers; do wait "${record%%:*}"; done
+	signal_workers USR2
 }
 
 # A command may be starting right now, and it must be killed before its stdin closes. So kill the
 # workers (twice, in case one forks meanwhile), then read every "began" still in the inbox.
 catch_up() {
 	for _ in 1 2; do kill_workers; done
-	echo caught-up >&9 &
+	post caught-up
 	while read -r verb id details <&8 && [ "$verb" != caught-up ]; do
 		case $verb in
 		began | ended) "$verb" "$id" $details ;;
-		*) echo "$verb $id $details" >&9 & ;;
+		*) post "$verb $id $details" ;;
 		esac
 	done
 }
 
 leave() {
 	kill -KILL "$listener"
-	kill -USR1 "$timer"
+	is_alive "$ticker" && kill -USR1 "$ticker"
+	stop_checker
 	wait
 	exit 0
 }
@@ -133,7 +211,7 @@ close() {
 	if [ ! "$keep_background" ]; then
 		select_all
 		kill_tree || outcome=survivors
-		pattern='worker-[0-9]+|drain' sessions=''
+		patterns='worker-[0-9]* drain' sessions=''
 		kill_tree
 	fi
 	say "closed $outcome"
@@ -157,21 +235,31 @@ disconnect() {
 
 # After a reconnection, the old supervisor may still be running. Have it hand over its records.
 take_over() {
-	previous=$(tagged supervisor)
-	echo "$previous" | grep -qx $$ ||
-		refuse "its /proc or its grep cannot show a process's environment; it must be Linux"
-	for pid in $previous; do
-		[ "$pid" = $$ ] || [ ! -p "/proc/$pid/fd/9" ] || echo "handover $$" >"/proc/$pid/fd/9"
+	tagged supervisor
+	case "$found " in
+	*" $$ "*) ;;
+	*) refuse "its /proc cannot show a process's environment; it must be Linux" ;;
+	esac
+	previous=''
+	for pid in $found; do
+		[ "$pid" = $$ ] || [ ! -p "/proc/$pid/fd/9" ] || previous="$previous $pid"
 	done
+	[ "$previous" ] || return
+	# The client may have given up on it because a command stopped it.
+	tagged supervisor 'timer-[0-9]*' 'worker-[0-9]*'
+	kill -CONT $found
+	for pid in $previous; do echo "handover $$" >"/proc/$pid/fd/9"; done
 	tries=0
 	for pid in $previous; do
-		while [ "$pid" != $$ ] && [ -p "/proc/$pid/fd/9" ] && [ $((tries += 1)) -lt 500 ]; do
-			sleep 0.03
+		while [ -p "/proc/$pid/fd/9" ] && [ $((tries += 1)) -lt 500 ]; do
+			command eval 'sleep 0.03'
 		done
 	done
 }
 
 export LC_ALL=C
+set -f
+slurp /proc/$$/status
 trap '' HUP INT TERM PIPE
 exec 2>/dev/null
 say "$nonce"
@@ -184,6 +272,12 @@ done
 dd count=0 iflag=fullblock </dev/null || refuse "its dd lacks iflag=fullblock; install GNU's"
 # A BusyBox grep without -z ends lines at a NUL anyway.
 nul_lines=$(echo | grep -qz '' && echo -z)
+
+# What commands would wrongly inherit from a shell, or fail to. See wrapper.py.
+say "status $text"
+env --default-signal --version >/dev/null && say "env $(command -v env)"
+say "setsid $(command -v setsid)"
+grep -zHvE '^[A-Za-z_][A-Za-z0-9_]*=' /proc/$$/environ
 
 case $directory in /~ | /~/*) directory=$HOME${directory#/~} ;; esac
 cd -P -- "${directory:-.}" || refuse "cannot enter $directory; create it or correct the target"
@@ -201,16 +295,7 @@ take_over
 	echo lost
 } <&7 >&9 &
 listener=$!
-{
-	export "$tag=timer-$$"
-	trap 'kill -KILL $!; wait; exit' USR1
-	while :; do
-		sleep "$keepalive" 9>&- >/dev/null &
-		# A command's `pkill -9 sleep` only hurries a tick.
-		{ wait $! || [ $? -gt 128 ]; } && echo tick || exit
-	done
-} >&9 7<&- 8<&- &
-timer=$!
+start_timers
 
 environment=$(env)
 # Root without CAP_SETGID and CAP_SETUID, as in a user namespace, cannot become anyone else.
@@ -219,34 +304,47 @@ environment=$(env)
 # shellcheck disable=SC3045 # dash, bash and BusyBox all have ulimit -s
 say "hello $$ $can_switch $(ulimit -s) ${#environment} $directory"
 
-finished='' stoppers='' lost='' quiet=0
+running='' finished='' stoppers='' groups='' lost='' quiet=0
 while read -r verb arguments; do
 	set -- $arguments
 	case $verb in
-	ping) [ "$lost" ] || quiet=0 ;;
+	ping)
+		say tick
+		[ "$lost" ] || quiet=0
+		start_timers
+		;;
 	tick)
 		say tick
+		reap_stoppers
 		jobs >/dev/null # lets the shell forget background jobs that have ended
 		forget_empty_sessions
+		check_workers
+		is_alive "$checker" || check_deadlines
+		[ "$timed" ] || stop_checker
+		start_timers
 		if [ "$lease" != 0 ] && [ $((quiet += 1)) -gt "$lease" ]; then
 			[ "$lost" ] && close
 			disconnect
 		fi
+		[ "$lost" ] || is_alive "$listener" || disconnect
 		;;
+	check) check_deadlines ;;
+	here) client_spoke=yes ;;
+	group) [ "$1" -le 1 ] || groups="$groups $1" ;;
 	began)
 		began "$@"
 		[ "$lost" ] && disconnect
 		;;
+	fed) say "fed $1" ;;
 	ended) ended "$@" ;;
+	broken)
+		# The worker's monitor then tells the client.
+		eval "set -- \${helpers_$1-}"
+		[ $# = 0 ] || kill -TERM "$1"
+		;;
 	stop)
-		# In the background, so that a tree that is slow to die delays no other. 0 means all.
-		{
-			case " $* " in *" 0 "*) select_all ;; *) select_commands "$@" ;; esac
-			kill_tree && outcome=ok || outcome=survivors
-			say "stopped $outcome $1"
-		} &
-		earlier=$stoppers stoppers=$!
-		for pid in $earlier; do kill -0 "$pid" && stoppers="$stoppers $pid"; done
+		for id; do take_deadline "$id" && say "in-time ok $id"; done
+		start_stopper stopped "$1" "$@"
 		forget "$@"
 		;;
 	ask) eval "say answer \${running_$1:+running}" ;;
@@ -255,12 +353,8 @@ while read -r verb arguments; do
 		eval "record=\${running_$1-}"
 		[ -z "$record" ] || kill -"$2" "-${record%:*}" || kill -"$2" "${record%:*}"
 		;;
-	dismiss) kill -USR2 $(tagged "worker-$1") & ;;
-	flush)
-		# WORKER PID FD NONCE: write an empty marker, so the client can release bytes it holds.
-		grep -qs $nul_lines "^$tag=worker-$1\$" "/proc/$2/environ" &&
-			printf '\365%sN;' "$4" >"/proc/$2/fd/$3" &
-		;;
+	dismiss) in_background signal_workers USR2 "$1" ;;
+	flush) command eval 'flush "$@" &' ;;
 	adopt) finished="$finished $1" ;;
 	handover)
 		catch_up

@@ -1,10 +1,11 @@
 # shellcheck shell=sh
 # USER DIRECTORY ARGV...: run ARGV as another user. Sent as one line, so lines end in ; or an opener.
 sl_name=$(id -un -- "$1" 2>/dev/null) || { echo "there is no user $1" >&2; exit 1; };
-cd "$2" || exit;
+cd "$2" 2>/dev/null || cd / || exit;
 shift 2;
 case $(id -u) in
 "$(id -u -- "$sl_name")") exec "$@" ;;
-0) exec su -s /bin/sh -- "$sl_name" -c 'exec "$@"' sh "$@" ;;
+0) sl_sh=/bin/sh; [ -x $sl_sh ] || sl_sh=$(command -v sh);
+	exec su -s "$sl_sh" -- "$sl_name" -c 'exec "$@"' sh "$@" ;;
 *) exec sudo -n -u "$sl_name" -- "$@" ;;
 esac

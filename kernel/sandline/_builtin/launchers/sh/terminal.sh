@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2154
+# shellcheck shell=sh disable=SC2154,SC2034
 # Runs one command on the terminal that the transport opened, with worker.sh's markers.
 # This script arrives through that terminal, so with launch.sh it must stay under 4,096 bytes.
 
@@ -7,13 +7,13 @@ sl_exec() {
 }
 
 sl_run() {
-	sl_id=$1
-	shift 2
+	sl_id=$1 sl_timeout=$3
+	shift 3
 	stty "$sl_modes" || exit
 	(sl_launch "$@")
 	sl_status=$?
 	trap '' INT QUIT
-	echo "ended $sl_id" >&9
+	sl_ended
 	# Stop typed keys from flushing or pausing the marker. Reopen the tty in case it is
 	# non-blocking.
 	stty -isig -ixon

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
 from sandline._builtin.launchers.settings import ShellSettings
 from sandline._builtin.launchers.sh.bootstrap import first_line, shell_argv
@@ -21,6 +21,7 @@ _READY_SECONDS = 1.0
 """If a worker is not ready this long after an exit, a background process holds its pipes."""
 _EXIT_SECONDS = 5.0
 _FLUSH_SECONDS = 0.005
+_DIED = "was killed, lacked a tool, or met the sandbox's limit on processes"
 
 
 class Worker:
@@ -60,12 +61,13 @@ class Worker:
                 asyncio.timeout(self._settings.options.connect_timeout) as self._deadline,
                 self._settings.open_shell(ShellRequest(argv=argv, terminal=terminal)) as shell,
             ):
+                remote = await self._supervisor.remote.get()
                 script = first_line(
                     *self._scripts,
                     sl_nonce=self._nonce,
-                    sl_tag=self._settings.tag,
                     sl_limit_tag=self._settings.limit_tag,
-                    sl_supervisor=(await self._supervisor.remote.get()).supervisor_pid,
+                    sl_supervisor=remote.supervisor_pid,
+                    sl_setsid=self._supervisor.wrapper.setsid,
                     sl_private="yes" if self._settings.has_private_root else "",
                     sl_other_user="yes" if self._settings.is_other_user else "",
                 )
@@ -96,19 +98,25 @@ class Worker:
             await shell.stdin.write(self._exit_command)
         except TimeoutError:
             self._leaving, self._deadline = True, None
-            async with self.command.stopping if self.command else nullcontext():
-                self._supervisor.send("dismiss", self.number)
+            if self.command:
+                await self.command.input_may_close()
+            self._supervisor.send("dismiss", self.number)
         # Wait for the shell to exit. Closing a live one may kill its background processes.
         await asyncio.sleep(_EXIT_SECONDS)
         raise TimeoutError
 
     async def _send(self, shell: Shell, command: Command) -> None:
-        await shell.stdin.write(command.request_line)
+        await shell.stdin.write(command.request_line(self._settings.tag))
         if command.has_input:
-            while (data := await command.input.read(CHUNK)) and not command.status.settled:
+            while data := await command.input.read(await command.window.room()):
+                if command.status.settled:
+                    break
+                command.window.frame_sent(len(data))
                 await shell.stdin.write(b"%d\n%s" % (len(data), data))
             async with command.stopping:
                 pass
+            if command.status.error and not command.start.error:
+                raise command.status.error  # it may have survived, so it must not see end-of-file
             await shell.stdin.write(b"0\n")
 
     async def _receive(self, shell: Shell) -> None:
@@ -127,7 +135,7 @@ class Worker:
                 if isinstance(event, Marker):
                     self._handle(event, stream)
                 elif self.command:
-                    self.command.outputs[stream].feed(event)
+                    self.command.add_output(stream, event)
                 elif not self.has_started:
                     self._startup_output.add(event)
             if self.command:
@@ -168,9 +176,9 @@ class Worker:
                     raise EOFError("the sandbox could not start the command")
                 self._exit(command, marker.number, stream)
             case "G", Command() as command if self._exits < streams:
-                raise EOFError("something in the sandbox killed the command's shell")
+                raise EOFError(f"the command's shell or a relay of its output {_DIED}")
             case "B", _:
-                raise IntegrityError("something in the sandbox killed the relay of the input")
+                raise IntegrityError(f"the relay of the command's input {_DIED}")
 
     def _exit(self, command: Command, status: int, stream: int) -> None:
         # The start marker comes on stdout, so stderr's exit marker can arrive before it.
@@ -198,7 +206,7 @@ class TerminalWorker(Worker):
 
     async def _send(self, shell: Shell, command: Command) -> None:
         command.resize_terminal = shell.resize
-        await shell.stdin.write(command.request_line)
+        await shell.stdin.write(command.request_line(self._settings.tag))
         with suppress(SandlineError):
             await command.start.get()
         while (data := await command.input.read(CHUNK)) and not command.status.settled:

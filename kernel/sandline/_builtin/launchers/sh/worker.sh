@@ -1,5 +1,6 @@
-# shellcheck shell=sh disable=SC2154
+# shellcheck shell=sh disable=SC2154,SC2034,SC2016
 # A worker runs commands one after another. Each request is one line on stdin: a call of sl_run.
+# Given, besides what launch.sh needs: sl_setsid (the program that starts every command).
 #
 # It reports through markers, which it writes into the command's streams to keep them in order:
 #   R<pid>     ready for a request; whatever came before is not a command's output
@@ -16,25 +17,46 @@
 
 # Input comes as "SIZE\n" and that many bytes; size 0 ends it.
 sl_feed() {
-	exec <&6 >&7 2>/dev/null 4<&- 5<&- 6<&- 7>&- 8<&- 9>&-
+	exec <&6 >&7 2>/dev/null 4<&- 5<&- 6<&- 7>&- 8<&-
 	while read -r sl_size; do
 		[ "$sl_size" = 0 ] && return 0
-		# dd reads the whole frame before it writes, so we stay in step if the pipe is closed (1,
-		# 141).
-		dd bs="$sl_size" count=1 iflag=fullblock
+		# `command eval` survives a fork that fails. dd reads the whole frame before it writes, so we
+		# stay in step if it fails because the command has exited and the worker has closed the pipe.
+		command eval 'dd bs="$sl_size" count=1 iflag=fullblock'
 		case $? in
-		0 | 1 | 141) ;;
-		*) sl_mark B >&3 && break ;;
-		esac
+		0) ;;
+		1 | 141) [ ! -p "/proc/$$/fd/8" ] ;;
+		*) false ;;
+		esac || { sl_mark B >&3 && break; }
+		echo "fed $sl_id" >&9
 	done
 	# The input was cut short. Hold stdin open until dismissed, so the command does not see EOF.
-	exec sleep 2147483647
+	exec sleep 2147483647 9>&-
 }
 
 # The relays ignore TERM, to survive the supervisor's and a command's `pkill cat`.
 sl_relay() {
 	trap '' TERM
 	exec cat 2>/dev/null 3>&- 4<&- 5<&- 6>&- 7>&- 9>&-
+}
+
+sl_is_alive() {
+	[ -e "/proc/$1/exe" ]
+}
+
+# Also replaces a relay that was killed while the worker was idle.
+sl_start_relays() {
+	sl_is_alive "$sl_stdout_relay" || { sl_relay <&4 & sl_stdout_relay=$!; }
+	sl_is_alive "$sl_stderr_relay" || { sl_relay <&5 >&3 & sl_stderr_relay=$!; }
+}
+
+# Exits if input or output may have been lost, since the command's status would then mislead.
+sl_check_helpers() {
+	sl_is_alive "$sl_stdout_relay" && sl_is_alive "$sl_stderr_relay" || exit
+	if [ "$sl_feeder" ] && ! sl_is_alive "$sl_feeder"; then
+		wait "$sl_feeder" || exit
+		sl_feeder=''
+	fi
 }
 
 # The relays keep the connection open if the worker dies, so the monitor has to report that.
@@ -44,9 +66,13 @@ sl_monitor() {
 	# Use exec, because redirecting the function call would keep copies of these open.
 	exec <&8 2>/dev/null 8<&- 9>&-
 	while read -r sl_line; do :; done
-	{ sl_mark G && sl_mark G >&3; } &
+	command eval 'sl_report_death &' || sl_report_death
 	wait
 	sl_discard
+}
+
+sl_report_death() {
+	sl_mark G && sl_mark G >&3
 }
 
 # Afterwards, the monitor discards what background processes write, to spare them SIGPIPE.
@@ -73,12 +99,15 @@ sl_leave() {
 }
 
 sl_exec() {
-	exec "$sl_setsid" -- "$@" <&8 2>&7 3>&- 4<&- 5<&- 6>&- 7>&- 8<&- 9>&-
+	exec "$@" <&8 2>&7 3>&- 4<&- 5<&- 6>&- 7>&- 8<&- 9>&-
 }
 
-# sl_run ID HAS_INPUT, then the arguments of sl_launch
+# sl_run ID HAS_INPUT TIMEOUT, then the arguments of sl_launch
 sl_run() {
-	sl_id=$1 sl_busy=yes
+	# If setsid has been removed, its status of 127 would pass for the command's.
+	command -v "$sl_setsid" >/dev/null || exit
+	sl_start_relays
+	sl_id=$1 sl_timeout=$3 sl_helpers="$$ $sl_stdout_relay $sl_stderr_relay" sl_busy=yes
 	if [ "$2" ]; then
 		sl_pipe 8
 		# The feeder must ignore TERM from the moment it forks, or the command could see EOF.
@@ -89,12 +118,13 @@ sl_run() {
 	else
 		exec 8</dev/null
 	fi
-	shift 2
+	shift 3
 	sl_before_command
 	# In the foreground, because & would make the command ignore INT and QUIT.
 	(sl_launch "$@" >&6)
 	sl_status=$?
-	echo "ended $sl_id" >&9
+	sl_ended
+	sl_check_helpers
 	# Opened afresh, since the command may have left 6 and 7 non-blocking.
 	sl_after_command >/proc/self/fd/4
 	# In BusyBox the feeder's exit can interrupt a write that waits; a subshell has no children.
@@ -107,7 +137,9 @@ sl_run() {
 	done
 }
 
-sl_setsid=$(command -v setsid)
+# The supervisor resumes our process group if a command stops it.
+read -r sl_line sl_line sl_line sl_line sl_word sl_line </proc/self/stat
+echo "group $sl_word" >&9
 sl_pipe 4
 sl_pipe 5
 # Our own stderr ("Killed") goes to the monitor. When that pipe closes, it knows we died.
@@ -119,14 +151,11 @@ sl_monitor &
 exec 8<&-
 
 while :; do
-	sl_busy='' sl_feeder=''
+	sl_busy='' sl_feeder='' sl_stdout_relay=none sl_stderr_relay=none
 	sl_mark "R$$" >&3
 	sl_mark "R$$"
 	exec 6>/proc/self/fd/4 7>/proc/self/fd/5
-	sl_relay <&4 &
-	sl_stdout_relay=$!
-	sl_relay <&5 >&3 &
-	sl_stderr_relay=$!
+	sl_start_relays
 	IFS= read -r sl_line || sl_leave
 	eval "$sl_line" || exit
 done
