@@ -1,6 +1,7 @@
 """Everything that a plugin needs beyond `sandline` itself."""
 
-from sandline._builtin.launchers.sh.launcher import launch
+from sandline._builtin.launchers.launch import launch
+from sandline._builtin.launchers.python.lending import lend_interpreter
 from sandline._builtin.launchers.shell import LauncherOptions, Shell, ShellRequest
 from sandline._core.hookspecs import hookimpl
 from sandline._core.model_requests import (
@@ -32,6 +33,7 @@ from sandline._core.target import Options, Target
 from sandline._core.tasks import Outcome, cancel, together, uninterrupted
 from sandline._core.values import Value
 from sandline._models.draft import CallDraft, StepDraft
+from sandline._models.growing_text import GrowingText
 from sandline._models.json_fields import as_count, as_list, as_object, as_text
 from sandline._models.reply import RawReply
 from sandline._models.secrets import Secrets
@@ -44,6 +46,7 @@ __all__ = [
     "Connection",
     "EndRequest",
     "ForwardRequest",
+    "GrowingText",
     "LauncherOptions",
     "MemorySize",
     "Model",
@@ -83,6 +86,7 @@ __all__ = [
     "cancel",
     "hookimpl",
     "launch",
+    "lend_interpreter",
     "together",
     "uninterrupted",
 ]
