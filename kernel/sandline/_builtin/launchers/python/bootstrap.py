@@ -3,7 +3,9 @@
 import functools
 import marshal
 import re
+import sys
 import zlib
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -54,16 +56,26 @@ def _quote(word: str) -> str:
 
 
 def payload(settings: "Settings") -> bytes:
-    loader, modules = _sources()
+    # Bytecode saves the time to compile, but on a network it takes longer than that to send.
+    is_near = not settings["lease"] or settings["is_disposable"]
+    loader, modules = _bundle(with_bytecode=is_near)
     return marshal.dumps((loader, modules, dict(settings), _BOOT), _MARSHAL_VERSION)
 
 
 @functools.cache
-def _sources() -> tuple[bytes, bytes]:
-    sources = {
-        path.stem: path.read_bytes() for path in Path(__file__).with_name("remote").glob("*.py")
+def _bundle(*, with_bytecode: bool) -> tuple[bytes, bytes]:
+    """Return the loader's source, and the other modules as it takes them."""
+    paths = {path.stem: path for path in Path(__file__).with_name("remote").glob("*.py")}
+    loader = paths.pop("loader").read_bytes()
+    sources = {name: path.read_bytes() for name, path in paths.items()}
+    code = {
+        name: marshal.dumps(SourceFileLoader(name, str(path)).get_code(name))
+        for name, path in paths.items()
+        if with_bytecode
     }
-    return sources.pop("loader"), zlib.compress(marshal.dumps(sources, _MARSHAL_VERSION))
+    version = f"{sys.implementation.name} {sys.hexversion >> 16}"
+    modules = marshal.dumps((sources, version, code), _MARSHAL_VERSION)
+    return loader, zlib.compress(modules, 1 if with_bytecode else 6)
 
 
 class BootOutput(StartupOutput):

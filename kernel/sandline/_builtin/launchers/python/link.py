@@ -54,7 +54,7 @@ class PythonLink:
         self._settings, self._options = settings, settings.options
         self._numbers = numbers
         self._history = history
-        self._session = next(numbers)
+        self._attempt = self._first_attempt = 0
         self._info = Outcome[LinkInfo]()
         self._calls: dict[int, Call] = {}
         self._channel = Channel(self._on_frame, lambda number: self._calls.pop(number, None))
@@ -163,6 +163,7 @@ class PythonLink:
         if killed_leftovers:
             logger.warning("the sandbox's launcher had been killed, so its processes were ended")
         self._is_greeted, self._survives_kill_all = True, is_first_process
+        self._first_attempt = self._first_attempt or self._attempt
         self._deadline.reschedule(None)
         self._history.interrupted = {}
         # A transport may have its own idea of a user. Only PID 1 overrides that, because a launcher
@@ -205,6 +206,7 @@ class PythonLink:
     async def _use_shell(self, timeout: float) -> None:
         """Carry the session on a new shell until that breaks."""
         self._is_greeted, self._output = False, bootstrap.BootOutput()
+        self._attempt = next(self._numbers)
         request = ShellRequest(argv=bootstrap.launcher_argv(self._settings), is_framed=True)
         try:
             async with (
@@ -272,9 +274,8 @@ class PythonLink:
             "tag": settings.tag.encode(),
             "limit_tag": settings.limit_tag,
             "nonce": nonce,
-            "attempt": next(self._numbers),
-            "session": self._session,
-            "resumes": self._info.settled,
+            "attempt": self._attempt,
+            "resumes": self._first_attempt,
             "directory": encode(history.directory or settings.directory or ""),
             "is_first": history.directory is None,
             "keepalive": self._options.keepalive,

@@ -8,14 +8,6 @@ import pwd
 from .failure import Failure
 from .system import read
 
-_CAP_SETGID_AND_SETUID = 0xC0
-
-
-def can_switch_user() -> bool:
-    """Root without these capabilities, as in a user namespace, cannot become anyone else."""
-    effective = int(read("/proc/self/status").partition(b"CapEff:")[2].split()[0], 16)
-    return os.geteuid() == 0 and effective & _CAP_SETGID_AND_SETUID == _CAP_SETGID_AND_SETUID
-
 
 class Account:
     """With `like_an_engine`, `user` is read as by `docker exec --user`, and else as by su."""

@@ -13,6 +13,7 @@ SIGPROF, that shell runs what has been written to its descriptor 4. It may set t
 from __future__ import annotations
 
 import os
+import select
 import sys
 import time
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from .process_trees import ProcessTrees
 
 _INBOX, _LIFELINE = "/proc/1/fd/4", 3
-_READY_SECONDS = 5
+_READY_SECONDS, _READ_SECONDS = 5, 20
 _KILLED = 128
 
 
@@ -36,12 +37,7 @@ def promote(tag: bytes, program: str, boot: str, payload: bytes) -> bool:
     while not os.path.exists(_INBOX) and time.monotonic() < give_up:
         time.sleep(0.005)
     try:
-        # PID 1 opens the reading end through /proc, so it stays open here.
         reading, writing = os.pipe()
-        with open(writing, "wb", buffering=0) as pipe:
-            os.set_blocking(writing, False)
-            if pipe.write(payload) != len(payload):
-                return False
         python = program if "/" in program else sys.executable
         words = " ".join(
             "'" + word.replace("'", "'\\''") + "'" for word in (python, "-IS", "-c", boot)
@@ -54,6 +50,11 @@ def promote(tag: bytes, program: str, boot: str, payload: bytes) -> bool:
         with open(_INBOX, "ab", buffering=0) as inbox:
             inbox.write(os.fsencode(script))
         os.kill(1, signal.SIGPROF)
+        # PID 1 opens the reading end through /proc, so that stays open here.
+        with open(writing, "wb", buffering=0) as pipe:
+            os.set_blocking(writing, False)
+            while payload and select.select([], [pipe], [], _READ_SECONDS)[1]:
+                payload = payload[pipe.write(payload) or 0 :]
     except OSError:
         return False
     return True

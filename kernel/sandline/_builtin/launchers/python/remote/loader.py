@@ -15,8 +15,9 @@ _PACKAGE = "sandline_launcher"
 
 
 class _Importer:
-    def __init__(self, sources: dict[str, bytes]) -> None:
+    def __init__(self, sources: dict[str, bytes], version: str, code: dict[str, bytes]) -> None:
         self._sources = sources
+        self._code = code if version == f"{sys.implementation.name} {sys.hexversion >> 16}" else {}
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         if name.partition(".")[0] != _PACKAGE:
@@ -28,11 +29,14 @@ class _Importer:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        if name := module.__name__.partition(".")[2]:
-            exec(compile(self._sources[name], f"{name}.py", "exec", optimize=2), vars(module))
+        name = module.__name__.partition(".")[2]
+        if name in self._code:
+            exec(marshal.loads(self._code.pop(name)), vars(module))
+        elif name:
+            exec(compile(self._sources.pop(name), f"{name}.py", "exec", optimize=2), vars(module))
 
 
 def start(payload: tuple[str, bytes, dict[str, object], str]) -> None:
-    _, sources, settings, boot = payload
-    sys.meta_path.insert(0, _Importer(marshal.loads(zlib.decompress(sources))))
+    _, modules, settings, boot = payload
+    sys.meta_path.insert(0, _Importer(*marshal.loads(zlib.decompress(modules))))
     __import__(f"{_PACKAGE}.main", fromlist=["main"]).main(settings, boot, marshal.dumps(payload))

@@ -10,10 +10,11 @@ import ctypes
 import os
 import sys
 
-from . import handover, system
+from . import system
+from .greeting import greet
 from .marks import Marks
 from .memory import memory_limit
-from .system import signal
+from .system import IGNORED_SIGNALS, signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,13 +38,7 @@ def main(settings: Settings, boot: str, payload: bytes) -> None:
     if memory < _LEAST_MEMORY:
         sys.exit(f"it needs a memory limit of at least {_LEAST_MEMORY >> 20} MiB")
     _look_around(settings, shell)
-    stub = None if settings["is_first"] else handover.offer(settings)
-    if settings["is_first"] and settings["is_disposable"]:
-        from .first_process import promote
-
-        if promote(settings["tag"], sys.argv[2], boot, payload):
-            stub = handover.offer_when_listening(settings)
-    if stub:
+    if stub := _hand_over(settings, boot, payload):
         os.kill(shell, signal.SIGUSR2)
         return _keep_connection_open(stub, settings)
     return _run(marks, memory, settings, shell)
@@ -78,6 +73,18 @@ def _look_around(settings: Settings, shell: int) -> None:
     os.chdir("/")
 
 
+def _hand_over(settings: Settings, boot: str, payload: bytes) -> socket.socket | None:
+    """Give the connection to another process, if there is one that should have it."""
+    if settings["is_first"] and not settings["is_disposable"]:
+        return None
+    from . import first_process, handover
+
+    if not settings["is_first"]:
+        return handover.offer(settings)
+    is_promoted = first_process.promote(settings["tag"], sys.argv[2], boot, payload)
+    return handover.offer_when_listening(settings) if is_promoted else None
+
+
 def _keep_connection_open(stub: socket.socket, settings: Settings) -> None:
     """Wait until the launcher is done with the connection. A shell takes less memory for that."""
     stub.setblocking(True)
@@ -91,8 +98,6 @@ def _keep_connection_open(stub: socket.socket, settings: Settings) -> None:
 
 def _prepare_process() -> list[int]:
     """Reset what a command must not inherit. Return the descriptors that were stdin and stdout."""
-    from .spawn import IGNORED_SIGNALS
-
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     for number in signal.valid_signals():
         if signal.getsignal(number) == signal.SIG_IGN:
@@ -113,8 +118,6 @@ def _prepare_process() -> list[int]:
 
 
 def _run(marks: Marks, memory: int, settings: Settings, shell: int) -> None:
-    from .server import Server
-
     one, zero = ctypes.c_ulong(1), ctypes.c_ulong(0)
     if ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, one, zero, zero, zero):
         sys.exit("the system does not let it adopt orphans (PR_SET_CHILD_SUBREAPER)")
@@ -124,10 +127,12 @@ def _run(marks: Marks, memory: int, settings: Settings, shell: int) -> None:
 
         killed_leftovers = kill_leftovers(marks, settings)
     connection = _prepare_process()
-    server = Server(marks, memory, owns_all=True)
-    server.killed_leftovers = killed_leftovers
     os.kill(shell, signal.SIGUSR2)
-    server.serve(connection, settings, shell)
+    endpoint = greet(connection[1], settings, killed_leftovers=killed_leftovers)
+    from .server import Server  # compiled while the greeting and the first call travel
+
+    server = Server(marks, memory, owns_all=True)
+    server.serve_first(connection, settings, endpoint, shell)
     server.run()
     os._exit(0)
 

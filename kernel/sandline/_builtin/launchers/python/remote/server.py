@@ -7,10 +7,10 @@ import sys
 from time import monotonic
 
 from . import handover
-from .accounts import can_switch_user
+from .greeting import greet
 from .loop import Loop
 from .process_trees import ProcessTrees
-from .protocol import Damaged, pack
+from .protocol import Damaged, Endpoint
 from .session import Session
 from .spawn import Spawner
 from .system import send_signal, signal
@@ -32,7 +32,6 @@ class Server:
     def __init__(self, marks: Marks, memory: int, owns_all: bool) -> None:
         self.loop = Loop()
         self.trees = ProcessTrees(self.loop, marks, owns_all)
-        self.killed_leftovers = False
         self._spawner = Spawner(marks, memory)
         self._is_first_process = os.getpid() == 1
         self._session: Session | None = None
@@ -75,57 +74,54 @@ class Server:
             return True
         return self.loop.watched > 1 if self._only_drains else not self.trees.is_empty
 
-    def serve(self, descriptors: list[int], settings: Settings, shell: int = 0) -> None:
-        """Start a session on a connection, once the last session's commands are gone."""
-        self._shell = shell or self._shell
-        self._attempt = settings["attempt"]
-        for descriptor in self._waiting[0] if self._waiting else ():
-            os.close(descriptor)
-        self._waiting = descriptors, settings
-        self.loop.cancel(self._expire)
-        if not self._cleaning:
-            self._waiting = None
-            self._session = Session(self.loop, self.trees, self._spawner, settings, self._close)
-            self._connect(self._session, descriptors, settings, resumed=False)
-
-    def _accept(self) -> None:
-        if not (self._listener and (accepted := handover.accept(self._listener))):
-            return
-        stub, descriptors, settings = accepted
-        if settings["attempt"] < self._attempt or self._is_closed:
-            stub.close()
-            for descriptor in descriptors:
-                os.close(descriptor)
-            return
-        self._check_stub()
-        session = self._session
-        is_same = (
-            session and settings["resumes"] and settings["session"] == session.settings["session"]
-        )
-        if session and is_same and not self._stub:
-            self.loop.cancel(self._lose)
-            self._attempt, self._stub = settings["attempt"], stub
-            self._connect(session, descriptors, settings, resumed=True)
-        else:
-            self._lose()
-            self._stub = stub
-            self.serve(descriptors, settings)
-
-    def _connect(
-        self, session: Session, descriptors: list[int], settings: Settings, resumed: bool
+    def serve_first(
+        self, descriptors: list[int], settings: Settings, endpoint: Endpoint, shell: int
     ) -> None:
-        wire = Wire(self.loop, descriptors, self._receive, self._on_break)
-        facts = (
-            *(resumed, self._is_first_process, wire.is_terminal),
-            *(can_switch_user(), self.killed_leftovers),
+        """Start a session on the connection that started this launcher."""
+        self._shell, self._attempt = shell, settings["attempt"]
+        self._start_session(descriptors, settings, endpoint)
+
+    def _serve_waiting(self) -> None:
+        """Start a session on a later connection, once the last session's commands are gone."""
+        if self._waiting and not self._cleaning:
+            (descriptors, settings), self._waiting = self._waiting, None
+            self._start_session(descriptors, settings, greet(descriptors[1], settings))
+
+    def _start_session(
+        self, descriptors: list[int], settings: Settings, endpoint: Endpoint
+    ) -> None:
+        self.loop.cancel(self._expire)
+        self._session = Session(
+            self.loop, self.trees, self._spawner, settings, endpoint, self._close
         )
-        self.killed_leftovers = False
-        session.endpoint.connect(settings["nonce"], pack(*map(int, facts), settings["directory"]))
-        session.attach(wire)
+        self._attach(self._session, descriptors)
+
+    def _attach(self, session: Session, descriptors: list[int]) -> None:
+        session.attach(Wire(self.loop, descriptors, self._receive, self._on_break))
         if self._stub:
             self.loop.watch(self._stub.fileno(), self._check_stub)
         self._check_lease()
-        wire.write(settings["nonce"])  # what came before this is the output of start-up files
+
+    def _accept(self) -> None:
+        if not (self._listener and (accepted := handover.accept(self._listener))):
+            return None
+        stub, descriptors, settings = accepted
+        if settings["attempt"] < self._attempt:
+            stub.close()
+            return _close_all(descriptors)
+        self._attempt = settings["attempt"]
+        self._check_stub()
+        session = self._session
+        if session and not self._stub and settings["resumes"] == session.settings["attempt"]:
+            self.loop.cancel(self._lose)
+            self._stub = stub
+            greet(descriptors[1], settings, resumed=session.endpoint)
+            return self._attach(session, descriptors)
+        _close_all(self._waiting[0] if self._waiting else [])
+        self._waiting = None
+        self._lose()
+        self._stub, self._waiting = stub, (descriptors, settings)
+        return self._serve_waiting()
 
     def _receive(self, data: bytes) -> None:
         try:
@@ -186,8 +182,7 @@ class Server:
             self._cleaning -= 1
             self.loop.call_later(0, self._dismiss_shell)
             if self._waiting:
-                waiting, self._waiting = self._waiting, None
-                self.serve(*waiting)
+                self._serve_waiting()
             elif not session.settings["keep_background"]:
                 self.loop.call_later(session.settings["lease"], self._expire)
             elif not session.settings["lease"]:
@@ -227,3 +222,8 @@ class Server:
             session.abandon_calls(confirm)
         else:
             session.kill_everything(confirm)
+
+
+def _close_all(descriptors: list[int]) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)

@@ -35,12 +35,13 @@ class Session:
         trees: ProcessTrees,
         spawner: Spawner,
         settings: Settings,
+        endpoint: Endpoint,
         on_close: Callable[[int], None],
     ) -> None:
         self.loop, self.trees, self.spawner, self.settings = loop, trees, spawner, settings
         self.environment = settings["environment"]
         self.kill_count = find_kill_count() if settings["has_private_root"] else None
-        self.endpoint = Endpoint(protocol.MAX_REQUEST, settings["message_limit"])
+        self.endpoint = endpoint
         self._wire: Wire | None = None
         self.heard_at = self._spoke_at = monotonic()
         self._on_close = on_close

@@ -11,9 +11,8 @@ class Settings(TypedDict):
     nonce: bytes
     attempt: int
     """Rises with each connection, so that one that arrives late cannot displace a newer one."""
-    session: int
-    resumes: bool
-    """Whether the connection carries on an existing session."""
+    resumes: int
+    """If the connection carries on a session, the attempt that began that session. Otherwise 0."""
     directory: bytes
     is_first: bool
     """Whether no launcher can be running yet. Only then must the directory exist."""

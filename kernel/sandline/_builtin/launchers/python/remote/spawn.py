@@ -9,19 +9,13 @@ import resource
 import termios
 
 from .failure import Failure, file_failure
-from .system import signal
+from .system import IGNORED_SIGNALS, signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .accounts import Account
     from .marks import Marks
     from .process_trees import Tree
-
-IGNORED_SIGNALS = (
-    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGPIPE),
-    *(signal.SIGXFSZ, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTTIN, signal.SIGTTOU),
-)
-"""The launcher ignores these, and a command gets them back."""
 
 _DEFAULT_PATH = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _OUT_OF_RESOURCES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)

@@ -15,6 +15,12 @@ else:  # the public modules import enum, which is slow
 
 __all__ = ["signal", "socket"]
 
+IGNORED_SIGNALS = (
+    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGPIPE),
+    *(signal.SIGXFSZ, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTTIN, signal.SIGTTOU),
+)
+"""The launcher ignores these, and a command gets them back."""
+
 _GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
 _HAS_CHILDREN_FILES = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
