@@ -12,6 +12,10 @@ class Process(RawProcess):
 
     stdout = property(lambda self: self.outputs[0])
     stderr = property(lambda self: self.outputs[1])
+    timed_out = property(lambda self: self.inner._raw.timed_out)
+
+    def set_timeout(self, seconds):
+        return self.inner._raw.set_timeout(seconds)
 
     def output(self, stream):
         return stream

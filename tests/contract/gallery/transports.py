@@ -214,6 +214,36 @@ class LeavesChildrenAtClosing(Transport):
         )
 
 
+@breaks("W7")
+class KeepsTheTimeOnTheClient(Process):
+    def set_timeout(self, seconds):
+        return False
+
+
+@breaks("W8")
+class TakesADeadHelperForSuccess(Process):
+    def output(self, stream):
+        async def read(size):
+            with suppress(sandline.ConnectionLost):
+                return await stream.read(size)
+            return b""
+
+        return source(read)
+
+    async def write(self, data):
+        with suppress(sandline.ConnectionLost):
+            await super().write(data)
+
+    async def close_stdin(self):
+        with suppress(sandline.ConnectionLost):
+            await super().close_stdin()
+
+    async def status(self):
+        with suppress(sandline.ConnectionLost):
+            return await super().status()
+        return 0
+
+
 @breaks("L1")
 class DropsEmptyArguments(Transport):
     def spawn(self, request):

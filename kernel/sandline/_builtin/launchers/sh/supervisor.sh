@@ -90,14 +90,14 @@ forget() {
 	for id; do unset "running_$id" "helpers_$id"; done
 }
 
-# began ID PID SESSION [UPTIME TIMEOUT [WORKER RELAY RELAY]]: TIMEOUT is in hundredths, or 0.
+# began ID PID SESSION UPTIME TIMEOUT [WORKER RELAY RELAY]: TIMEOUT is in hundredths, or 0.
 began() {
 	eval "running_$1=$2:$3 helpers_$1='${6-} ${7-} ${8-}'"
 	running="$running $1"
-	[ "${5:-0}" = 0 ] || set_deadline "$1" "$4" "$5"
+	[ "$5" = 0 ] || set_deadline "$1" "$4" "$5"
 }
 
-# ended ID [UPTIME]
+# ended ID UPTIME
 ended() {
 	eval "record=\${running_$1-}"
 	clock
@@ -211,7 +211,7 @@ close() {
 	if [ ! "$keep_background" ]; then
 		select_all
 		kill_tree || outcome=survivors
-		patterns='worker-[0-9]* drain' sessions=''
+		patterns='worker-[0-9]*' sessions=''
 		kill_tree
 	fi
 	say "closed $outcome"

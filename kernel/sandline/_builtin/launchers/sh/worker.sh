@@ -128,8 +128,8 @@ sl_run() {
 	# Opened afresh, since the command may have left 6 and 7 non-blocking.
 	sl_after_command >/proc/self/fd/4
 	# In BusyBox the feeder's exit can interrupt a write that waits; a subshell has no children.
-	{ sl_mark "X$sl_status" || (sl_mark "X$sl_status"); } >/proc/self/fd/5
-	{ sl_mark "X$sl_status" || (sl_mark "X$sl_status"); } >/proc/self/fd/4
+	{ sl_mark "X$sl_status" || (sl_mark "X$sl_status"); } >/proc/self/fd/5 || exit
+	{ sl_mark "X$sl_status" || (sl_mark "X$sl_status"); } >/proc/self/fd/4 || exit
 	exec 6>&- 7>&- 8<&-
 	# If a background process holds a pipe, this blocks, and the client dismisses us.
 	for sl_pid in "$sl_stdout_relay" "$sl_stderr_relay" $sl_feeder; do
