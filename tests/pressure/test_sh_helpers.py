@@ -13,6 +13,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(120)]
 
 # The worker's children that are shells: its monitor, then the feeder of the input.
 KILL_FEEDER = "kill -9 $(pgrep -P $PPID -x sh | grep -vx $$ | tail -n 1)"
+KILL_TIMERS = "pkill -9 -f '^sleep [0-9][.]'"
 
 
 @pytest.fixture
@@ -39,14 +40,13 @@ async def test_stopped_helpers_are_resumed(debian, stop):
         assert (await bounded(box.run(f"{stop}; echo done"))).stdout == b"done\n"
 
 
-@pytest.mark.parametrize("harm", ["rm /bin/sleep", "while :; do pkill -9 sleep; done"])
+@pytest.mark.parametrize("harm", ["rm /bin/sleep", f"while :; do {KILL_TIMERS}; done"])
 async def test_a_timeout_needs_no_sleep(debian, harm):
+    wait = "tail -f /dev/null"
     async with debian().connect() as box:
-        assert (
-            await box.run("pkill -9 sleep; /usr/bin/timeout 1 tail -f /dev/null", timeout=30)
-        ).returncode == 124
+        assert (await box.run(f"{KILL_TIMERS}; timeout 0.5 {wait}", timeout=30)).returncode == 124
         with pytest.raises(sandline.CommandTimeout):
-            await bounded(box.run(f"{harm}; tail -f /dev/null", timeout=1))
+            await bounded(box.run(f"{harm}; {wait}", timeout=1))
 
 
 async def test_a_removed_setsid_is_not_the_commands_status(debian):
