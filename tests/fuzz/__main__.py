@@ -10,6 +10,8 @@ from pathlib import Path
 import atheris
 
 _PARSERS = [
+    "sandline._builtin.launchers.python.call",
+    "sandline._builtin.launchers.python.remote.protocol",
     "sandline._builtin.launchers.sh.markers",
     "sandline._core.target",
     "sandline_agent._show",
@@ -20,7 +22,7 @@ _FINDINGS = Path(".nox/fuzz-findings")
 
 
 def main():
-    with atheris.instrument_imports(include=[*_PARSERS, "tests.fuzz.properties"]):
+    with atheris.instrument_imports(include=[*_PARSERS, "tests.fuzz"]):
         from tests.fuzz.properties import PROPERTIES, WORDS
 
     parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)

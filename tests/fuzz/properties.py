@@ -28,6 +28,7 @@ from sandline_agent._show import describe
 from sandline_daytona_pty._framing import Exit, Framing, Output
 from sandline_daytona_pty._options import DaytonaOptions
 from sandline_ssh._options import SshOptions
+from tests.fuzz import launcher_protocol
 
 NONCE = "0123456789ABCDEF0123"
 OPENING = b"\xf5" + NONCE.encode()
@@ -226,6 +227,7 @@ def written_trace(data):
 _TRACE = re.sub(rb'"time": "[^"]*"', b'"time": "2026-01-01T00:00:00Z"', _write("abcde")[1])
 _TRACE = re.sub(rb'"seconds": [0-9.e-]+', b'"seconds": 1.5', _TRACE)
 _EXAMPLES = {
+    **launcher_protocol.EXAMPLES,
     any_markers: [b"out" + OPENING + b"X12;" + OPENING + b"S;"],
     any_frames: [b"hi<P0 ><O1 2><S0 >!<E2 1><A3 ><X4 0>", b"<F0 it lacks dd>", b"<B0 >"],
     frames_with_a_gap: [bytes(range(256))],

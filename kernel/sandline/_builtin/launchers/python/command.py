@@ -44,6 +44,8 @@ class Command(Call):
 
     def finish(self, report: list[bytes]) -> None:
         status, timed_out, oom_killed, *self.processes = report
+        if not 0 <= int(status) <= 255:
+            raise ValueError("it reported an impossible exit status")
         self.timed_out, self.deadline = timed_out == b"1", None
         if oom_killed == b"0" or (oom_killed and self.ran_alone):
             self.oom_killed = oom_killed == b"1"

@@ -13,7 +13,7 @@ from sandline._builtin.launchers.sh.markers import new_nonce
 from sandline._builtin.launchers.sh.wrapper import Wrapper
 from sandline._builtin.launchers.shell import Shell, ShellRequest
 from sandline._builtin.launchers.startup import StartupOutput, as_connection_lost, send_first
-from sandline._core.errors import ConnectFailed, SandboxClosed, SandlineError
+from sandline._core.errors import ConnectFailed, SandboxClosed, SandlineError, survivors
 from sandline._core.pipe import Pipe
 from sandline._core.requests import CHUNK, Source
 from sandline._core.tasks import Outcome, cancel, together
@@ -287,10 +287,7 @@ def _require_all_gone(result: str) -> None:
 
 def _not_all_gone(result: str) -> SandlineError:
     if result == "survivors":
-        return SandlineError(
-            "some processes survived SIGKILL: they belong to another user or are stuck in the "
-            "kernel; kill them as a user with the right to"
-        )
+        return survivors()
     return SandlineError(
         "processes may still be running, because the shell that was killing them died; "
         "call end_processes()"

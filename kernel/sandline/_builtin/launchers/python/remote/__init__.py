@@ -6,6 +6,8 @@ because each import delays every connection.
 
 loader          turns the sources into modules, and calls `main`
 main            starts a launcher, or hands the new connection to one that is already running
+greeting        the first thing that it says on a connection
+handover        passing a connection from one process to another
 first_process   making the launcher PID 1 of a sandbox that Sandline made
 server          the launcher itself: accepts connections, keeps the lease, and closes
 session         one client's calls; `wire` is its connection and `protocol` what travels on it

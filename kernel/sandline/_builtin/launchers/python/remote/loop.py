@@ -52,9 +52,8 @@ class Loop:
         now = monotonic()
         if now >= self._next_timer:
             for due in [callback for callback, when in self._timers.items() if when <= now]:
-                if (
-                    self._timers.get(due, _LONGEST_WAIT + now) <= now
-                ):  # else an earlier one moved it
+                # An earlier callback may have moved or cancelled it.
+                if self._timers.get(due, _LONGEST_WAIT + now) <= now:
                     del self._timers[due]
                     due()
             self._next_timer = min(self._timers.values(), default=float("inf"))
