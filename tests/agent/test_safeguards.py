@@ -73,7 +73,10 @@ async def test_a_spent_budget_buys_no_responder(run):
 
 
 def test_the_command_line_leaves_no_key_in_its_own_process(tmp_path):
-    with Endpoint(calls(shell={"command": "cp /proc/$PPID/environ seen"}), says("Done")) as served:
+    # The launcher, its shell and the `sandline` command.
+    script = """p=$$; for _ in 1 2 3; do
+        p=$(awk '/^PPid/ { print $2 }' /proc/$p/status); cat /proc/$p/environ >>seen; done"""
+    with Endpoint(calls(shell={"command": script}), says("Done")) as served:
         arguments = ["--on", f"local:{tmp_path}", "--model", "gemini:m", "Work"]
         assert sandline_cli("agent", *arguments, env=served.env).returncode == 0
     assert b"GEMINI_API_KEY=" in (tmp_path / "seen").read_bytes()

@@ -3,7 +3,7 @@ import pytest
 from sandline_contract import Subject, TransportContract
 from tests.container.support import write_project
 from tests.support import daytona
-from tests.support.contract import part_of_the_contract, variant
+from tests.support.contract import UNDER_SH, part_of_the_contract, variant
 from tests.support.programs import need
 
 pytestmark = pytest.mark.slow
@@ -19,16 +19,23 @@ _ENGINE = ("S1_every", "S2", "S8", "W3", "W5_a_timeout", "L3", "D1")
 class TestNewContainer(TransportContract):
     @pytest.fixture
     def target(self, engine):
-        return Subject(engine.new(), BRISK | {"memory": "2G"})
+        return Subject(engine.new(), BRISK | {"memory": "2G", "launcher": "python"})
+
+
+@variant(*UNDER_SH, "D1")
+class TestNewContainerUnderSh(TransportContract):
+    @pytest.fixture
+    def target(self, docker):
+        return Subject(docker.new(), BRISK | {"memory": "2G", "launcher": "sh"})
 
 
 @pytest.mark.both_engines
 class TestMemoryLimit(part_of_the_contract("W9")):
     """These use up the limit, so it is smaller than the rest of the contract could run in."""
 
-    @pytest.fixture
-    def target(self, engine):
-        return Subject(engine.new(), BRISK | {"memory": "64M"})
+    @pytest.fixture(params=["python", "sh"])
+    def target(self, request, engine):
+        return Subject(engine.new(), BRISK | {"memory": "64M", "launcher": request.param})
 
 
 @variant("S1_every", "W5_a_timeout", "D1_closing", "D1_a_killed")

@@ -2,14 +2,14 @@ import pytest
 
 from sandline_contract import Subject, TransportContract
 from tests.support import daytona
-from tests.support.contract import variant
+from tests.support.contract import UNDER_SH, variant
 
 
 @pytest.mark.slow
 class TestLocalTerminal(TransportContract):
-    @pytest.fixture
-    def target(self):
-        return "pty:"
+    @pytest.fixture(params=["python", pytest.param("sh", marks=variant(*UNDER_SH))])
+    def target(self, request):
+        return f"pty:?launcher={request.param}"
 
 
 @pytest.mark.slow
@@ -17,20 +17,26 @@ class TestDaytona(TransportContract):
     @pytest.fixture(
         scope="class",
         params=[
-            ("v2", "bash", None),
-            pytest.param(("v0", "zsh", None), marks=variant("S1_every", "S2", "S6", "C1", "C4")),
-            pytest.param(("v0", "sh", "busybox"), marks=variant("S1_every", "S1_both", "S2", "S6")),
+            ("v2", "bash", None, "python"),
+            pytest.param(("v2", "bash", None, "sh"), marks=variant(*UNDER_SH, "C4")),
+            pytest.param(
+                ("v0", "zsh", None, "python"), marks=variant("S1_every", "S6", "C1", "C4")
+            ),
+            pytest.param(
+                ("v0", "sh", "busybox", "auto"), marks=variant("S1_every", "S1_both", "S6")
+            ),
         ],
-        ids=["v2", "v0", "v0-busybox"],
+        ids=["v2", "v2-sh", "v0", "v0-busybox"],
     )
     @classmethod
     def far_side(cls, request):
-        api, shell, tools = request.param
+        api, shell, tools, launcher = request.param
         with daytona.stand_in(shell, tools=tools) as service:
-            yield service, api
+            yield service, api, launcher
 
     @pytest.fixture
     def target(self, far_side):
-        service, api = far_side
+        service, api, launcher = far_side
+        options = {"keepalive": 2, "lease": 10, "launcher": launcher}
         with service.link() as link:
-            yield Subject(service.target(api), {"keepalive": 2, "lease": 10}, link=link)
+            yield Subject(service.target(api), options, link=link)

@@ -1,15 +1,16 @@
 import pytest
 
 from sandline_contract import Subject, TransportContract
-from tests.support.contract import part_of_the_contract, variant
+from tests.support.contract import UNDER_SH, part_of_the_contract, variant
 from tests.support.seccomp import write_filter
 
 
 @pytest.mark.slow
 class TestUnderAFilter(TransportContract):
-    @pytest.fixture
-    def target(self, workspace, tmp_path):
-        return f"namespace:{workspace}?seccomp={write_filter(tmp_path / 'filter')}"
+    @pytest.fixture(params=["python", pytest.param("sh", marks=variant(*UNDER_SH))])
+    def target(self, request, workspace, tmp_path):
+        path = write_filter(tmp_path / "filter")
+        return f"namespace:{workspace}?seccomp={path}&launcher={request.param}"
 
 
 @pytest.mark.slow

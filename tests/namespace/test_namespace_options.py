@@ -146,7 +146,8 @@ def test_missing_user_namespaces_are_named():
 async def test_an_ordinary_user_owns_what_it_makes(server):
     async with sandline.connect("namespace:/~?private_root", via=server.target()) as box:
         assert (await box.run("mkdir /logs && touch made && id -u")).stdout == b"0\n"
-        assert "terminal" not in box.capabilities
+        async with box.spawn("tty", terminal=(80, 24)) as process:
+            assert (await process.stdout.read()).startswith(b"/dev/pts/")
     owner = (server.home() / "made").stat().st_uid
     (server.home() / "made").unlink()
     assert owner == server.home().stat().st_uid != 0

@@ -29,7 +29,7 @@ def descendants(parent):
 
 
 async def use(server):
-    async with sandline.connect(server.target("dash")) as box:
+    async with sandline.connect(server.target("dash") + "&launcher=sh") as box:
         async with AsyncExitStack() as commands:
             for _ in range(5):
                 await commands.enter_async_context(box.spawn("read line"))

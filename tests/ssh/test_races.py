@@ -17,6 +17,11 @@ from sandline_contract import FaultProxy
 from tests.support import sshd
 from tests.support.processes import is_alive, until
 
+SH = {"launcher": "sh"}
+each_launcher = pytest.mark.parametrize(
+    "options", [{"launcher": "python"}, SH], ids=["python", "sh"]
+)
+
 
 def _state(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
@@ -34,7 +39,7 @@ def _supervisor_of(tag):
 
 async def test_a_command_that_starts_as_the_link_is_lost_sees_no_end_of_input(server):
     ended = server.home("dash") / "ended"
-    async with sandline.connect(server.target("dash")) as box:
+    async with sandline.connect(server.target("dash"), options=SH) as box:
         tag = (await box.run("env | grep -o '^SANDLINE_[0-9a-f]*='")).stdout.split()[-1][:-1]
         supervisor = _supervisor_of(tag.decode())
         os.kill(supervisor, signal.SIGSTOP)
@@ -53,7 +58,7 @@ async def test_the_status_survives_a_full_pipe_under_busybox():
     with sshd.openssh(tools="busybox") as server:
         async with (
             asyncio.timeout(120),
-            sandline.connect(server.target("dash")) as box,
+            sandline.connect(server.target("dash"), options=SH) as box,
             box.spawn("echo $$ $PPID; read go; exec head -c 65536 /dev/zero") as process,
         ):
             pid, worker = (await process.stdout.readline()).decode().split()
@@ -71,14 +76,17 @@ async def test_the_status_survives_a_full_pipe_under_busybox():
             assert await process.wait() == 0
 
 
-async def test_a_cut_during_a_cancelled_clean_up_leaves_no_stray_error(server, proxy, caplog):
+@each_launcher
+async def test_a_cut_during_a_cancelled_clean_up_leaves_no_stray_error(
+    server, proxy, caplog, options
+):
     async def leave(box):
         async with box.spawn(["sleep", "300"]):
             proxy.silence()
             asyncio.current_task().cancel()  # arrives while the block is being left
             asyncio.get_running_loop().call_soon(proxy.cut)
 
-    async with sandline.connect(server.target("dash", port=proxy.port)) as box:
+    async with sandline.connect(server.target("dash", port=proxy.port), options=options) as box:
         await asyncio.wait([asyncio.create_task(leave(box))])
     del box
     gc.collect()
@@ -91,15 +99,18 @@ async def test_a_supervisor_gives_signs_of_life_while_it_is_busy(server, monkeyp
     monkeypatch.setattr(
         Supervisor, "_handle", lambda self, it: (records.append(it), take(self, it))
     )
-    options = {"keepalive": 3600, "lease": 7200}
+    options = SH | {"keepalive": 3600, "lease": 7200}
     async with sandline.connect(server.target("dash"), options=options) as box:
         await box.run("sleep 300 &")
     assert "tick" in records
 
 
-async def test_a_cut_while_a_command_is_being_ended_is_not_the_end_of_its_input(server, proxy):
+@each_launcher
+async def test_a_cut_while_a_command_is_being_ended_is_not_the_end_of_its_input(
+    server, proxy, options
+):
     script = "sleep 300 & trap '' TERM; echo $$ $!; cat && : >saw-the-end"
-    async with sandline.connect(server.target("dash", port=proxy.port)) as box:
+    async with sandline.connect(server.target("dash", port=proxy.port), options=options) as box:
         async with box.spawn(script) as process:
             stubborn, meek = (await process.stdout.readline()).split()
             ending = asyncio.create_task(process.terminate())
@@ -144,7 +155,7 @@ async def test_the_next_call_reconnects_though_the_supervisor_hears_of_a_cut_las
 
     monkeypatch.setattr(Supervisor, "_listen", listen_late)
     monkeypatch.setattr(Supervisor, "_send", send_unhindered)
-    async with sandline.connect(server.target("dash", port=proxy.port)) as box:
+    async with sandline.connect(server.target("dash", port=proxy.port), options=SH) as box:
         async with box.spawn(["cat"]) as process:
             proxy.cut()
             with pytest.raises(sandline.ConnectionLost):
@@ -152,9 +163,10 @@ async def test_the_next_call_reconnects_though_the_supervisor_hears_of_a_cut_las
         assert (await box.run("echo again")).stdout == b"again\n"
 
 
-async def test_end_processes_ends_commands_that_still_wait_for_a_shell(server):
+@each_launcher
+async def test_end_processes_ends_commands_that_still_wait_for_a_shell(server, options):
     with FaultProxy(server.port, round_trip=0.1) as far:
-        async with sandline.connect(server.target("dash", port=far.port)) as box:
+        async with sandline.connect(server.target("dash", port=far.port), options=options) as box:
             calls = [asyncio.create_task(box.run(["sleep", "300"])) for _ in range(20)]
             await asyncio.sleep(0)  # lets each call begin
             await box.end_processes()
@@ -170,7 +182,7 @@ async def test_an_old_supervisor_can_end_no_worker_of_the_new_link(server, proxy
         early.append(not self._supervisor.remote.settled)
         return run(self, terminal)
 
-    async with sandline.connect(server.target("dash", port=proxy.port)) as box:
+    async with sandline.connect(server.target("dash", port=proxy.port), options=SH) as box:
         async with box.spawn(["sleep", "300"]) as process:
             proxy.cut()
             with pytest.raises(sandline.ConnectionLost):

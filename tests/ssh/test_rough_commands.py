@@ -14,14 +14,20 @@ from tests.support.plugins import SANDLINE
 from tests.support.processes import is_alive, until
 
 
+@pytest.fixture(params=["python", "sh"])
+def launcher(request):
+    return request.param
+
+
 @pytest.fixture
-async def box(server):
-    async with sandline.connect(server.target("dash"), options={"keepalive": 1}) as opened:
+async def box(server, launcher):
+    options = {"keepalive": 1, "launcher": launcher}
+    async with sandline.connect(server.target("dash"), options=options) as opened:
         yield opened
 
 
-async def test_a_command_that_leaves_its_full_pipe_non_blocking(box, server):
-    flag = server.home("dash") / "full"
+async def test_a_command_that_leaves_its_full_pipe_non_blocking(box, server, launcher):
+    flag = server.home("dash") / f"full-{launcher}"
     # dd sets O_NONBLOCK on the pipe. It runs until, time after time, not a byte fits.
     script = f"""exec 3>&1; stuck=0
     while [ $stuck -lt 100 ]; do
@@ -41,7 +47,8 @@ async def test_a_terminal_that_was_told_to_stop_its_output(box):
         assert await asyncio.wait_for(process.wait(), 30) == 3
 
 
-async def test_killing_the_wardens_timer_loses_no_link(box):
+@pytest.mark.parametrize("launcher", ["sh"])
+async def test_killing_the_supervisors_timer_loses_no_link(box):
     tag = (await box.run("env | grep -o '^SANDLINE_[0-9a-f]*'")).stdout.strip()
 
     def kill_timer():
@@ -71,7 +78,7 @@ async def test_a_command_that_exited_in_time_is_no_timeout_for_a_slow_reader(ser
 
 async def test_a_shell_that_warns_as_it_starts_hides_no_file_error():
     with sshd.openssh("SetEnv LC_ALL=xx_XX.UTF-8", tools="bash") as server:
-        async with sandline.connect(server.target()) as box:
+        async with sandline.connect(server.target() + "&launcher=sh") as box:
             with pytest.raises(IsADirectoryError):
                 await box.read_file(".")
 
@@ -81,7 +88,7 @@ async def test_a_daemon_that_hides_in_every_usual_way_ends_with_its_own_command(
     # The substitution ends once the daemon has let go of it and its parent has gone.
     daemon = "echo $(env -i setsid /bin/sh -c 'echo $$; exec /bin/sleep 300 >&-' &)"
     with sshd.openssh(tools=tools) as server:
-        async with sandline.connect(server.target("dash")) as box:
+        async with sandline.connect(server.target("dash") + "&launcher=sh") as box:
             spared = (await box.run(daemon)).stdout
             async with box.spawn(f"{daemon}; sleep 300") as process:
                 ended = await process.stdout.readline()

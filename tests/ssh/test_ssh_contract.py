@@ -16,9 +16,9 @@ def slow(value, *tests):
 
 
 @contextmanager
-def subject(server, user, options=None):
+def subject(server, user, launcher="python", keepalive=1):
     with FaultProxy(server.port) as proxy:
-        options = {"keepalive": 1} if options is None else options
+        options = {"keepalive": keepalive, "launcher": launcher}
         yield Subject(server.target(user, port=proxy.port), options, link=proxy)
 
 
@@ -33,7 +33,15 @@ class TestOpenSSH(TransportContract):
     )
     def target(self, server, request):
         # One account keeps the default keepalive, to show that the defaults meet C1 and C3.
-        with subject(server, request.param, {} if request.param == "bash" else None) as made:
+        with subject(server, request.param, keepalive=5 if request.param == "bash" else 1) as made:
+            yield made
+
+
+@pytest.mark.slow
+class TestOpenSSHUnderSh(TransportContract):
+    @pytest.fixture(params=["root-dash", slow("bash", *ACCOUNT)])
+    def target(self, server, request):
+        with subject(server, request.param, "sh") as made:
             yield made
 
 
@@ -55,7 +63,7 @@ class TestOpenSSHWithOtherTools(TransportContract):
 
     @pytest.fixture
     def target(self, account):
-        with subject(*account) as made:
+        with subject(*account, "sh") as made:
             yield made
 
 

@@ -1,13 +1,17 @@
 """Which tests CI runs, and which repetitions it leaves to `nox -s matrix`.
 
-The whole contract runs once for each transport. A further shell, account or server is a variant,
-and CI runs only the tests that it can affect. Likewise, CI runs every slow container test on
-Docker, and those marked `both_engines` on Podman too.
+The whole contract runs once for each transport, and once more on SSH under the sh launcher. A
+further launcher, shell, account or server is a variant, and CI runs only the tests that it can
+affect. Likewise, CI runs every slow container test on Docker, and those marked `both_engines` on
+Podman too.
 """
 
 import pytest
 
 from sandline_contract import TransportContract
+
+# What the transport can affect when the sh launcher runs on it.
+UNDER_SH = ("S1_every", "S2", "S8", "W3", "W5_a_timeout", "W6_closing_leaves", "W7_a", "C1_a_cut")
 
 
 def variant(*beginnings):

@@ -12,6 +12,7 @@ import pytest
 import sandline
 from sandline._builtin.files.extract import extract
 from sandline._builtin.files.script import _failure
+from sandline._builtin.launchers.python.call import Call
 from sandline._builtin.scripts import script
 from tests.support.processes import until
 from tests.support.programs import need
@@ -63,13 +64,32 @@ async def test_a_far_side_that_alters_bytes_is_caught(tmp_path, monkeypatch, too
     (tmp_path / "bin" / tool).chmod(0o755)
     (tmp_path / "f").write_text("old")
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
-    async with sandline.connect(f"local:{tmp_path}") as box:
+    async with sandline.connect(f"local:{tmp_path}?launcher=sh") as box:
         with pytest.raises(sandline.IntegrityError):
             await (
                 box.write_file("f", "more") if tool == "dd" else box.download("f", tmp_path / "g")
             )
     assert sorted(os.listdir(tmp_path)) == ["bin", "f"]
     assert (tmp_path / "f").read_text() == "old"
+
+
+@pytest.mark.parametrize("call", ["write_file", "read_file", "upload", "download"])
+async def test_a_link_that_alters_bytes_is_caught(tmp_path, monkeypatch, call):
+    send, handle = Call.send, Call.handle
+    for name, text in (("in", "sound"), ("out", "old")):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "f").write_text(text)
+
+    def altering(method):
+        return lambda self, kind, data=b"": method(self, kind, data.replace(b"sound", b"wrong"))
+
+    monkeypatch.setattr(Call, "send", altering(send))
+    monkeypatch.setattr(Call, "handle", altering(handle))
+    arguments = {"write_file": ["out/f", "sound"], "read_file": ["in/f"]}
+    async with sandline.connect(f"local:{tmp_path}?launcher=python") as box:
+        with pytest.raises(sandline.IntegrityError):
+            await getattr(box, call)(*arguments.get(call, [tmp_path / "in", tmp_path / "out"]))
+    assert [path.read_text() for path in (tmp_path / "out").iterdir()] == ["old"]
 
 
 @pytest.mark.parametrize("tree", [False, True])
@@ -182,7 +202,7 @@ async def test_a_cancelled_upload_leaves_no_staging_directory(tmp_path, monkeypa
         (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{text}")
         (tmp_path / "bin" / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
-    async with sandline.connect(f"local:{tmp_path}") as box:
+    async with sandline.connect(f"local:{tmp_path}?launcher=sh") as box:
         upload = asyncio.create_task(box.upload(tmp_path / "from", "to"))
         await until((tmp_path / "started").exists)
         upload.cancel()

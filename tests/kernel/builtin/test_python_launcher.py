@@ -97,7 +97,7 @@ async def test_the_next_launcher_ends_what_a_killed_or_stopped_one_left(server, 
             with pytest.raises(sandline.ConnectionLost):
                 await process.wait()
         assert await launcher_of(box) != old
-        assert not any(map(is_alive, pids))
+        assert list(map(is_alive, pids)) == [False] * len(pids)
 
 
 async def test_replacing_the_launcher_spares_what_keep_background_keeps():
@@ -123,6 +123,7 @@ async def test_stopping_the_launcher_past_a_deadline_gives_no_success(box):
 async def test_the_same_launcher_serves_after_a_cut(server, proxy):
     async with sandline.connect(server.target("dash", port=proxy.port)) as box:
         first = await launcher_of(box)
+        await box.run("sleep 300 &")  # without which it has no reason to stay
         for _ in range(2):
             async with box.spawn("echo $$; exec sleep 300") as process:
                 pid = await process.stdout.readline()
@@ -146,7 +147,7 @@ async def test_another_user_cannot_take_the_launcher_over(server):
 
 async def test_pkill_misses_it(tmp_path):
     need("bwrap")
-    script = "pkill -9 python; pkill -9 -f 'pytho[n]'; echo done"
+    script = "pkill -9 'pytho[n]'; pkill -9 -f 'pytho[n]'; echo done"
     # With a workspace, the launcher is an ordinary process.
     async with sandline.connect(f"namespace:{tmp_path}") as box:
         assert await launcher_of(box) != 1
@@ -162,11 +163,13 @@ async def test_an_idle_sandbox_costs_two_processes_and_under_20_mib(server):
         found = await box.run(
             ["sh", "-c", 'grep -ls "$0=launcher" /proc/[0-9]*/environ', tag.decode()]
         )
-        ours = [
-            Path(path).with_name("status").read_text() for path in found.stdout.decode().split()
-        ]
-    assert len(ours) == 2
-    assert sum(int(re.search(r"VmRSS:\s+(\d+)", status)[1]) for status in ours) < 20 << 10
+        ours = [Path(path).with_name("status") for path in found.stdout.decode().split()]
+        assert len(ours) == 2
+
+        def kibibytes():
+            return sum(int(re.search(r"VmRSS:\s+(\d+)", path.read_text())[1]) for path in ours)
+
+        await until(lambda: kibibytes() < 20 << 10, 10)
 
 
 async def test_a_command_waits_behind_little_of_an_upload_on_a_slow_link(server):

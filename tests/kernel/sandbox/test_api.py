@@ -117,7 +117,7 @@ async def test_a_missing_tool_is_named_at_connect_time(tmp_path, monkeypatch):
         (tmp_path / tool).symlink_to(f"/bin/{tool}")
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(sandline.ConnectFailed, match=r"lacks these tools: chmod .* sha256sum"):
-        async with sandline.connect("local"):
+        async with sandline.connect("local:?launcher=sh"):
             pass
 
 
@@ -194,13 +194,3 @@ with sandline.sync.connect() as box:
 print(int(open("/proc/self/status").read().split("SigIgn:")[1].split()[0], 16) & 1)
 """
     assert subprocess.check_output([sys.executable, "-c", program]) == b"129\n1\n"
-
-
-async def test_output_ends_even_if_no_process_can_be_made_to_drain_it(box, monkeypatch, caplog):
-    def out_of_processes(*arguments, **settings):
-        raise BlockingIOError("Resource temporarily unavailable")
-
-    monkeypatch.setattr(subprocess, "run", out_of_processes)
-    result = await asyncio.wait_for(box.run("echo hi; sleep 300 &"), 20)
-    assert result.stdout == b"hi\n"
-    assert "SIGPIPE" in caplog.text

@@ -68,6 +68,7 @@ class UserConnection:
         """
         self._closed = True
         await cancel(*filter(None, [self._reconnecting]))
+        has_reported_loss = self._has_reported_loss  # to a call other than this one
         try:
             if self._link:
                 async with asyncio.timeout(_RECONNECT_TO_CLOSE_SECONDS):
@@ -78,7 +79,7 @@ class UserConnection:
                 "the connection is down, so the sandbox will kill its processes by itself, "
                 f"within two leases ({2 * self._settings.options.lease:g} s)"
             )
-            if not self._has_reported_loss:
+            if not has_reported_loss:
                 raise ConnectionLost(message) from error
             logger.info(message)
         finally:

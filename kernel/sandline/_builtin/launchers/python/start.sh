@@ -4,6 +4,7 @@
 #
 # Python sends USR1 when it begins to read its modules, after which no other can have a turn, and
 # USR2 when it has taken the connection. This shell then stays, to reap it.
+# Without a Python it stays too, because Podman can drop the output of one that leaves input unread.
 export "$sl_tag=launcher";
 printf sandline 2>/dev/null >/proc/self/comm;
 trap : HUP INT QUIT TERM;
@@ -16,4 +17,5 @@ for sl_program; do
 	"$sl_program" -IS -c "$sl_boot" $$ "$sl_program";
 	[ -z "$sl_stop" ] || break;
 done;
-printf 'sandline:%s\n' unusable >&2
+printf 'sandline:%s\n' unusable >&2;
+while read -r _; do :; done

@@ -186,7 +186,7 @@ class Command:
 
     def _finish(self, status: int) -> None:
         killed = self._memory and self._memory.was_killed(status)
-        background = map(_identity, list(self._tree.roots)[:_MOST_REPORTED])
+        background = map(_identity, self._session.trees.left_by(self._tree)[:_MOST_REPORTED])
         report = pack(
             status, int(self._timed_out), "" if killed is None else int(bool(killed)), *background
         )

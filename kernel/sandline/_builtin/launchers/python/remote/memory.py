@@ -6,6 +6,7 @@ the command only when no other process can have been the victim.
 
 from __future__ import annotations
 
+import ctypes
 import os
 
 from .system import Status, environment, read
@@ -65,3 +66,9 @@ def _is_ours(pid: int) -> bool:
     """Sandline's own processes have a role in their tag, where a command has its number."""
     tags = [value for name, value in environment(pid).items() if name.startswith(b"SANDLINE_")]
     return pid == os.getpid() or any(tag.startswith((b"launcher", b"init")) for tag in tags)
+
+
+def return_free_memory() -> None:
+    """Otherwise glibc keeps the buffers of the largest transfer. musl needs no such call."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(ctypes.c_size_t(0))

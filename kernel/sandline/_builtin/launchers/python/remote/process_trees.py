@@ -73,6 +73,10 @@ class ProcessTrees:
     def get(self, number: int) -> Tree | None:
         return self._trees.get(number)
 
+    def left_by(self, tree: Tree) -> list[int]:
+        """The launcher's children that a command may have left."""
+        return [*tree.roots, *self._unmarked_since(tree)]
+
     def prepare(self, number: int, on_change: Callable[[], None]) -> Tree:
         """Make the tree of a command that is about to start."""
         choices = self.marks.adjustments
@@ -154,18 +158,22 @@ class ProcessTrees:
             return earlier[0]
         return candidates[-1] if candidates else self._unmarked
 
-    def _claim_unmarked(self, tree: Tree) -> None:
+    def _unmarked_since(self, tree: Tree) -> list[int]:
         """A process that has dropped every mark dies with any command that may have started it."""
-        for pid in list(self._unmarked.roots):
-            if self._newest_when_seen[pid] >= tree.number and Status(pid).start >= tree.start:
-                self._assign(pid, tree)
+        return [
+            pid
+            for pid in self._unmarked.roots
+            if self._owns_all
+            and self._newest_when_seen[pid] >= tree.number
+            and Status(pid).start >= tree.start
+        ]
 
     def _roots(self, kills: list[_Kill]) -> list[int]:
         self._adopt()
         trees = [tree for kill in kills for tree in kill.trees]
         for tree in trees:
-            if self._owns_all and tree.number in self._trees:
-                self._claim_unmarked(tree)
+            for pid in self._unmarked_since(tree) if tree.number in self._trees else []:
+                self._assign(pid, tree)
         return [pid for tree in trees for pid in tree.roots]
 
     def _freeze(self, kills: list[_Kill]) -> list[int]:

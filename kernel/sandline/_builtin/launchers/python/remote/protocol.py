@@ -110,8 +110,8 @@ class Endpoint:
         self._written_size = 0
         self._window = min(_FIRST_WINDOW, self._limit)
         self._untimed_size = self._window  # so that the first frame measures the round trip
-        self._timed: list[tuple[int, float, int]] = []
-        """For each frame that asked for an acknowledgement: its number, when, and the growth."""
+        self._timed: list[tuple[int, float, int, int]] = []
+        """For each frame that asked to be acknowledged: number, time, bytes in flight, growth."""
         self._round_trip = float("inf")
 
     @property
@@ -211,7 +211,7 @@ class Endpoint:
             return 0
         # A window that is not being used has not shown that the connection can carry more.
         growth = self._untimed_size if self._kept_size >= self._window // 2 else 0
-        self._timed.append((self._acknowledged + self._written, now, growth))
+        self._timed.append((self._acknowledged + self._written, now, self._written_size, growth))
         self._untimed_size = 0
         return _PLEASE_ACKNOWLEDGE
 
@@ -227,13 +227,16 @@ class Endpoint:
             self._written -= count
             self._written_size -= size
         while self._timed and self._timed[0][0] <= acknowledged:
-            _, sent, growth = self._timed.pop(0)
-            self._adapt_window(now - sent, growth)
+            _, sent, in_flight, growth = self._timed.pop(0)
+            self._adapt_window(now - sent, in_flight, growth)
 
-    def _adapt_window(self, delay: float, growth: int) -> None:
+    def _adapt_window(self, delay: float, in_flight: int, growth: int) -> None:
         self._round_trip = min(self._round_trip, delay)
         queued_for = delay - self._round_trip
+        # The most that can be in flight without a long queue, at the speed that was just seen.
+        fits = int(in_flight * (self._round_trip + _LONG_QUEUE_SECONDS) / max(delay, 1e-6))
         if queued_for < _SHORT_QUEUE_SECONDS:
-            self._window = min(self._window + growth, MAX_WINDOW, self._limit)
+            grown = min(self._window + growth, fits, MAX_WINDOW, self._limit)
+            self._window = max(grown, self._window)
         elif queued_for > _LONG_QUEUE_SECONDS:
-            self._window = min(max(self._window * 3 // 4, _MIN_WINDOW), self._limit)
+            self._window = min(max(fits, self._window // 2, _MIN_WINDOW), self._window)

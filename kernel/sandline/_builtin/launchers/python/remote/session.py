@@ -10,7 +10,7 @@ from .accounts import Account
 from .command import Command
 from .failure import Failure
 from .file_call import FileCall
-from .memory import find_kill_count
+from .memory import find_kill_count, return_free_memory
 from .protocol import DONE, FAILED, Endpoint
 from .spawn import enter
 from .system import variables
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .wire import Wire
 
 _BATCH_SECONDS = 0.005
+_IDLE_SECONDS = 0.5
 
 
 class Session:
@@ -78,6 +79,8 @@ class Session:
 
     def forget(self, call: int) -> None:
         self._calls.pop(call, None)
+        if not self._calls:
+            self.loop.call_later(_IDLE_SECONDS, return_free_memory)
 
     def account(self, user: bytes) -> Account | None:
         like_an_engine = self.settings["transport_has_users"]
