@@ -11,6 +11,7 @@ from sandline._core.errors import (
     FileError,
     IntegrityError,
     InvalidRequest,
+    OutputDropped,
     OutputLimitExceeded,
     PluginError,
     SandboxClosed,
@@ -30,7 +31,7 @@ from sandline._core.model_values import (
     Usage,
     UserMessage,
 )
-from sandline._core.values import CommandResult, Receipt, Transfer
+from sandline._core.values import CommandResult, Job, Receipt, Transfer
 from sandline._models.client import ModelClient
 from sandline._models.providers import normalize_step, open_model
 from sandline._sandbox.process import Process
@@ -49,8 +50,10 @@ __all__ = [
     "FileError",
     "IntegrityError",
     "InvalidRequest",
+    "Job",
     "Message",
     "ModelClient",
+    "OutputDropped",
     "OutputLimitExceeded",
     "PluginError",
     "Process",

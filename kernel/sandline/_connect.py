@@ -1,16 +1,20 @@
 """`connect`: joins a transport's connection and the built-in plugins into a `Sandbox`."""
 
+import math
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import cast
 
 from sandline._builtin.defaults import Defaults
 from sandline._builtin.files.plugin import FileScripts
+from sandline._builtin.launchers.shell import LauncherOptions
 from sandline._core import discovery
 from sandline._core.errors import InvalidRequest, PluginError
 from sandline._core.hooks import Hooks
 from sandline._core.hookspecs import (
     sandline_connect,
     sandline_spawn,
+    sandline_start_job,
     sandline_wait_status,
 )
 from sandline._core.target import Target
@@ -34,12 +38,16 @@ async def connect(
     via: Sandbox | str | None = None,
     keep_background: bool = False,
     options: Mapping[str, object] | None = None,
+    prefer_resume: float = 0,
 ) -> AsyncIterator[Sandbox]:
     """Open the sandbox at `target`, such as `local` or `ssh://me@host/srv/work`.
 
     `options` are added to those in the target's query, and override them. `directory` overrides the
     target's path. `via` is another sandbox to reach the target through: either an open one, or its
     target string.
+
+    `prefer_resume` is a default for the option `resume`, for programs that take any target. It is
+    ignored where the sandbox cannot resume.
 
     Leaving the block, even by cancellation, kills every process that the sandbox started. With
     `keep_background`, processes that finished commands left in the background keep running.
@@ -48,6 +56,8 @@ async def connect(
         raise InvalidRequest(f"a target is a str such as 'local:/dir', not {type(target).__name__}")
     if not isinstance(via, Sandbox | str | None):
         raise InvalidRequest("via is a target, or the box of `async with sandline.connect(...)`")
+    if not (isinstance(prefer_resume, int | float) and 0 <= prefer_resume < math.inf):
+        raise InvalidRequest(f"prefer_resume is a number of seconds, not {prefer_resume!r}")
     place, query = Target.parse(target)
     if directory is not None:
         if not (path := check_word(directory, "directory")).startswith("/"):
@@ -55,21 +65,32 @@ async def connect(
         place = place.model_copy(update={"path": path})
     name = place.scheme
     transport, settings = await load_transport(place, query | dict(options or {}), via is not None)
+    is_chosen = isinstance(settings, LauncherOptions) and "resume" in settings.model_fields_set
+    resume = cast(LauncherOptions, settings).resume if is_chosen else prefer_resume
 
     async with AsyncExitStack() as stack:
         if isinstance(via, str):
             # A container engine leaves daemons that other sandboxes on its host still need.
             plugin = discovery.load("transport", name)
             keep = keep_background or getattr(plugin, "keep_background_on_via", False)
-            via = await stack.enter_async_context(connect(via, keep_background=keep))
+            opening = connect(via, keep_background=keep, prefer_resume=resume)
+            via = await stack.enter_async_context(opening)
+        if via and not is_chosen:  # or this sandbox would give up while its `via` still waits
+            resume = max(resume, via._processes.resume)
         request = ConnectRequest(
-            target=place, options=settings, via=via, keep_background=keep_background
+            target=place, options=settings, via=via, keep_background=keep_background, resume=resume
         )
         connection = await stack.enter_async_context(transport.call(sandline_connect, request))
         hooks = Hooks(name, connection, required=[sandline_spawn, sandline_wait_status])
         if not hasattr(connection, "capabilities"):
             raise PluginError(f"the {name} plugin's connection lacks a `capabilities` attribute")
-        processes = ProcessTable(hooks, frozenset(connection.capabilities))
+        capabilities = frozenset(connection.capabilities)
+        # A plugin that wraps another sandbox may pass on capabilities that it has never heard of.
+        if not hooks.has(sandline_start_job):
+            capabilities -= {"jobs"}
+        if not (hasattr(connection, "resume") and hasattr(settings, "resume")):
+            capabilities -= {"resume"}
+        processes = ProcessTable(hooks, capabilities, getattr(connection, "resume", 0))
         for builtin in _BUILTIN_PLUGINS:
             hooks.add_defaults(builtin(processes))
         try:

@@ -72,7 +72,7 @@ class Writer(_Wrapper[sandline.Writer]):
 
 
 class Process(_Wrapper[sandline.Process]):
-    """A command started by `Sandbox.spawn`. As with a pipe, unread output blocks the command."""
+    """A command from `Sandbox.spawn` or `attach`. Unread output blocks it, unless it is a job."""
 
     def __init__(self, loop: LoopThread, wrapped: sandline.Process) -> None:
         super().__init__(loop, wrapped)
@@ -97,7 +97,7 @@ def _scoped(
         Concatenate[_Async, _Arguments], AbstractAsyncContextManager[sandline.Process]
     ],
 ) -> Callable[Concatenate[_Wrapper[_Async], _Arguments], AbstractContextManager[Process]]:
-    @explains_misuse("with box.spawn(...) as process:")
+    @explains_misuse(f"with box.{method.__name__}(...) as process:")
     @contextmanager
     @functools.wraps(method)
     def enter(
@@ -159,6 +159,10 @@ class Sandbox(_Wrapper[sandline.Sandbox]):
 
     run = _blocking(sandline.Sandbox.run)
     spawn = _scoped(sandline.Sandbox.spawn)
+    start = _blocking(sandline.Sandbox.start)
+    jobs = _blocking(sandline.Sandbox.jobs)
+    attach = _scoped(sandline.Sandbox.attach)
+    remove_job = _blocking(sandline.Sandbox.remove_job)
     end_processes = _blocking(sandline.Sandbox.end_processes)
     write_file = _blocking(sandline.Sandbox.write_file)
     read_file = _blocking(sandline.Sandbox.read_file)
@@ -173,6 +177,7 @@ def connect(
     via: Sandbox | str | None = None,
     keep_background: bool = False,
     options: Mapping[str, object] | None = None,
+    prefer_resume: float = 0,
 ) -> Sandbox:
     """Open the sandbox at `target`, as `sandline.connect` does.
 
@@ -182,6 +187,11 @@ def connect(
         raise InvalidRequest("via is on another event loop; open it with sandline.sync.connect")
     route = via._wrapped if isinstance(via, Sandbox) else via
     opening = sandline.connect(
-        target, directory=directory, via=route, keep_background=keep_background, options=options
+        target,
+        directory=directory,
+        via=route,
+        keep_background=keep_background,
+        options=options,
+        prefer_resume=prefer_resume,
     )
     return Sandbox(shared_loop(), BlockingContext(shared_loop(), opening))

@@ -2,6 +2,7 @@
 
 SandlineError
 ├── CommandFailed, CommandTimeout, OutputLimitExceeded    the command ran; see `.result`
+├── OutputDropped                                         part of a job's output was not kept
 ├── InvalidRequest, Unsupported, PluginError              nothing ran; fix the call or the install
 ├── ConnectFailed                                         nothing ran; safe to try again
 ├── ConnectionLost, IntegrityError                        the outcome is unknown
@@ -44,6 +45,15 @@ class OutputLimitExceeded(SandlineError):
         self.result = result
 
 
+class OutputDropped(SandlineError):
+    """A job did not keep `size` bytes of a stream, from `offset`. The next read goes on after them."""
+
+    def __init__(self, message: str, offset: int = 0, size: int = 0) -> None:
+        super().__init__(message)
+        self.offset = offset
+        self.size = size
+
+
 class InvalidRequest(SandlineError, ValueError):
     """A target, option or argument cannot be used as given."""
 
@@ -61,7 +71,15 @@ class ConnectFailed(SandlineError):
 
 
 class ConnectionLost(SandlineError):
-    """The connection broke during the call. The call may or may not have taken effect."""
+    """The connection broke during the call. The call may or may not have taken effect.
+
+    If `run` raised this, the attributes hold the output so far, as those of a `CommandResult` do.
+    """
+
+    stdout: bytes = b""
+    stderr: bytes = b""
+    stdout_dropped: int = 0
+    stderr_dropped: int = 0
 
 
 class IntegrityError(SandlineError):
@@ -109,6 +127,20 @@ def survivors() -> SandlineError:
     return SandlineError(
         "some processes survived SIGKILL: they belong to another user or are stuck in the "
         "kernel; kill them as a user with the right to"
+    )
+
+
+def no_such_job(name: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"this account has no job {name!r} there; it may have expired, or its machine may have "
+        "restarted; `sandline jobs` lists the others"
+    )
+
+
+def job_lost(name: str) -> ConnectionLost:
+    return ConnectionLost(
+        f"the outcome of the job {name} is unknown, because its supervisor was killed or its "
+        "machine restarted; start it again"
     )
 
 

@@ -47,6 +47,9 @@ class Hooks:
                     f"{parameter.name!r}; a hook takes one plain argument, `request`"
                 )
 
+    def has(self, spec: Callable[..., object]) -> bool:
+        return bool(getattr(self._manager.hook, spec.__name__).get_hookimpls())
+
     def add_defaults(self, defaults: object) -> None:
         self._manager.register(defaults)
 

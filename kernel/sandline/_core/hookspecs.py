@@ -22,14 +22,17 @@ from sandline._core.requests import (
     EndRequest,
     FileOperation,
     ForwardRequest,
+    JobRequest,
+    ListJobsRequest,
     RawProcess,
     ReadRequest,
     SpawnRequest,
+    StartJobRequest,
     StatusRequest,
     WaitRequest,
     WriteRequest,
 )
-from sandline._core.values import Receipt, Transfer
+from sandline._core.values import Job, Receipt, Transfer
 
 hookimpl = pluggy.HookimplMarker("sandline")
 _hookspec = pluggy.HookspecMarker("sandline")(firstresult=True)
@@ -73,6 +76,26 @@ async def sandline_write_file(request: WriteRequest) -> Receipt:
 @_hookspec
 async def sandline_read_file(request: ReadRequest) -> int:
     """Send a file to a sink, verify it, and return its mode. The default builds on spawn."""
+
+
+@_hookspec
+async def sandline_start_job(request: StartJobRequest) -> Job:
+    """Start a command that outlives the client. The capability `jobs` needs all four job hooks."""
+
+
+@_hookspec
+async def sandline_list_jobs(request: ListJobsRequest) -> list[Job]:
+    """Return the account's jobs, oldest first."""
+
+
+@_hookspec
+async def sandline_attach_job(request: JobRequest) -> RawProcess:
+    """Replay and follow a job. `aclose` leaves it running. At a gap, reads raise `OutputDropped`."""
+
+
+@_hookspec
+async def sandline_remove_job(request: JobRequest) -> None:
+    """Kill a job's processes, and forget its output and status."""
 
 
 @_hookspec

@@ -12,13 +12,15 @@ from sandline._core.errors import Unsupported
 CHUNK = 1 << 20
 """The most bytes moved in one step."""
 
-Capability = Literal["terminal", "user", "link", "disposable", "private_root"]
+Capability = Literal["terminal", "user", "link", "disposable", "private_root", "resume", "jobs"]
 """An optional feature of a sandbox.
 
 terminal, user   the arguments of those names work
 link             the connection to the sandbox can break
 disposable       connecting created the sandbox and its directory, and closing removes them
 private_root     `/` and the starting directory belong to this sandbox, not to a shared machine
+resume           the option of that name works
+jobs             `start`, `jobs`, `attach` and `remove_job` work
 """
 
 Progress = Callable[[int], object]
@@ -41,7 +43,8 @@ class Source(Protocol):
 class Connection(Protocol):
     """An open sandbox: a pluggy plugin with `sandline_spawn` and `sandline_wait_status`.
 
-    It may also have an attribute `services`, which callers see as `Sandbox.services`.
+    It may also have an attribute `services`, which callers see as `Sandbox.services`. For the
+    capability `resume`, it needs an attribute `resume`: the seconds for which calls now wait.
     """
 
     @property
@@ -129,6 +132,27 @@ class StatusRequest:
 @dataclass(frozen=True, kw_only=True)
 class EndRequest:
     """A request to kill every process in the sandbox. It has no fields yet."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StartJobRequest:
+    command: SpawnRequest
+    timeout: float | None
+    max_output: int
+    """How many of the last bytes of each stream to keep."""
+    expiry: float
+    """How many seconds to keep the job after it has ended."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListJobsRequest:
+    """A request for the account's jobs. It has no fields yet."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobRequest:
+    id: str
+    """As the caller gave it, so it may be any text."""
 
 
 @dataclass(frozen=True, kw_only=True)

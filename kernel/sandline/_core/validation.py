@@ -111,6 +111,11 @@ def check_timeout(seconds: object) -> None:
         raise InvalidRequest(f"timeout is a positive number of seconds or None: {seconds!r}")
 
 
+def check_size(size: object, what: str) -> None:
+    if not isinstance(size, int) or size < 0:
+        raise InvalidRequest(f"{what} is a number of bytes, not {size!r}")
+
+
 def check_progress(progress: object) -> None:
     if progress is not None and (not callable(progress) or inspect.iscoroutinefunction(progress)):
         raise InvalidRequest("progress is a plain function of the bytes so far, and is not awaited")

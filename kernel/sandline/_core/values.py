@@ -1,6 +1,7 @@
 """The values that calls return."""
 
 import base64
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ConfigDict, Field, field_serializer
@@ -58,6 +59,20 @@ class CommandResult(SuggestsAlternatives, Value):
     def _as_base64(self, data: bytes) -> str:
         """Use standard base64. `b64decode` silently drops parts of pydantic's URL-safe variant."""
         return base64.b64encode(data).decode()
+
+
+class Job(Value):
+    """A command that outlives its client, as it was when the sandbox was asked."""
+
+    id: str
+    command: tuple[str, ...] = Field(repr=False)
+    started: datetime
+    returncode: int | None = None
+    """None while it runs."""
+    timed_out: bool = False
+    stdout_dropped: int = 0
+    """How many of the first bytes of stdout are no longer kept."""
+    stderr_dropped: int = 0
 
 
 class Receipt(Value):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from sandline._core.errors import InvalidRequest, SandlineError, StdinClosed, StreamConsumed
 from sandline._core.hooks import Hooks
 from sandline._core.hookspecs import sandline_wait
-from sandline._core.requests import RawProcess, SpawnRequest, WaitRequest
+from sandline._core.requests import RawProcess, WaitRequest
 from sandline._core.tasks import uninterrupted
 from sandline._core.usage_errors import SuggestsAlternatives
 from sandline._core.validation import check_signal, check_terminal
@@ -17,15 +17,22 @@ _DRAIN_SECONDS = 5
 
 
 class Process(SuggestsAlternatives):
-    """A command started by `Sandbox.spawn`. As with a pipe, unread output blocks the command."""
+    """A command from `Sandbox.spawn` or `attach`. Unread output blocks it, unless it is a job."""
 
     def __init__(
-        self, raw: RawProcess, request: SpawnRequest, hooks: Hooks, timeout: float | None = None
+        self,
+        raw: RawProcess,
+        hooks: Hooks,
+        timeout: float | None = None,
+        *,
+        has_terminal: bool = False,
+        is_job: bool = False,
     ) -> None:
         self._raw = raw
         set_timeout = getattr(raw, "set_timeout", None)  # older transports lack it
         self._sandbox_keeps_time = bool(timeout and set_timeout and set_timeout(timeout))
-        self._has_terminal = request.terminal is not None
+        self._has_terminal = has_terminal
+        self._is_job = is_job
         self._hooks = hooks
         self._status = ExitStatus(raw, hooks)
         self._release: asyncio.Task[None] | None = None
@@ -95,7 +102,7 @@ class Process(SuggestsAlternatives):
 
     async def _end(self) -> None:
         try:
-            if self._status.running:
+            if self._status.running and not self._is_job:
                 await self._terminate_if_running()
                 # The status arrives after the output, so drain that. The time limit is for a reader
                 # that is stuck and holds the stream.
@@ -103,8 +110,9 @@ class Process(SuggestsAlternatives):
                     async with asyncio.timeout(_DRAIN_SECONDS):
                         await self._drain()
         finally:
-            self.stdin._close(StdinClosed("the spawn() block has ended, and its command with it"))
-            self._fail(StreamConsumed("the spawn() block has ended; read and wait inside it"))
+            block = "the attach() block" if self._is_job else "the spawn() block"
+            self.stdin._close(StdinClosed(f"{block} has ended, so its command takes no input"))
+            self._fail(StreamConsumed(f"{block} has ended; read and wait inside it"))
             await self._status.stop()
             await self._raw.aclose()
 

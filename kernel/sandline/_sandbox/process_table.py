@@ -8,10 +8,11 @@ from sandline._core.errors import SandboxClosed, SandlineError, Unsupported
 from sandline._core.hooks import Hooks
 from sandline._core.hookspecs import (
     _sandline_file_operation,
+    sandline_attach_job,
     sandline_end_processes,
     sandline_spawn,
 )
-from sandline._core.requests import Capability, EndRequest, FileOperation, SpawnRequest
+from sandline._core.requests import Capability, EndRequest, FileOperation, JobRequest, SpawnRequest
 from sandline._core.tasks import logger, uninterrupted
 from sandline._sandbox.process import Process
 
@@ -19,15 +20,21 @@ from sandline._sandbox.process import Process
 class ProcessTable:
     """Starts processes through the hooks, and kills each when its block or the sandbox closes."""
 
-    def __init__(self, hooks: Hooks, capabilities: frozenset[Capability]) -> None:
+    def __init__(
+        self, hooks: Hooks, capabilities: frozenset[Capability], resume: float = 0
+    ) -> None:
         self.hooks = hooks
         self.capabilities = capabilities
+        self.resume = resume
+        """How long calls wait for a broken connection to come back."""
         self._live: set[Process] = set()
         self._spawning: set[asyncio.Future[None]] = set()
         self._closed = False
         self._ending = asyncio.Lock()
 
-    def require(self, *, user: str | None = None, terminal: object = None) -> None:
+    def require(
+        self, *, user: str | None = None, terminal: object = None, jobs: bool = False
+    ) -> None:
         """Raise unless the sandbox is open and can do what is asked."""
         if self._closed:
             raise SandboxClosed("the sandbox is closed; use it inside its `async with` block")
@@ -38,6 +45,11 @@ class ProcessTable:
             )
         if terminal is not None and "terminal" not in self.capabilities:
             raise Unsupported(f"this {self.hooks.name} sandbox has no terminals; run without one")
+        if jobs and "jobs" not in self.capabilities:
+            raise Unsupported(
+                f"this {self.hooks.name} sandbox has no jobs, which need the Python launcher; give "
+                "it Python 3.8 or later, and leave out launcher=sh"
+            )
 
     @asynccontextmanager
     async def start(
@@ -46,7 +58,20 @@ class ProcessTable:
         """Yield a process that may still be starting, so that its input saves a round trip."""
         async with self._ending:  # wait for `end_all`, which would kill this one too
             self.require(user=request.user, terminal=request.terminal)
-        process = await self._spawn(request, timeout)
+        async with self._holding(await self._spawn(request, timeout)) as process:
+            yield process
+
+    @asynccontextmanager
+    async def attach(self, request: JobRequest) -> AsyncIterator[Process]:
+        self.require(jobs=True)
+        raw = await self.hooks.call(sandline_attach_job, request)
+        self._live.add(process := Process(raw, self.hooks, is_job=True))
+        async with self._holding(process):
+            await raw.started()
+            yield process
+
+    @asynccontextmanager
+    async def _holding(self, process: Process) -> AsyncIterator[Process]:
         try:
             self.require()
             yield process
@@ -71,7 +96,7 @@ class ProcessTable:
         self._spawning.add(over := asyncio.get_running_loop().create_future())
         try:
             raw = await self.hooks.call(sandline_spawn, request)
-            process = Process(raw, request, self.hooks, timeout)
+            process = Process(raw, self.hooks, timeout, has_terminal=bool(request.terminal))
             self._live.add(process)
             return process
         finally:

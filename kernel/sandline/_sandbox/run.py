@@ -1,17 +1,20 @@
 """`Sandbox.run`: feeding a process and collecting its output, within time and size limits."""
 
 import asyncio
+import copy
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from sandline._core.errors import ConnectionLost, OutputLimitExceeded, StdinClosed
+from sandline._core.errors import ConnectionLost, OutputLimitExceeded, SandlineError, StdinClosed
 from sandline._core.tasks import cancel, together
 from sandline._core.values import CommandResult
 from sandline._sandbox.process import Process
+from sandline._sandbox.streams import Reader
 from sandline._sandbox.timeout import Timer, timed_out, timeout_error
 
 _SILENCE_SECONDS = 30
+_SALVAGE_SECONDS = 1
 
 
 class Capture:
@@ -48,7 +51,12 @@ class Capture:
 
 
 async def run_to_end(
-    process: Process, data: bytes, timeout: float | None, max_output: int, truncate: bool
+    process: Process,
+    data: bytes,
+    timeout: float | None,
+    max_output: int,
+    truncate: bool,
+    resume: float,
 ) -> CommandResult:
     full = asyncio.get_running_loop().create_future()
     tail = max_output // 2 if truncate else 0
@@ -69,8 +77,15 @@ async def run_to_end(
         was_killed = timer and await timer.stop()
         if full.done():
             await process._terminate_if_running()
-        await _last_output(work, lambda: stdout.seen + stderr.seen)
+        await _last_output(work, lambda: stdout.seen + stderr.seen, _SILENCE_SECONDS + resume)
         await work
+    except ConnectionLost as error:
+        await cancel(work)
+        await together(_salvage(process.stdout, stdout), _salvage(process.stderr, stderr))
+        loss = copy.copy(error)  # other calls raise the same object
+        loss.stdout, loss.stdout_dropped = bytes(stdout), stdout.dropped
+        loss.stderr, loss.stderr_dropped = bytes(stderr), stderr.dropped
+        raise loss from error.__cause__
     finally:
         await cancel(*endings)
 
@@ -94,13 +109,22 @@ async def run_to_end(
     return result
 
 
-async def _last_output(work: "asyncio.Task[None]", received: Callable[[], int]) -> None:
+async def _last_output(
+    work: "asyncio.Task[None]", received: Callable[[], int], patience: float
+) -> None:
     """Wait for the rest of a dead command's output, for as long as it keeps arriving."""
     while not work.done():
         before = received()
-        await asyncio.wait([work], timeout=_SILENCE_SECONDS)
+        await asyncio.wait([work], timeout=patience)
         if not work.done() and received() == before:
             raise ConnectionLost("the command has ended, but its last output never arrived")
+
+
+async def _salvage(stream: Reader, capture: Capture) -> None:
+    """Take the output that arrived before the connection broke, and has not been read yet."""
+    with suppress(SandlineError, TimeoutError):
+        async with asyncio.timeout(_SALVAGE_SECONDS):
+            await stream.forward(capture)
 
 
 async def _feed(process: Process, data: bytes) -> None:

@@ -6,29 +6,35 @@ from contextlib import asynccontextmanager, nullcontext
 from typing import Literal
 
 from sandline._core import validation
-from sandline._core.errors import CommandFailed, InvalidRequest
+from sandline._core.errors import CommandFailed, CommandTimeout, InvalidRequest
 from sandline._core.hookspecs import (
     _sandline_download,
     _sandline_upload,
+    sandline_list_jobs,
     sandline_read_file,
+    sandline_remove_job,
+    sandline_start_job,
     sandline_write_file,
 )
 from sandline._core.requests import (
     Capability,
     CopyRequest,
+    JobRequest,
+    ListJobsRequest,
     Progress,
     ReadRequest,
     SpawnRequest,
+    StartJobRequest,
     WriteRequest,
 )
 from sandline._core.usage_errors import SuggestsAlternatives, explains_misuse
 from sandline._core.validation import Command, StrPath, check_path
-from sandline._core.values import CommandResult, Receipt, Transfer
+from sandline._core.values import CommandResult, Job, Receipt, Transfer
 from sandline._sandbox.process import Process
 from sandline._sandbox.process_table import ProcessTable
 from sandline._sandbox.run import Capture, run_to_end
 from sandline._sandbox.streams import DEFAULT_LIMIT, Data, FunctionSource, as_bytes
-from sandline._sandbox.timeout import time_limit
+from sandline._sandbox.timeout import time_limit, timed_out
 
 User = str | int | None
 
@@ -88,14 +94,14 @@ class Sandbox(SuggestsAlternatives):
         result keeps the start and the end of each stream.
         """
         validation.check_timeout(timeout)
-        if not isinstance(max_output, int) or max_output < 0:
-            raise InvalidRequest(f"max_output is a number of bytes, not {max_output!r}")
+        validation.check_size(max_output, "max_output")
         if overflow not in ("raise", "truncate"):
             raise InvalidRequest(f"overflow is 'raise' or 'truncate', not {overflow!r}")
         data = b"" if input is None else as_bytes(input)
         request = self._request(command, env, cwd, user, None, has_input=bool(data))
         async with self._processes.start(request, timeout) as process:
-            result = await run_to_end(process, data, timeout, max_output, overflow == "truncate")
+            truncate, resume = overflow == "truncate", self._processes.resume
+            result = await run_to_end(process, data, timeout, max_output, truncate, resume)
         if check and result.returncode:
             stderr_tail = result.stderr[-500:].decode(errors="replace").strip()
             detail = f"; its stderr ends with {stderr_tail!r}" if stderr_tail else ""
@@ -132,11 +138,65 @@ class Sandbox(SuggestsAlternatives):
             async with time_limit(process, timeout) if timeout else nullcontext():
                 yield process
 
+    async def start(
+        self,
+        command: Command,
+        *,
+        timeout: float | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: StrPath | None = None,
+        user: User = None,
+        max_output: int = 16 << 20,
+        expiry: float = 86400,
+    ) -> Job:
+        """Start a job: a command that keeps running after this sandbox is closed. It has no input.
+
+        The sandbox keeps the last `max_output` bytes of each stream in its memory. `expiry` seconds
+        after the job has ended, it is removed as by `remove_job`.
+        """
+        validation.check_timeout(timeout)
+        validation.check_size(max_output, "max_output")
+        if not (isinstance(expiry, int | float) and expiry > 0):
+            raise InvalidRequest(f"expiry is a positive number of seconds, not {expiry!r}")
+        self._processes.require(jobs=True)
+        spawn = self._request(command, env, cwd, user, None, has_input=False)
+        request = StartJobRequest(
+            command=spawn, timeout=timeout, max_output=max_output, expiry=expiry
+        )
+        return await self._processes.hooks.call(sandline_start_job, request)
+
+    async def jobs(self) -> list[Job]:
+        """Return this account's jobs on the sandbox's machine, from any client, oldest first."""
+        self._processes.require(jobs=True)
+        return await self._processes.hooks.call(sandline_list_jobs, ListJobsRequest())
+
+    @explains_misuse("async with box.attach(job.id) as process:")
+    @asynccontextmanager
+    async def attach(self, id: str) -> AsyncIterator[Process]:
+        """Replay a job's output from the start, and follow it. Leaving the block leaves it running.
+
+        Where output was not kept, a read raises `OutputDropped`, and the next read goes on after
+        the gap. If the job has timed out, leaving the block raises `CommandTimeout`.
+        """
+        async with self._processes.attach(_job_request(id)) as process:
+            yield process
+            if timed_out(process):
+                result = CommandResult(
+                    returncode=await process.wait_status(), stdout=b"", stderr=b""
+                )
+                raise CommandTimeout("the job ran past its timeout", result)
+
+    async def remove_job(self, id: str) -> None:
+        """Kill whatever is left of a job's process tree, and forget its output and status."""
+        self._processes.require(jobs=True)
+        await self._processes.hooks.call(sandline_remove_job, _job_request(id))
+
     async def end_processes(self) -> None:
         """Kill every process that this sandbox started, and keep the sandbox open.
 
-        That includes background processes, running commands and file transfers. A command that is
-        still starting is allowed to start, and is then killed. New calls wait until this returns.
+        That includes background processes, running commands and file transfers, but not jobs. A
+        command that is still starting is allowed to start, and is then killed. New calls wait until
+        this returns.
         """
         await self._processes.end_all()
 
@@ -168,8 +228,7 @@ class Sandbox(SuggestsAlternatives):
         self, path: StrPath, *, limit: int = DEFAULT_LIMIT, user: User = None
     ) -> bytes:
         """Read and verify a regular file. Past `limit` bytes, raise `OutputLimitExceeded`."""
-        if not isinstance(limit, int) or limit < 0:
-            raise InvalidRequest(f"limit is a number of bytes, not {limit!r}")
+        validation.check_size(limit, "limit")
         content = Capture(limit)
         request = ReadRequest(
             path=check_path(path), sink=content, limit=limit, user=self._user(user)
@@ -249,3 +308,9 @@ class Sandbox(SuggestsAlternatives):
             terminal=terminal,
             has_input=has_input,
         )
+
+
+def _job_request(id: str) -> JobRequest:
+    if not isinstance(id, str):
+        raise InvalidRequest(f"a job's id is a str, as in job.id, not {type(id).__name__}")
+    return JobRequest(id=id)

@@ -5,7 +5,13 @@ import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING
 
-from sandline._core.errors import InvalidRequest, OutputLimitExceeded, StdinClosed, StreamConsumed
+from sandline._core.errors import (
+    InvalidRequest,
+    OutputDropped,
+    OutputLimitExceeded,
+    StdinClosed,
+    StreamConsumed,
+)
 from sandline._core.hooks import Hooks
 from sandline._core.hookspecs import sandline_forward_stream
 from sandline._core.requests import CHUNK, ForwardRequest, RawProcess, Source
@@ -144,7 +150,10 @@ class Reader:
             if self._buffer:
                 chunk = self._take(size, size, "a chunk")
             else:
-                chunk = b"" if self._at_end else await self._source.read(size)
+                try:
+                    chunk = b"" if self._at_end else await self._source.read(size)
+                except OutputDropped:
+                    chunk = b"-"  # stands for output that was there to be discarded
             if chunk:
                 self._buffer.clear()
                 self._error = self._error or StreamConsumed(

@@ -21,6 +21,8 @@ class ConnectRequest(Generic[OptionsT]):
     via: Sandbox | None = None
     """Set only for a plugin that declares `accepts_via = True`."""
     keep_background: bool = False
+    resume: float = 0
+    """How long calls should outlast an outage, if they can. Keep the sandbox for that long."""
 
 
 @dataclass(frozen=True, kw_only=True)

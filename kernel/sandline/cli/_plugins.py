@@ -9,7 +9,7 @@ import click
 
 from sandline._core import discovery
 from sandline._core.errors import PluginError
-from sandline.cli._output import plain
+from sandline.cli._output import echo_table
 
 
 @click.command()
@@ -30,11 +30,8 @@ def plugins(as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps({"version": 1, "plugins": rows}, indent=2))
         return
-    table = [["KIND", "NAME", "DISTRIBUTION", "VERSION", "STATUS"]]
-    table += [[plain(cell or "ok").replace("\n", " ") for cell in row.values()] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for cells in table:
-        click.echo("  ".join(map(str.ljust, cells, widths)).rstrip())
+    headings = ["KIND", "NAME", "DISTRIBUTION", "VERSION", "STATUS"]
+    echo_table(headings, ([cell or "ok" for cell in row.values()] for row in rows))
 
 
 def _load_error(kind: discovery.Kind, name: str) -> str | None:

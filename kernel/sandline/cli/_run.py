@@ -1,18 +1,14 @@
 """`sandline run`."""
 
-import signal
+from typing import Any
 
 import click
 
-from sandline._core.errors import CommandTimeout
 from sandline.cli._command_argument import TakesCommand
+from sandline.cli._jobs import detach_options, start_job
 from sandline.cli._options import OpenSandbox, cwd_option, env_option, sandbox_options, user_option
-from sandline.cli._runner import run_async
+from sandline.cli._runner import run_async, run_for_status
 from sandline.cli._stdio import attach
-
-
-class _TimedOut(click.ClickException):
-    exit_code = 124
 
 
 @click.command(cls=TakesCommand)
@@ -26,33 +22,27 @@ class _TimedOut(click.ClickException):
 @env_option
 @cwd_option
 @user_option
+@detach_options
 @click.argument("command", nargs=-1, required=True)
 def run(
     open_sandbox: OpenSandbox,
-    timeout: float | None,
-    env: dict[str, str],
-    cwd: str | None,
-    user: str | None,
     command: str | tuple[str, ...],
+    job: dict[str, Any] | None,
+    **settings: Any,
 ) -> int:
     """Run a command, streaming its input and output.
 
     Several words are a program and its arguments; a single word is a script for `sh -c`.
     Exits with the command's status, 124 after a timeout, or 125 if Sandline itself failed.
     """
-    if timeout is not None and not timeout > 0:
+    if settings["timeout"] is not None and not settings["timeout"] > 0:
         raise click.BadParameter("give a positive number of seconds.", param_hint="--timeout")
+    if job is not None:
+        click.echo(run_async(start_job(open_sandbox, command, settings | job)))
+        return 0
 
     async def main() -> int:
-        async with (
-            open_sandbox() as box,
-            box.spawn(command, timeout=timeout, env=env, cwd=cwd, user=user) as process,
-        ):
+        async with open_sandbox() as box, box.spawn(command, **settings) as process:
             return await attach(process)
 
-    try:
-        return run_async(main())
-    except CommandTimeout as error:
-        raise _TimedOut(f"{error} and was ended") from None
-    except BrokenPipeError:
-        return 128 + signal.SIGPIPE
+    return run_for_status(main())

@@ -6,13 +6,31 @@ import sys
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+import click
+
+from sandline._core.errors import CommandTimeout
+
 _T = TypeVar("_T")
+
+
+class _TimedOut(click.ClickException):
+    exit_code = 124
+
+
+def run_for_status(main: Coroutine[Any, Any, int]) -> int:
+    """Like `run_async`, for a coroutine that shows a command's output and returns its status."""
+    try:
+        return run_async(main)
+    except CommandTimeout as error:
+        raise _TimedOut(f"{error} and was ended") from None
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
 
 
 def run_async(main: Coroutine[Any, Any, _T]) -> _T:
     """Like `asyncio.run`. INT, TERM or HUP cancels `main`, then exits with 128 plus the signal.
 
-    A second signal kills this process at once, and the sandbox's supervisor cleans up.
+    A second signal kills this process at once, and the sandbox's launcher cleans up.
     """
     received: list[int] = []
 

@@ -13,10 +13,27 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from sandline._core.errors import StdinClosed
+from sandline._core.errors import OutputDropped, StdinClosed
 from sandline._core.requests import CHUNK
-from sandline._core.tasks import Outcome, cancel, together
+from sandline._core.tasks import Outcome, cancel, logger, together
 from sandline._sandbox.process import Process
+from sandline._sandbox.streams import Reader
+
+
+async def show_output(process: Process) -> None:
+    async def show(stream: Reader, descriptor: _Descriptor) -> None:
+        while True:
+            try:
+                await stream.forward(descriptor.write)
+                return
+            except OutputDropped as gap:
+                name = "stdout" if stream is process.stdout else "stderr"
+                logger.warning(
+                    f"{gap.size:,} bytes of {name} were not kept, from offset {gap.offset:,}; "
+                    "to keep more, start a job with --max-output"
+                )
+
+    await together(show(process.stdout, _Descriptor(1)), show(process.stderr, _Descriptor(2)))
 
 
 async def attach(process: Process) -> int:
@@ -29,12 +46,7 @@ async def attach(process: Process) -> int:
                 await process.stdin.write(chunk)
             await process.stdin.close()
 
-    outputs = asyncio.create_task(
-        together(
-            process.stdout.forward(_Descriptor(1).write),
-            process.stderr.forward(_Descriptor(2).write),
-        )
-    )
+    outputs = asyncio.create_task(show_output(process))
     feeding = asyncio.create_task(feed())
     try:
         await asyncio.wait([outputs, feeding], return_when=asyncio.FIRST_COMPLETED)

@@ -3,7 +3,13 @@
 import re
 import shlex
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -12,7 +18,15 @@ from urllib.parse import quote, urlencode
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 import sandline
-from sandline import CommandResult, ConnectFailed, FileError, InvalidRequest, Process, Sandbox
+from sandline import (
+    CommandResult,
+    ConnectFailed,
+    FileError,
+    InvalidRequest,
+    Process,
+    Sandbox,
+    SandlineError,
+)
 from sandline.plugin import (
     Capability,
     Connection,
@@ -173,9 +187,21 @@ class Engine:
                     process = await stack.enter_async_context(spawn(cwd="/"))
                 yield process
 
+        async def has_stopped() -> bool:
+            with suppress(SandlineError):
+                found = await self.describe("container", Container, container.id, slow=False)
+                return not found or found[0].status in ("exited", "stopped", "dead", "removing")
+            return False
+
         own: set[Capability] = {"user", "link", "private_root", *capabilities}
         terminal = self.host.capabilities & {"terminal"}
-        return launch(self.request, open_shell, capabilities=terminal | own, services=services)
+        return launch(
+            self.request,
+            open_shell,
+            capabilities=terminal | own,
+            services=services,
+            has_stopped=has_stopped,
+        )
 
     def exec_flags(self, shell: ShellRequest) -> list[str]:
         keys = _UNTYPED_KEYS if shell.terminal and self.brand == "docker" else ""

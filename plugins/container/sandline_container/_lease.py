@@ -9,6 +9,7 @@ removes the same things that closing would.
 import asyncio
 import hashlib
 import logging
+import math
 import posixpath
 import secrets
 import time
@@ -95,8 +96,11 @@ async def leased(engine: Engine) -> AsyncIterator[Lease]:
         nonlocal lease
         host_id = await identify_host(engine)
         lease = Lease(engine, name, host_id, *await described.get())
-        grace = engine.options.keepalive if "link" in engine.host.capabilities else 0
-        words = [IN_USE + name, lease.directory, f"{grace:g}", name, *engine.command]
+        pause = engine.options.keepalive
+        pauses = (
+            math.ceil(_outage(engine) / pause) or 1 if "link" in engine.host.capabilities else 0
+        )
+        words = [IN_USE + name, lease.directory, f"{pause:g}", str(pauses), name, *engine.command]
         await engine.run(["sh", "-c", script("remove", "reaper"), *words], slow=True, check=True)
 
     async def end(raising: bool) -> None:
@@ -121,9 +125,15 @@ async def leased(engine: Engine) -> AsyncIterator[Lease]:
     await uninterrupted(end(raising=False))
 
 
+def _outage(engine: Engine) -> float:
+    """How long a client that means to resume may be away, with the time to notice and reconnect."""
+    return engine.request.resume and engine.request.resume + 6 * engine.options.keepalive
+
+
 async def _keep_alive(engine: Engine, name: str, described: Outcome[list[str]]) -> None:
     """Run heartbeat.sh on the host, and restart it whenever the connection to the host breaks."""
     options = engine.options
+    seconds = max(options.lease, _outage(engine))
 
     async def beat(process: Process) -> None:
         while True:
@@ -131,7 +141,7 @@ async def _keep_alive(engine: Engine, name: str, described: Outcome[list[str]]) 
             await process.stdin.write(b"\n")
 
     while True:
-        words = [IN_USE + name, name, f"{options.lease:g}", "" if described.settled else "new"]
+        words = [IN_USE + name, name, f"{seconds:g}", "" if described.settled else "new"]
         try:
             async with engine.host.spawn(["sh", "-c", script("heartbeat"), *words]) as process:
                 *fields, last = (await process.stdout.readline()).split(b"\0")
@@ -143,7 +153,7 @@ async def _keep_alive(engine: Engine, name: str, described: Outcome[list[str]]) 
                 beating = asyncio.create_task(beat(process))
                 try:
                     if await process.wait() == 0:
-                        logger.warning(_EXPIRED, name, options.lease)
+                        logger.warning(_EXPIRED, name, seconds)
                         return
                 finally:
                     await cancel(beating)

@@ -42,7 +42,7 @@ class FaultProxy(LinkControl):
         self._ends: set[_End] = set()
         self._bytes_until_cut: float = math.inf
         self._idle_limit: float = math.inf
-        self._stalled_until = -math.inf
+        self._stalled_until = self._down_until = -math.inf
 
     def __enter__(self) -> Self:
         self._loop = asyncio.new_event_loop()
@@ -67,6 +67,10 @@ class FaultProxy(LinkControl):
 
     def cut_after(self, size: int) -> None:
         self._call(lambda: setattr(self, "_bytes_until_cut", size))
+
+    def cut_for(self, seconds: float) -> None:
+        self._down_until = self._loop.time() + seconds
+        self.cut()
 
     def silence(self) -> None:
         def fall_silent() -> None:
@@ -124,6 +128,8 @@ class FaultProxy(LinkControl):
         self.connections += 1
         client, server = _End(self, from_client=True), _End(self, from_client=False)
         client.peer, server.peer = server, client
+        if self._loop.time() < self._down_until:
+            client.abort()
         return client
 
 

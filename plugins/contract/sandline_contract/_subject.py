@@ -19,6 +19,10 @@ class LinkControl:
         """Close every connection once the client has sent `size` more bytes."""
         raise NotImplementedError
 
+    def cut_for(self, seconds: float) -> None:
+        """Close every open connection now, and let no new one work for this long."""
+        raise NotImplementedError
+
     def silence(self) -> None:
         """Discard all further data on the open connections, without closing them."""
         raise NotImplementedError

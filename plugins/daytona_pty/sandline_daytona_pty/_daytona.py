@@ -44,6 +44,7 @@ options_model = DaytonaOptions
 # hangs once the pool is full.
 _CONNECTIONS = 2048
 _RETRY_SECONDS = 5
+_STOPPED = ("stopped", "archived", "destroyed", "deleted")
 
 
 @hookimpl
@@ -61,6 +62,13 @@ async def sandline_connect(request: ConnectRequest[DaytonaOptions]) -> AsyncIter
                 shell_on(terminal, shell, options, is_remote=True)
             )
 
+    async def has_stopped() -> bool:
+        try:
+            async with asyncio.timeout(options.keepalive):
+                return await remote.state() in _STOPPED
+        except (daytona.DaytonaError, TimeoutError) as error:
+            return isinstance(error, daytona.DaytonaNotFoundError)
+
     stack = AsyncExitStack()
     try:
         remote = await _get_or_create(stack, request.target.host, options)
@@ -70,7 +78,9 @@ async def sandline_connect(request: ConnectRequest[DaytonaOptions]) -> AsyncIter
         capabilities: set[Capability] = {"link", "private_root"}
         if options.source:
             capabilities.add("disposable")
-        async with launch(request, open_shell, capabilities=capabilities) as connection:
+        async with launch(
+            request, open_shell, capabilities=capabilities, has_stopped=has_stopped
+        ) as connection:
             yield connection
     except BaseException:
         try:

@@ -38,6 +38,9 @@ class Remote(Protocol):
 
     def require_running(self) -> None: ...
 
+    async def state(self) -> str:
+        """Ask Daytona for the sandbox's state."""
+
     async def keep_awake(self) -> float:
         """Postpone the automatic stop or pause. Return the seconds until the next call is due."""
 

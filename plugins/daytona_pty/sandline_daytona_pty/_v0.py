@@ -46,6 +46,10 @@ class Sandbox:
         if state and state.value != "started":
             raise not_running(self._sandbox.id, state.value)
 
+    async def state(self) -> str:
+        await self._sandbox.refresh_data()
+        return self._sandbox.state.value if self._sandbox.state else ""
+
     async def keep_awake(self) -> float:
         await self._sandbox.refresh_activity()
         return _AWAKE_SECONDS

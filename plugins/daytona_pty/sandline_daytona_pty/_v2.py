@@ -29,6 +29,10 @@ class Sandbox:
         if self._sandbox.state != "started" and not (policy and policy.wake_on_request):
             raise not_running(self._sandbox.id, self._sandbox.state)
 
+    async def state(self) -> str:
+        await self._sandbox.refresh_data()
+        return self._sandbox.state
+
     async def keep_awake(self) -> float:
         policy = await self._sandbox.reset_idle_timer()
         # Setting the same timeout again restarts it. Do not postpone a deletion that the sandbox's

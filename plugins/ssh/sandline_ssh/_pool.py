@@ -12,7 +12,7 @@ from typing import Any, cast
 
 import asyncssh
 
-from sandline import ConnectFailed
+from sandline import ConnectFailed, ConnectionLost
 from sandline.plugin import Outcome, Shell, ShellRequest, cancel
 from sandline_ssh._channel import Channel
 
@@ -62,11 +62,12 @@ class Pool:
                 is_first, pooled.is_fresh = pooled.is_fresh, False
                 try:
                     channel, shell = await connection.create_session(Channel, **_session(request))
-                except asyncssh.ChannelOpenError as error:
-                    if connection.is_closed():
+                except asyncssh.Error as error:
+                    if connection.is_closed() or not isinstance(error, asyncssh.ChannelOpenError):
+                        lost = ConnectionLost(str(error))
                         raise ConnectFailed(
                             "the connection was lost before the call began"
-                        ) from error
+                        ) from lost
                     if error.code in _MAY_BE_FULL and not is_first:
                         pooled.limit = min(pooled.limit, pooled.sessions - 1)
                         continue

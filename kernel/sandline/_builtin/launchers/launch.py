@@ -3,11 +3,12 @@
 import asyncio
 import dataclasses
 import posixpath
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, cast
 
 from sandline._builtin.launchers.link import LaunchedCommand, Link, LinkInfo
+from sandline._builtin.launchers.python import jobs
 from sandline._builtin.launchers.python.link import PythonLink
 from sandline._builtin.launchers.settings import ShellSettings
 from sandline._builtin.launchers.shell import OpenShell, Shell, ShellRequest
@@ -20,11 +21,15 @@ from sandline._core.requests import (
     Connection,
     EndRequest,
     FileOperation,
+    JobRequest,
+    ListJobsRequest,
     RawProcess,
     SpawnRequest,
+    StartJobRequest,
     StatusRequest,
 )
 from sandline._core.tasks import logger, uninterrupted
+from sandline._core.values import Job
 from sandline._sandbox.transports import ConnectRequest
 
 
@@ -35,6 +40,7 @@ async def launch(
     *,
     capabilities: Collection[Capability] = (),
     services: Mapping[str, str] | None = None,
+    has_stopped: Callable[[], Awaitable[bool]] | None = None,
 ) -> AsyncIterator[Connection]:
     """Build a connection that keeps the whole contract, given a function that opens shells.
 
@@ -47,8 +53,13 @@ async def launch(
     honours those fields of its request. Without them, the launcher supplies those itself where it
     can. Include `link` if the connection can break while the sandbox keeps running. Other
     capabilities, and `services`, are passed on to the `Sandbox`.
+
+    With the option `resume`, calls wait while `open_shell` fails. If you can tell that the sandbox
+    itself has stopped, pass `has_stopped`, so that they raise at once. It must not raise.
     """
     settings = ShellSettings.of(request, open_shell, capabilities)
+    if has_stopped:
+        settings = dataclasses.replace(settings, has_stopped=has_stopped)
     async with launch_with(settings, frozenset(capabilities), services) as connection:
         yield connection
 
@@ -98,7 +109,13 @@ class _Launcher:
         if info.can_switch_user or settings.options.sudo:
             self.capabilities |= {"user"}
         if info.launcher == "python":
-            self.capabilities |= {"terminal"}
+            self.capabilities |= {"terminal", "jobs"}
+            if settings.has_link:
+                self.capabilities |= {"resume"}
+
+    @property
+    def resume(self) -> float:
+        return self._settings.resume if self.launcher == "python" else 0
 
     @property
     def launcher(self) -> str:
@@ -109,8 +126,7 @@ class _Launcher:
         link = await self._link(request.user)
         if request.terminal and not (isinstance(link, PythonLink) or "terminal" in self._native):
             raise Unsupported("a terminal needs the sandbox's Python, which no longer runs")
-        directory = posixpath.join(self._directory, request.cwd) if request.cwd else self._directory
-        command = await link.spawn(request, directory)
+        command = await link.spawn(request, self._directory_of(request))
         if len(self._running) == 1:
             next(iter(self._running)).ran_alone = False
         command.ran_alone = not self._running
@@ -136,6 +152,35 @@ class _Launcher:
         link = await self._link(request.user)
         return await link.perform(request) if isinstance(link, PythonLink) else None
 
+    @hookimpl
+    async def sandline_start_job(self, request: StartJobRequest) -> Job:
+        link = await self._link_for_jobs()
+        if request.command.user is not None and not (await link.ready()).can_switch_user:
+            raise Unsupported("only root can start a job as another user; connect as that user")
+        return await jobs.start(link, request, self._directory_of(request.command))
+
+    @hookimpl
+    async def sandline_list_jobs(self, request: ListJobsRequest) -> list[Job]:
+        return await jobs.list_all(await self._link_for_jobs())
+
+    @hookimpl
+    async def sandline_attach_job(self, request: JobRequest) -> RawProcess:
+        return jobs.AttachedJob(await self._link_for_jobs(), request.id)
+
+    @hookimpl
+    async def sandline_remove_job(self, request: JobRequest) -> None:
+        await jobs.remove(await self._link_for_jobs(), request.id)
+
+    def _directory_of(self, request: SpawnRequest) -> str:
+        return posixpath.join(self._directory, request.cwd) if request.cwd else self._directory
+
+    async def _link_for_jobs(self) -> PythonLink:
+        """Jobs belong to the account that connected, whichever user they run as."""
+        link = await self._users[None].link()
+        if not isinstance(link, PythonLink):
+            raise Unsupported("jobs need the sandbox's Python, which no longer runs")
+        return link
+
     async def _link(self, user: str | None) -> Link:
         if user is None or self._serves_other_users:
             link = await self._users[None].link()
@@ -160,6 +205,6 @@ class _Launcher:
 
         settings = self._settings.for_other_user(open_shell, self._directory)
         if self.launcher == "sh":
-            options = settings.options.model_copy(update={"launcher": "sh"})
+            options = settings.options.model_copy(update={"launcher": "sh", "resume": 0})
             return dataclasses.replace(settings, options=options)
         return settings

@@ -8,7 +8,7 @@ from sandline._builtin.launchers.python.bootstrap import NoPython
 from sandline._builtin.launchers.python.link import History, PythonLink
 from sandline._builtin.launchers.settings import ShellSettings
 from sandline._builtin.launchers.sh.pool import ShellPool
-from sandline._core.errors import ConnectFailed
+from sandline._core.errors import ConnectFailed, Unsupported
 from sandline._core.tasks import logger, uninterrupted
 
 
@@ -23,15 +23,25 @@ class LinkOpener:
         self._has_tried_sh = False
 
     async def open(self) -> Link:
+        must_resume = self._settings.options.resume and not self._history.directory
         if self._uses_sh:
+            if must_resume:
+                raise Unsupported(
+                    "resume needs the Python launcher; leave out launcher=sh or resume"
+                )
             return await self._open_sh()
         link = PythonLink(self._settings, self._numbers, self._history)
         try:
-            self._history.directory = (await link.ready()).directory
+            await link.ready()
         except NoPython as error:
             try:
                 if self._settings.options.launcher == "python":
                     raise ConnectFailed(f"{error}; fix that, or use launcher=auto") from None
+                if must_resume:
+                    raise Unsupported(
+                        f"resume needs Python 3.8 or later, but {error}; install Python there, or "
+                        "leave out resume"
+                    ) from None
                 logger.info("using the sh launcher, because %s", error)
                 # The failed shell is still open, so the transport can reuse its connection.
                 return await self._open_sh()

@@ -2,13 +2,20 @@
 
 import dataclasses
 import secrets
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from sandline._builtin.launchers.shell import LauncherOptions, OpenShell
 from sandline._core.requests import Capability
 from sandline._sandbox.transports import ConnectRequest
+
+MISSED_KEEPALIVES = 4
+_RECONNECT_SECONDS = 5
+
+
+async def _not_known_to_have_stopped() -> bool:
+    return False
 
 
 def _new_tag() -> str:
@@ -27,6 +34,9 @@ class ShellSettings:
     has_private_root: bool
     is_disposable: bool
     transport_has_users: bool
+    resume: float = 0
+    """The option of that name or, if it is not set, what the caller prefers."""
+    has_stopped: Callable[[], Awaitable[bool]] = _not_known_to_have_stopped
     is_other_user: bool = False
     interpreter: str | None = None
     """A Python to try before the usual ones."""
@@ -43,6 +53,19 @@ class ShellSettings:
         """The tag as twelve digits. With a command's number appended, it fits in a ulimit."""
         return 10**11 + int(self.tag.partition("_")[2], 16) % (8 * 10**11)
 
+    @property
+    def silence(self) -> float:
+        """After this many seconds without a word from the sandbox, the connection counts as lost."""
+        return MISSED_KEEPALIVES * self.options.keepalive
+
+    @property
+    def resume_in_sandbox(self) -> float:
+        """The launcher waits longer than the client, which notices late and must then reconnect."""
+        if not (self.resume and self.has_link):
+            return 0
+        keepalive = self.options.keepalive
+        return max(self.resume + keepalive, self.silence) + keepalive + _RECONNECT_SECONDS
+
     @classmethod
     def of(
         cls,
@@ -50,10 +73,13 @@ class ShellSettings:
         open_shell: OpenShell,
         capabilities: Collection[Capability],
     ) -> Self:
-        options = request.options
+        given = request.options
+        options = given if isinstance(given, LauncherOptions) else LauncherOptions()
+        can_break = "link" in capabilities or request.via
         return cls(
             open_shell=open_shell,
-            options=options if isinstance(options, LauncherOptions) else LauncherOptions(),
+            options=options,
+            resume=options.resume or (request.resume if can_break else 0),
             directory=request.target.path,
             keep_background=request.keep_background,
             has_link="link" in capabilities,

@@ -67,6 +67,8 @@ class LauncherOptions(Options):
     """The time between heartbeats. After four missed ones, the connection counts as lost."""
     lease: float = Field(default=120, gt=0, allow_inf_nan=False)
     """How long the sandbox waits for a silent client before it kills the client's commands."""
+    resume: float = Field(default=0, ge=0, le=7 * 86400)
+    """How long calls wait for a broken connection to come back. With 0, they raise at once."""
     sudo: bool = False
     """Implement `user=` with `sudo -n` when the login user is not root."""
 

@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 from sandline._builtin.launchers.link import Link
+from sandline._builtin.launchers.python.link import PythonLink
 from sandline._builtin.launchers.selection import LinkOpener
 from sandline._builtin.launchers.settings import ShellSettings
 from sandline._core.errors import ConnectFailed, ConnectionLost, SandboxClosed, SandlineError
@@ -22,7 +23,8 @@ class UserConnection:
         self._connecting: asyncio.Task[None] | None = None
         self._reconnecting: asyncio.Task[None] | None = None
         self._caller_knows_of_loss = False
-        self._lease_has_expired = False
+        self._unreported: SandlineError | None = None
+        """Why background processes may have been killed, if no call has said so yet."""
         self._closed = False
 
     @property
@@ -47,18 +49,18 @@ class UserConnection:
             link = await self._connected_link()
         except SandlineError:
             self._caller_knows_of_loss = True
+            self._report_loss()
             raise
         self._caller_knows_of_loss = False
         if not self._reconnecting and self._must_stay_connected:
             self._reconnecting = asyncio.create_task(self._reconnect_in_background(link))
-        if self._lease_has_expired:
-            self._lease_has_expired = False
-            raise ConnectionLost(
-                "the connection was down for longer than its lease "
-                f"({self._settings.options.lease:g} s), so background processes may have been "
-                "killed; start them again, or raise lease"
-            )
+        self._report_loss()
         return link
+
+    def _report_loss(self) -> None:
+        loss, self._unreported = self._unreported, None
+        if loss:
+            raise loss
 
     async def close(self) -> None:
         """Kill this user's processes.
@@ -75,9 +77,10 @@ class UserConnection:
                     link = await self._connected_link()
                 await link.close()
         except (ConnectFailed, ConnectionLost, TimeoutError) as error:
+            lease = self._settings.options.lease
             message = (
                 "the connection is down, so the sandbox will kill its processes by itself, "
-                f"within two leases ({2 * self._settings.options.lease:g} s)"
+                f"within {lease + max(lease, self._settings.resume_in_sandbox):g} s"
             )
             if not has_reported_loss:
                 raise ConnectionLost(message) from error
@@ -98,6 +101,9 @@ class UserConnection:
     async def _connect(self, attempt: Outcome[Link]) -> None:
         try:
             if self._link:
+                could_resume = self._settings.resume and isinstance(self._link, PythonLink)
+                if could_resume and not self._has_reported_loss:
+                    self._unreported = self._link.error
                 await self._link.abandon()  # so that the transport drops its dead connections
             link = await self._opener.open()
         except BaseException as error:
@@ -106,9 +112,13 @@ class UserConnection:
             if not isinstance(error, Exception):
                 raise
         else:
-            if self._link and self._must_stay_connected and not self._has_reported_loss:
-                outage = time.time() - self._link.heard_at
-                self._lease_has_expired |= outage > self._settings.options.lease
+            lease = self._settings.options.lease
+            has_expired = self._link and time.time() - self._link.heard_at > lease
+            if has_expired and self._must_stay_connected and not self._has_reported_loss:
+                self._unreported = self._unreported or ConnectionLost(
+                    f"the connection was down for longer than its lease ({lease:g} s), so "
+                    "background processes may have been killed; start them again, or raise lease"
+                )
             self._link = link
             attempt.set(link)
 

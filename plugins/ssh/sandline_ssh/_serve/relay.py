@@ -2,17 +2,20 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
-from sandline import InvalidRequest, Process, Sandbox, StdinClosed, Unsupported
-from sandline.plugin import cancel, together
+from sandline import InvalidRequest, Process, Sandbox, SandlineError, StdinClosed, Unsupported
+from sandline.plugin import cancel, together, uninterrupted
 from sandline_ssh._serve.channel import Channel
 
 logger = logging.getLogger("sandline.ssh")
 
 _INTERACTIVE_SHELL = 'exec "$(command -v "${SHELL:-bash}" || command -v bash || echo sh)"'
+_LAUNCHER = re.compile(r"exec env 'SANDLINE_[0-9a-f]{16}=launcher=")
+_LAUNCHER_EXIT_SECONDS = 15
 
 
 async def relay(box: Sandbox, channel: Channel) -> int:
@@ -29,15 +32,27 @@ async def relay(box: Sandbox, channel: Channel) -> int:
         env["TERM"] = terminal_type
     script = _INTERACTIVE_SHELL if command is None else command
     async with box.spawn(script, env=env, terminal=channel.terminal) as process:
-        await first_of(
-            together(
-                process.stdout.forward(channel.write_stdout),
-                process.stderr.forward(channel.write_stderr),
-                process.wait_status(),
-            ),
-            together(_feed(channel, process), _control(channel, process)),
-        )
+        try:
+            await first_of(
+                together(
+                    process.stdout.forward(channel.write_stdout),
+                    process.stderr.forward(channel.write_stderr),
+                    process.wait_status(),
+                ),
+                together(_feed(channel, process), _control(channel, process)),
+            )
+        except asyncio.CancelledError:
+            if _LAUNCHER.match(script):
+                await uninterrupted(_hang_up(process))
+            raise
         return await process.wait_status()
+
+
+async def _hang_up(process: Process) -> None:
+    """Let a Sandline client's launcher clean up by itself. It may have jobs, or wait to resume."""
+    with suppress(SandlineError, TimeoutError):
+        async with asyncio.timeout(_LAUNCHER_EXIT_SECONDS):
+            await together(process.stdin.close(), process.wait())
 
 
 async def first_of(*coroutines: Coroutine[Any, Any, object]) -> None:

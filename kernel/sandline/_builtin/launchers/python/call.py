@@ -15,6 +15,8 @@ from sandline._core.errors import (
     SandlineError,
     StdinClosed,
     file_error,
+    job_lost,
+    no_such_job,
     survivors,
 )
 from sandline._core.pipe import Pipe
@@ -104,6 +106,13 @@ class Call:
         elif kind == protocol.FAILED:
             self.fail(_error(*map(decode, payload.split(b"\0", 3)), default_path=self._path))
 
+    def discard(self, error: SandlineError) -> None:
+        """Tell the sandbox that nobody will read the rest, and fail what is not finished."""
+        if not self.is_over:
+            self.send(protocol.DISCARD)
+            self.fail(error)
+            self._channel.forget(self.number)
+
     def finish(self, report: list[bytes]) -> None:
         self.result.set(report)
         self.stdout.end()
@@ -135,6 +144,10 @@ def _error(
             return InvalidRequest(reason)
         case "arguments":
             return too_many_arguments()
+        case "no-job":
+            return no_such_job(path)
+        case "job-lost":
+            return job_lost(path)
         case "survivors":
             return survivors()
         case "resources":

@@ -13,6 +13,10 @@ from sandline._core.requests import CHUNK
 _MAX_PAYLOAD = 2 * protocol.MAX_DATA
 
 
+class Nonsense(Exception):
+    """A frame arrived whole, but cannot be understood. Sending it again would not help."""
+
+
 class Channel:
     def __init__(
         self, on_frame: Callable[[int, int, bytes], None], forget: Callable[[int], object]
@@ -68,7 +72,9 @@ class Channel:
             try:
                 for frame in self.endpoint.receive(data, time.monotonic()):
                     self._on_frame(*frame)
-            except (protocol.Damaged, ValueError) as error:
+            except ValueError as error:
+                raise Nonsense(f"the launcher's reply makes no sense ({error})") from None
+            except protocol.Damaged as error:
                 raise IntegrityError(
                     f"the connection lost or added bytes, so the outcome is unknown ({error})"
                 ) from None

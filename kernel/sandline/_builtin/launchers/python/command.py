@@ -87,7 +87,4 @@ class Command(Call):
         await self._kill(self.number)
 
     async def aclose(self) -> None:
-        if not self.is_over:
-            self.send(protocol.DISCARD)
-            self.fail(StreamConsumed("the spawn() block has ended; read inside it"))
-            self._channel.forget(self.number)
+        self.discard(StreamConsumed("the spawn() block has ended; read inside it"))

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple, Protocol
 
-from sandline._builtin.launchers.settings import ShellSettings
+from sandline._builtin.launchers.settings import MISSED_KEEPALIVES, ShellSettings
 from sandline._builtin.launchers.sh.bootstrap import first_line, shell_argv
 from sandline._builtin.launchers.sh.markers import new_nonce
 from sandline._builtin.launchers.sh.wrapper import Wrapper
@@ -20,7 +20,6 @@ from sandline._core.tasks import Outcome, cancel, together
 from sandline._core.validation import decode
 
 TOOLS = "cat chmod chown dd env grep id mkdir mv readlink rm setsid sha256sum sleep stat stty tee"
-MISSED_KEEPALIVES = 4
 _CLOSE_SECONDS = 60
 _PRESENCE_SECONDS = 0.1
 """Half of the time between two checks in deadlines.sh."""

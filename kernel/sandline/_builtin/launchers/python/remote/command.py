@@ -13,15 +13,15 @@ from .deadline import Deadline
 from .failure import Failure
 from .memory import MemoryWatch
 from .pipes import Input, Output
+from .program import Program
 from .protocol import DONE, FAILED, STARTED, STDERR, STDOUT, pack
 from .spawn import NotExecutable
-from .system import Status, send_signal, signal, variables
+from .system import Status, send_signal, signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from .accounts import Account
     from .session import Session
 
 _LATE_SECONDS = 1.0
@@ -41,9 +41,10 @@ class Command:
         self._slave: int | None = None
 
     def start(self, fields: list[bytes]) -> None:
-        user, directory, columns, rows, has_input, count, *words = fields
+        columns, rows, has_input, is_launcher, *rest = fields
         session, has_terminal = self._session, bool(columns)
-        account = session.account(user)
+        program = Program(session, rest)
+        self._tree.is_launcher = bool(is_launcher)
         self._memory = MemoryWatch(session.kill_count) if session.kill_count else None
         theirs: list[int | None] = [None] * 3
         try:
@@ -51,11 +52,9 @@ class Command:
                 self._open_terminal(theirs, int(columns), int(rows))
             else:
                 self._open_pipes(theirs, bool(has_input))
-            environment = self._prepare(directory, account, theirs)
-            environment.update(variables(words[: int(count)]))
-            argv = words[int(count) :]
+            environment = program.enter_directory()
             pid = session.spawner.spawn(
-                self._tree, argv, environment, theirs, account, has_terminal
+                self._tree, program.argv, environment, theirs, program.account, has_terminal
             )
         except NotExecutable as error:
             os.write(theirs[2] or 0, error.message)
@@ -95,19 +94,6 @@ class Command:
         # Held until the command exits, or the terminal would end if the command closed its own.
         self._slave = os.dup(slave)
         self._resize(columns, rows)
-
-    def _prepare(
-        self, directory: bytes, account: Account | None, stdio: list[int | None]
-    ) -> dict[bytes, bytes]:
-        """Enter the command's directory, and return the variables that it inherits."""
-        environment = {**self._session.environment, **(account.variables if account else {})}
-        self._session.enter(directory, account)
-        environment.pop(b"OLDPWD", None)
-        environment[b"PWD"] = os.readlink(b"/proc/self/cwd")
-        for descriptor in stdio:
-            if account and descriptor is not None:
-                os.fchown(descriptor, account.uid, -1)  # or it could not open /dev/stdout
-        return environment
 
     def handle(self, kind: int, payload: bytes) -> None:
         if kind == protocol.STDIN and self._input:

@@ -2,7 +2,7 @@
 
 The launcher listens on an abstract Unix socket, which needs no file. A process that the client has
 just started sends it the connection's descriptors, so no data is copied between them afterwards.
-Each end checks that the other belongs to the same user.
+Each end checks that the other belongs to the same user and PID namespace.
 """
 
 from __future__ import annotations
@@ -12,13 +12,13 @@ import os
 import time
 from struct import Struct
 
+from . import system
 from .system import Status, socket
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .settings import Settings
 
-_CREDENTIALS = Struct("iII")
 _DESCRIPTORS = Struct("ii")
 _SEND_SECONDS = 2
 _ANSWER_SECONDS = 10
@@ -30,14 +30,22 @@ def _new_socket() -> socket.socket:
 
 
 def _peer(connection: socket.socket) -> int | None:
-    """The other end's pid, if it is our user's."""
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    pid, uid, _ = _CREDENTIALS.unpack(credentials)
-    return pid if uid == os.geteuid() else None
+    """The other end's pid, if we trust it.
+
+    A sandbox that shares our network can reach the socket, and may run as our user.
+    """
+    pid, uid = system.peer(connection)
+    return pid if pid and uid == os.geteuid() and _depth(pid) == _depth("self") else None
+
+
+def _depth(pid: int | str) -> int:
+    """How many PID namespaces lie between the process and /proc's own."""
+    line = system.read(f"/proc/{pid}/status").partition(b"\nNSpid:")[2].partition(b"\n")[0]
+    return len(line.split())
 
 
 def listen(tag: bytes) -> socket.socket | None:
-    """Return None if sockets are forbidden. A later connection then replaces this launcher."""
+    """Return None if another launcher is listening, or if sockets are forbidden."""
     try:
         listener = _new_socket()
         listener.bind(b"\0" + tag)
@@ -82,7 +90,7 @@ def has_hung_up(connection: socket.socket) -> bool:
 def accept(listener: socket.socket) -> tuple[socket.socket, list[int], Settings] | None:
     descriptors: list[int] = []
     try:
-        connection = socket.socket(fileno=listener._accept()[0])  # type: ignore[attr-defined]
+        connection = system.accept(listener)
         if not _peer(connection):
             connection.close()
             return None

@@ -19,7 +19,7 @@ _GIVE_UP_SECONDS = 10
 _POLL_SECONDS = 0.02
 
 
-def kill_leftovers(marks: Marks, settings: Settings) -> bool:
+def kill_leftovers(marks: Marks, settings: Settings, is_launcher_gone: bool) -> bool:
     """Return whether any command's process was found."""
     spared = {1}
     pid = os.getpid()
@@ -29,6 +29,8 @@ def kill_leftovers(marks: Marks, settings: Settings) -> bool:
     known = {tuple(map(int, identity.split(b":"))) for identity in settings["known_processes"]}
     interrupted = set(map(Marks.shortened, settings["interrupted"]))
     keeps_background = settings["keep_background"]
+    # After closing, a launcher stays to read what background processes print.
+    spares_launchers = keeps_background and is_launcher_gone
 
     def is_a_commands(pid: int, status: Status) -> bool:
         if (pid, status.start) in known:
@@ -43,14 +45,18 @@ def kill_leftovers(marks: Marks, settings: Settings) -> bool:
         commands = {pid for pid, status in alive.items() if is_a_commands(pid, status)}
         commands |= {pid for pid, status in alive.items() if status.session in commands}
         ours = [
-            pid for pid in alive if environment(pid).get(marks.tag, b"").startswith(b"launcher")
+            pid
+            for pid in alive
+            if not spares_launchers and environment(pid).get(marks.tag, b"").startswith(b"launcher")
         ]
         if not (commands or ours):
             break
         found |= bool(commands)
         victims = []
         # Stop them all first, or a reader could act on the EOF from its writer's death.
-        for pid in Family().descend([*commands, *([] if keeps_background else ours)]):
+        family = Family()
+        children = family.descend([] if keeps_background else ours, spare_jobs=True)
+        for pid in [*family.descend(commands), *children]:
             if pid not in spared:
                 send_signal(pid, signal.SIGSTOP)
                 victims.append(pid)

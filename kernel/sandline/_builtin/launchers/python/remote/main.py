@@ -6,11 +6,10 @@ different; see first_process.py. To refuse, exit with the reason, and the client
 
 from __future__ import annotations
 
-import ctypes
 import os
 import sys
 
-from . import system
+from . import handover, system
 from .greeting import greet
 from .marks import Marks
 from .memory import memory_limit
@@ -21,15 +20,13 @@ if TYPE_CHECKING:
     from .settings import Settings
     from .system import socket
 
-_NAME = b"sandline"
-_PR_SET_CHILD_SUBREAPER = 36
 _LEAST_MEMORY = 32 << 20
 
 
 def main(settings: Settings, boot: str, payload: bytes) -> None:
     if os.path.realpath("/proc/self") != f"/proc/{os.getpid()}":
         sys.exit("it needs Linux, with /proc mounted")
-    _rename()
+    system.rename(b"sandline")  # which `pkill python` and `pkill -f python` miss
     marks = Marks(settings["tag"], settings["limit_tag"], memory := memory_limit())
     if os.getpid() == 1 and sys.argv[1] == "0":
         return _run_as_first_process(marks, memory)
@@ -38,19 +35,13 @@ def main(settings: Settings, boot: str, payload: bytes) -> None:
     if memory < _LEAST_MEMORY:
         sys.exit(f"it needs a memory limit of at least {_LEAST_MEMORY >> 20} MiB")
     _look_around(settings, shell)
-    if stub := _hand_over(settings, boot, payload):
+    stub = _hand_over_to_first_process(settings, boot, payload)
+    # Only one process can listen, so a connection that arrives late cannot start a second launcher.
+    listener = None if stub else handover.listen(marks.tag)
+    if not listener and (stub := stub or handover.offer(settings)):
         os.kill(shell, signal.SIGUSR2)
         return _keep_connection_open(stub, settings)
-    return _run(marks, memory, settings, shell)
-
-
-def _rename() -> None:
-    """Hide from `pkill python` and `pkill -f python`."""
-    system.write("/proc/self/comm", _NAME)
-    fields = system.read("/proc/self/stat").rpartition(b")")[2].split()
-    start, end = map(int, fields[45:47] or (0, 0))
-    if start and end > start + len(_NAME):
-        ctypes.memmove(start, _NAME.ljust(end - start, b"\0"), end - start)
+    return _run(marks, memory, settings, shell, listener)
 
 
 def _look_around(settings: Settings, shell: int) -> None:
@@ -73,15 +64,14 @@ def _look_around(settings: Settings, shell: int) -> None:
     os.chdir("/")
 
 
-def _hand_over(settings: Settings, boot: str, payload: bytes) -> socket.socket | None:
-    """Give the connection to another process, if there is one that should have it."""
-    if settings["is_first"] and not settings["is_disposable"]:
+def _hand_over_to_first_process(
+    settings: Settings, boot: str, payload: bytes
+) -> socket.socket | None:
+    if not (settings["is_first"] and settings["is_disposable"]):
         return None
-    from . import first_process, handover
+    from .first_process import promote
 
-    if not settings["is_first"]:
-        return handover.offer(settings)
-    is_promoted = first_process.promote(settings["tag"], sys.argv[2], boot, payload)
+    is_promoted = promote(settings["tag"], sys.argv[2], boot, payload)
     return handover.offer_when_listening(settings) if is_promoted else None
 
 
@@ -104,9 +94,8 @@ def _prepare_process() -> list[int]:
             signal.signal(number, signal.SIG_DFL)
     for number in IGNORED_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        if descriptor > 2 and os.path.lexists(f"/proc/self/fd/{descriptor}"):
-            os.set_inheritable(descriptor, False)
+    for descriptor in system.open_descriptors():
+        os.set_inheritable(descriptor, False)
     # Move the connection away, so that nothing can write to it by accident.
     connection = [os.dup(0), os.dup(1)]
     sys.stderr = open(os.dup(2), "w", buffering=1)  # noqa: SIM115
@@ -117,21 +106,23 @@ def _prepare_process() -> list[int]:
     return connection
 
 
-def _run(marks: Marks, memory: int, settings: Settings, shell: int) -> None:
-    one, zero = ctypes.c_ulong(1), ctypes.c_ulong(0)
-    if ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, one, zero, zero, zero):
+def _run(
+    marks: Marks, memory: int, settings: Settings, shell: int, listener: socket.socket | None
+) -> None:
+    if not system.become_subreaper():
         sys.exit("the system does not let it adopt orphans (PR_SET_CHILD_SUBREAPER)")
     killed_leftovers = False
     if not settings["is_first"]:
         from .leftovers import kill_leftovers
 
-        killed_leftovers = kill_leftovers(marks, settings)
+        killed_leftovers = kill_leftovers(marks, settings, is_launcher_gone=bool(listener))
+        listener = listener or handover.listen(marks.tag)
     connection = _prepare_process()
     os.kill(shell, signal.SIGUSR2)
     endpoint = greet(connection[1], settings, killed_leftovers=killed_leftovers)
     from .server import Server  # compiled while the greeting and the first call travel
 
-    server = Server(marks, memory, owns_all=True)
+    server = Server(marks, memory, listener, owns_all=True)
     server.serve_first(connection, settings, endpoint, shell)
     server.run()
     os._exit(0)
@@ -142,6 +133,6 @@ def _run_as_first_process(marks: Marks, memory: int) -> None:
     from .server import Server
 
     _prepare_process()
-    server = Server(marks, memory, owns_all=not has_own_command())
+    server = Server(marks, memory, handover.listen(marks.tag), owns_all=not has_own_command())
     take_over_duties(server.loop, server.trees)
     server.run()

@@ -30,6 +30,8 @@ class Output:
         self.has_ended = False
         self.can_wait = False
         """Set if nobody is waiting to answer this output."""
+        self.ends_at_eof = False
+        """Set for a socket. A command's output ends when it exits."""
         self.held_since: float | None = None
         """When the output began to wait for credit or for room, if it is waiting."""
         self._session, self._loop, self._call, self._kind = session, session.loop, call, kind
@@ -47,7 +49,7 @@ class Output:
             return False
         # Half-filled pages can fill a pipe.
         size = _TERMINAL_SIZE if os.isatty(self._descriptor) else _PIPE_SIZE
-        return _unread(self._descriptor) >= size // 2
+        return unread(self._descriptor) >= size // 2
 
     def add_credit(self, size: int) -> None:
         self._credit += size
@@ -59,8 +61,12 @@ class Output:
         self._left = 0
         if self._descriptor is not None:
             is_terminal = os.isatty(self._descriptor)  # which can hold more than it reports
-            self._left = _MOST_IN_A_TERMINAL if is_terminal else _unread(self._descriptor)
+            self._left = _MOST_IN_A_TERMINAL if is_terminal else unread(self._descriptor)
         self._forward()
+
+    def close(self) -> None:
+        self.has_ended, self.held_since = True, None
+        self._close_descriptor()
 
     def discard(self) -> None:
         """Send no more. Keep reading, or a background process that writes would get SIGPIPE."""
@@ -90,9 +96,10 @@ class Output:
                 self._credit -= len(data)
                 can_wait = self.can_wait and len(data) < _TERMINAL_SIZE
                 self._session.send(self._kind, self._call, data, can_wait=can_wait)
-            if self._left is None:
+            if self._left is None and not (self.ends_at_eof and self._descriptor is None):
                 return
-            self._left = self._left - len(data) if data and self._descriptor is not None else 0
+            is_open = data and self._descriptor is not None
+            self._left = self._left - len(data) if self._left and is_open else 0
 
     def _read(self, size: int) -> bytes:
         data = b""
@@ -107,14 +114,17 @@ class Output:
         except BlockingIOError:
             pass
         except (EOFError, OSError):  # a terminal ends with EIO
-            if self._descriptor is not None:
-                self._loop.unwatch(self._descriptor)
-                os.close(self._descriptor)
-                self._descriptor = None
+            self._close_descriptor()
         return data
 
+    def _close_descriptor(self) -> None:
+        if self._descriptor is not None:
+            self._loop.unwatch(self._descriptor)
+            os.close(self._descriptor)
+            self._descriptor = None
 
-def _unread(descriptor: int) -> int:
+
+def unread(descriptor: int) -> int:
     return int.from_bytes(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)), sys.byteorder)
 
 

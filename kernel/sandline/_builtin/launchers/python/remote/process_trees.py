@@ -11,7 +11,7 @@ import os
 import time
 
 from .marks import Marks, adjustment
-from .system import Family, Status, send_signal, signal
+from .system import JOB_SUPERVISOR, Family, Status, send_signal, signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,6 +41,8 @@ class Tree:
         """The members that are children of the launcher."""
         self.kills = 0
         """How many kills are under way."""
+        self.is_launcher = False
+        """Set if the command is another sandbox's launcher, whose jobs must outlive it."""
 
 
 class _Kill:
@@ -65,6 +67,13 @@ class ProcessTrees:
         """For each unmarked child, the newest command at the time when it was first seen."""
         self._newest = 0
         self._kills: list[_Kill] = []
+        self._jobs = Tree(-1, 0, lambda: None)
+        """Their supervisors, which are never killed."""
+
+        reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.signal(signal.SIGCHLD, lambda number, frame: None)
+        signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+        loop.watch(reading, lambda: (os.read(reading, 4096), self.reap()))
 
     @property
     def is_empty(self) -> bool:
@@ -88,6 +97,9 @@ class ProcessTrees:
         tree.pid, self._newest = pid, tree.number
         self._trees[tree.number] = tree
         self._assign(pid, tree)
+
+    def add_job(self, supervisor: int) -> None:
+        self._assign(supervisor, self._jobs)
 
     def reap(self) -> None:
         """Collect the children that have exited."""
@@ -137,7 +149,9 @@ class ProcessTrees:
         """Find the owners of the orphans that have become our children."""
         for pid in Family().children(os.getpid()):
             if pid not in self._owners:
-                self._assign(pid, tree := self._trace(pid))
+                tree = self._trace(pid)
+                is_job = tree.is_launcher and Status(pid).name == JOB_SUPERVISOR
+                self._assign(pid, self._jobs if is_job else tree)
                 if tree is self._unmarked:
                     self._newest_when_seen[pid] = self._newest
 
@@ -179,9 +193,10 @@ class ProcessTrees:
     def _freeze(self, kills: list[_Kill]) -> list[int]:
         """Stop the processes until no new one appears, so that none is born after the signal."""
         stopped: dict[int, None] = {}
+        has_jobs = any(tree.is_launcher for kill in kills for tree in kill.trees)
         for _ in range(_FREEZING_ROUNDS if kills else 0):
             count = len(stopped)
-            for pid in Family().descend(self._roots(kills)):
+            for pid in Family().descend(self._roots(kills), spare_jobs=has_jobs):
                 if pid not in stopped:
                     send_signal(pid, signal.SIGSTOP)
                     stopped[pid] = None

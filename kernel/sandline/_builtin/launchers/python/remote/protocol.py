@@ -27,17 +27,20 @@ if TYPE_CHECKING:
 
 # These two belong to one connection. They are not counted, and never sent again.
 ACKNOWLEDGE = 0
-HELLO = 1  # the launcher's first frame
+HELLO = 1  # the launcher's first frame, which says whether the last connection's session goes on
 
 # A call's streams. An empty payload is end-of-file.
 STDIN, STDOUT, STDERR = 2, 3, 4
 CREDIT = 5  # stream, bytes. For STDIN, 0 bytes means that no more input is wanted.
 
 # From the client. These start a call, which ends with DONE or FAILED.
-RUN = 6  # user, directory, columns, rows, has input, number of variables, variables..., argv...
+RUN = 6  # columns, rows, has input, is a launcher, and the program as `Program` reads it
 FILE = 7  # user, operation, path, arguments...
 KILL = 8  # another call, or 0 for every process
 CLOSE = 9
+START_JOB = 18  # id, output to keep, expiry, timeout, and the program
+LIST_JOBS = 19
+CONNECT = 20  # "job" and its id. This call is a socket, and ends with DISCARD instead of DONE.
 # From the client, about a call that is under way.
 TIMEOUT = 10  # seconds
 SIGNAL = 11  # name
@@ -57,6 +60,8 @@ OUTPUT_CREDIT = FILE_CREDIT = 4 << 20
 INPUT_CREDIT = 1 << 20
 """Less than the others, because unread input takes up the sandbox's memory."""
 NONCE_SIZE = 8
+JOB_RECORD = Struct("!QI")
+"""The offset and size that precede data from a job's supervisor."""
 
 _HEADER = Struct("!BIIQ")
 _TRAILER = Struct(f"!{NONCE_SIZE}sI")
@@ -89,11 +94,15 @@ class Endpoint:
         self._max_payload = max_payload
         self._limit = message_limit * _BYTES_PER_MESSAGE or 2 * MAX_WINDOW
         self._overhead = 2 * _BYTES_PER_MESSAGE if message_limit else 64
+        self.forget_session()
+        self.connect(bytes(NONCE_SIZE))
+
+    def forget_session(self) -> None:
+        """Count frames from 0 again. Call this before the first frame that follows HELLO."""
         self._kept: list[tuple[int, int, bytes]] = []
         self._kept_size = 0
         self._acknowledged = 0
         self._received = 0
-        self.connect(bytes(NONCE_SIZE))
 
     def connect(self, nonce: bytes, hello: bytes | None = None) -> None:
         """Start on a new connection, and forget what was only partly received on the last one."""
@@ -149,7 +158,7 @@ class Endpoint:
         pieces: list[bytes] = []
         if self._hello is not None:
             self._encode(pieces, HELLO, 0, self._hello)
-            self._hello = None
+            self._hello, self._owes_acknowledgement = None, True
         while (
             self._knows_what_peer_has
             and self._written < len(self._kept)
@@ -185,11 +194,13 @@ class Endpoint:
                 break
             if not buffer.startswith(_TRAILER.pack(self._nonce, self._position_in), end):
                 raise Damaged("a frame is missing, or part of one")
-            self._release(acknowledged, now)
+            if kind != HELLO:
+                self._release(acknowledged, now)
+                self._knows_what_peer_has = True
             payload = bytes(memoryview(buffer)[_HEADER.size : end])
             del buffer[: end + _TRAILER.size]
             self._position_in = (self._position_in + 1) & 0xFFFFFFFF
-            self._knows_what_peer_has, self.awaits_reply = True, False
+            self.awaits_reply = False
             if kind & _PLEASE_ACKNOWLEDGE:
                 self._owes_acknowledgement, kind = True, kind ^ _PLEASE_ACKNOWLEDGE
             self._received += kind > HELLO

@@ -22,14 +22,16 @@ if TYPE_CHECKING:
     from .settings import Settings
     from .system import socket
 
-_RESUME_SECONDS = 30
-"""How long a session waits for its client after a command has killed the connection."""
+_KILLED_SECONDS = 30
+"""How long PID 1 waits for its client after a command has killed the connection."""
 _SETTLE_SECONDS = 0.25
 _LAST_WORDS_SECONDS = 5
 
 
 class Server:
-    def __init__(self, marks: Marks, memory: int, owns_all: bool) -> None:
+    def __init__(
+        self, marks: Marks, memory: int, listener: socket.socket | None, owns_all: bool
+    ) -> None:
         self.loop = Loop()
         self.trees = ProcessTrees(self.loop, marks, owns_all)
         self._spawner = Spawner(marks, memory)
@@ -44,12 +46,7 @@ class Server:
         self._stub: socket.socket | None = None
         """Leads to the process that keeps a later connection open."""
         self._is_closed = self._only_drains = False
-
-        reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.signal(signal.SIGCHLD, lambda number, frame: None)
-        signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
-        self.loop.watch(reading, lambda: self._on_signal(reading))
-        self._listener = handover.listen(marks.tag)
+        self._listener = listener
         if self._listener:
             self.loop.watch(self._listener.fileno(), self._accept)
 
@@ -63,10 +60,6 @@ class Server:
                 self.loop.call_later(0, self._dismiss_shell)
             else:
                 self.loop.run_once()
-
-    def _on_signal(self, descriptor: int) -> None:
-        os.read(descriptor, 4096)
-        self.trees.reap()
 
     @property
     def _has_work(self) -> bool:
@@ -91,6 +84,8 @@ class Server:
         self, descriptors: list[int], settings: Settings, endpoint: Endpoint
     ) -> None:
         self.loop.cancel(self._expire)
+        if settings["resumes"]:  # the client wanted another session, so it will not wait for this
+            settings["resume"] = 0
         self._session = Session(
             self.loop, self.trees, self._spawner, settings, endpoint, self._close
         )
@@ -110,9 +105,10 @@ class Server:
             stub.close()
             return _close_all(descriptors)
         self._attempt = settings["attempt"]
-        self._check_stub()
         session = self._session
-        if session and not self._stub and settings["resumes"] == session.settings["attempt"]:
+        if session and settings["resumes"] == session.settings["attempt"]:
+            self._disconnect()
+            self._dismiss_shell()
             self.loop.cancel(self._lose)
             self._stub = stub
             greet(descriptors[1], settings, resumed=session.endpoint)
@@ -128,10 +124,12 @@ class Server:
             if self._session:
                 self._session.receive(data)
         except Damaged:
-            self._lose()
+            self._on_break()
 
     def _on_break(self) -> None:
-        if self._session and self._stub and self._is_first_process:
+        if self._session and self._session.settings["resume"]:
+            self._await_client()
+        elif self._session and self._stub and self._is_first_process:
             # If a command killed the stub, the engine may have noticed before we do.
             self._session.detach()
             self.loop.call_later(_SETTLE_SECONDS, self._lose)
@@ -141,12 +139,19 @@ class Server:
     def _check_stub(self) -> None:
         """If the stub is gone, something in the sandbox killed it, and the client will be back."""
         if self._stub and handover.has_hung_up(self._stub):
-            self._disconnect()
-            self.loop.call_later(_RESUME_SECONDS if self._is_first_process else 0, self._lose)
+            self._await_client()
+
+    def _await_client(self) -> None:
+        """Keep the session's calls going without a connection."""
+        seconds = self._session.settings["resume"] if self._session else 0
+        self._disconnect()
+        self.loop.call_later(0, self._dismiss_shell)
+        self.loop.call_later(max(seconds, _KILLED_SECONDS * self._is_first_process), self._lose)
 
     def _check_lease(self) -> None:
         if self._session and (lease := self._session.settings["lease"]):
-            if (left := self._session.heard_at + lease - monotonic()) > 0:
+            patience = max(lease, self._session.settings["resume"])
+            if (left := self._session.heard_at + patience - monotonic()) > 0:
                 self.loop.call_later(left, self._check_lease)
             else:
                 self._lose()

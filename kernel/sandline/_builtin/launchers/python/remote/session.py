@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .process_trees import ProcessTrees
     from .settings import Settings
     from .spawn import Spawner
+    from .tunnel import Tunnel
     from .wire import Wire
 
 _BATCH_SECONDS = 0.005
@@ -46,7 +47,7 @@ class Session:
         self._wire: Wire | None = None
         self.heard_at = self._spoke_at = monotonic()
         self._on_close = on_close
-        self._calls: dict[int, Command | FileCall] = {}
+        self._calls: dict[int, Command | FileCall | Tunnel] = {}
         self._waiting_for_room: dict[Callable[[], None], None] = {}
         self._has_turn: Callable[[], None] | None = None
         self._must_flush = True
@@ -173,8 +174,21 @@ class Session:
             self._on_close(number)
         elif kind == protocol.ENVIRONMENT:
             self.environment = variables(payload.split(b"\0"))
+        elif kind in (protocol.START_JOB, protocol.LIST_JOBS, protocol.CONNECT):
+            self._handle_job(kind, number, payload.split(b"\0"))
         elif number in self._calls:
             self._calls[number].handle(kind, payload)
+
+    def _handle_job(self, kind: int, number: int, fields: list[bytes]) -> None:
+        from . import jobs  # compiled on first use, so that connecting is faster
+        from .tunnel import Tunnel
+
+        if kind == protocol.START_JOB:
+            jobs.start(self, number, fields)
+        elif kind == protocol.LIST_JOBS:
+            self.send(DONE, number, protocol.pack(*map(os.fsencode, jobs.names())))
+        else:
+            self._calls[number] = Tunnel(self, number, jobs.connect(fields[1].decode()))
 
     def _kill(self, number: int, done: Callable[[bool], None]) -> None:
         if not number:

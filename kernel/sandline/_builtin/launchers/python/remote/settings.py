@@ -15,10 +15,12 @@ class Settings(TypedDict):
     """If the connection carries on a session, the attempt that began that session. Otherwise 0."""
     directory: bytes
     is_first: bool
-    """Whether no launcher can be running yet. Only then must the directory exist."""
+    """Whether the client has never reached a launcher. Only then must the directory exist."""
     keepalive: float
     lease: float
     """0 if the client can never reconnect."""
+    resume: float
+    """How long the session waits for a client whose connection has broken."""
     keep_background: bool
     message_limit: int
     has_private_root: bool

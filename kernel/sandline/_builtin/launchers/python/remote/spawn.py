@@ -36,6 +36,7 @@ class Spawner:
     """It uses the launcher's descriptors 0 to 2, which are otherwise /dev/null."""
 
     def __init__(self, marks: Marks, memory: int) -> None:
+        self.memory = memory
         self._marks = marks
         self._null = os.open(os.devnull, os.O_RDWR)
         # posix_spawn is faster, but the launcher has to wear the command's marks meanwhile. Where
@@ -61,6 +62,8 @@ class Spawner:
             for number, descriptor in enumerate(stdio):
                 if descriptor is not None:
                     os.dup2(descriptor, number)
+                    if account:  # or it could not open /dev/stdout
+                        os.fchown(descriptor, account.uid, -1)
             if not (self._must_fork or account or has_terminal):
                 try:
                     return self._spawn(tree, argv, environment)
@@ -93,6 +96,9 @@ class Spawner:
 
     def _take_on_commands_settings(self, tree: Tree) -> None:
         self._marks.apply(tree.number, tree.oom_adjustment)
+        self.restore_file_limit()
+
+    def restore_file_limit(self) -> None:
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(self._usual_files[0], hard), hard))
 

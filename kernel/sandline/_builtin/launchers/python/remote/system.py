@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 
 TYPE_CHECKING = False
@@ -21,6 +22,10 @@ IGNORED_SIGNALS = (
 )
 """The launcher ignores these, and a command gets them back."""
 
+JOB_SUPERVISOR = b"sandline-job"
+"""The name of a job's supervisor process."""
+
+_PR_SET_CHILD_SUBREAPER = 36
 _GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
 _HAS_CHILDREN_FILES = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
@@ -46,11 +51,55 @@ def write(path: str, data: bytes) -> None:
         return
 
 
+def remove(path: str) -> None:
+    """Remove a file, if it is still there."""
+    try:
+        os.unlink(path)
+    except OSError:
+        return
+
+
+def rename(name: bytes, *, clear_environment: bool = False) -> None:
+    """Change what `ps` and /proc show of this process."""
+    write("/proc/self/comm", name)
+    fields = read("/proc/self/stat").rpartition(b")")[2].split()
+    start, end, variables_start, variables_end = map(int, fields[45:49] or [0] * 4)
+    if start and end > start + len(name):
+        ctypes.memmove(start, name.ljust(end - start, b"\0"), end - start)
+    if variables_start and clear_environment:
+        ctypes.memset(variables_start, 0, variables_end - variables_start)
+
+
+def become_subreaper() -> bool:
+    """Have descendants that lose their parent become our children. Return whether that worked."""
+    one, zero = ctypes.c_ulong(1), ctypes.c_ulong(0)
+    return not ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, one, zero, zero, zero)
+
+
+def open_descriptors() -> list[int]:
+    """Those after stdin, stdout and stderr."""
+    listed = map(int, os.listdir("/proc/self/fd"))
+    return [each for each in listed if each > 2 and os.path.lexists(f"/proc/self/fd/{each}")]
+
+
+def peer(connection: socket.socket) -> tuple[int, int]:
+    """The pid and uid at the other end of a Unix socket. The pid is 0 if we cannot see it."""
+    credentials = memoryview(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    pid, uid, _ = credentials.cast("I")
+    return pid, uid
+
+
+def accept(listener: socket.socket) -> socket.socket:
+    return socket.socket(fileno=listener._accept()[0])  # type: ignore[attr-defined]
+
+
 class Status:
     """What /proc says about a process. If it is gone, `state` is X and the numbers are 0."""
 
     def __init__(self, pid: int) -> None:
-        fields = read(f"/proc/{pid}/stat").rpartition(b")")[2].split() or [b"X", *[b"0"] * 19]
+        start, _, rest = read(f"/proc/{pid}/stat").rpartition(b")")
+        fields = rest.split() or [b"X", *[b"0"] * 19]
+        self.name = start.partition(b"(")[2]
         self.state = fields[0].decode()
         self.parent, self.session, self.threads = int(fields[1]), int(fields[3]), int(fields[17])
         self.start = int(fields[19])
@@ -94,14 +143,18 @@ class Family:
         lists = [read(f"/proc/{pid}/task/{thread}/children") for thread in threads]
         return [int(child) for child in b" ".join(lists).split()]
 
-    def descend(self, roots: Iterable[int]) -> Iterator[int]:
+    def descend(self, roots: Iterable[int], *, spare_jobs: bool = False) -> Iterator[int]:
         """Yield the roots and their descendants. Each is yielded before its children are listed."""
         pending, seen = list(roots), set()
         while pending:
             if (pid := pending.pop()) not in seen:
                 seen.add(pid)
                 yield pid
-                pending += self.children(pid)
+                pending += [
+                    child
+                    for child in self.children(pid)
+                    if not (spare_jobs and Status(child).name == JOB_SUPERVISOR)
+                ]
 
 
 def send_signal(pid: int, number: int) -> None:
