@@ -39,6 +39,11 @@ class Agent:
             await self.say(text)
         return schema.PromptResponse(stop_reason="end_turn")
 
+    async def count(self):
+        for number in range(10):
+            await self.say(str(number))
+            await self.client.read_text_file("s", "/etc/passwd")  # waits for the client
+
     async def noisy(self):
         print("x" * (2 << 20), file=sys.stderr, flush=True)
         print('banner\n{"not": "ours"}\nglued> ', end="", flush=True)

@@ -145,6 +145,13 @@ async def test_an_agent_that_never_answers():
         )
 
 
+async def test_a_turn_completes_with_the_link_cut_ten_times(server, proxy, sdk_agent, tmp_path):
+    target = server.target("root-dash", port=proxy.port, path=tmp_path) + "&resume=60"
+    async with start_agent(target, sdk_agent, on_update=lambda _: proxy.cut()) as agent:
+        result = await agent.prompt("/count")
+    assert (result.status, result.answer, proxy.connections) == ("completed", "0123456789", 11)
+
+
 async def test_a_lost_link_is_not_the_agents_failure(server, proxy, sdk_agent, tmp_path):
     user = "root-dash" if os.geteuid() == 0 else "dash"
     target = server.target(user, port=proxy.port, path=tmp_path)

@@ -1,6 +1,7 @@
 import pytest
 
 from sandline_contract import Subject, TransportContract
+from tests.container.links import ExecKiller
 from tests.container.support import write_project
 from tests.support import daytona
 from tests.support.contract import UNDER_SH, part_of_the_contract, variant
@@ -46,7 +47,30 @@ class TestNewProject(part_of_the_contract("S1", "S2", "W5_a_timeout", "D1")):
         return Subject(engine.project(f"file={file}"), BRISK)
 
 
-class TestNewContainerOverSSH(part_of_the_contract("C1", "C2", "C3", "D1")):
+@pytest.mark.both_engines
+@pytest.mark.parametrize(
+    "engine",
+    ["docker", pytest.param("podman", marks=variant("C5_a_command", "C6_a_job_outlives"))],
+    indirect=True,
+)
+class TestKilledExec(part_of_the_contract("C5", "C6")):
+    @pytest.fixture
+    def target(self, engine, tmp_path):
+        link = ExecKiller(engine, tmp_path)
+        with engine.debian_container() as name:
+            options = {"keepalive": 0.5, "lease": 3} | link.options
+            yield Subject(engine.target(name), options, link=link)
+
+
+class TestKilledExecOfANewContainer(part_of_the_contract("C5_a_command", "C5_a_longer")):
+    @pytest.fixture
+    def target(self, docker, tmp_path):
+        link = ExecKiller(docker, tmp_path)
+        return Subject(docker.new(), BRISK | link.options, link=link)
+
+
+@variant("C1", "C2", "C3", "C5_a_command", "C5_each", "D1")
+class TestNewContainerOverSSH(part_of_the_contract("C1", "C2", "C3", "C5", "D1")):
     @pytest.fixture
     def target(self, docker, server, proxy):
         via = server.target("root-dash", port=proxy.port) + "&keepalive=2&lease=20"

@@ -1,6 +1,7 @@
 """Sandboxes made from an image: what they start with, and their limits."""
 
 import secrets
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -70,13 +71,14 @@ async def test_only_a_kill_by_the_memory_limit_is_called_one(engine, tmp_path, m
 
 
 @slow
-async def test_orphans_are_reaped_and_no_signal_ends_the_container(engine):
-    async with sandline.connect(engine.new()) as box:
+@pytest.mark.parametrize("launcher", ["python", "sh"])
+async def test_orphans_are_reaped_and_no_signal_ends_the_container(engine, launcher):
+    async with sandline.connect(engine.new(), options={"launcher": launcher}) as box:
         for _ in range(2):
             await sh(box, "for i in 1 2 3; do (true &); done")
             await sh(box, f"while {ZOMBIES}; do sleep 0.02; done", timeout=30)
             await box.write_file("/tmp/kept", "yes")
-            with pytest.raises(sandline.ConnectionLost):
+            with pytest.raises(sandline.ConnectionLost) if launcher == "sh" else nullcontext():
                 await box.run("kill -TERM 1; kill -USR2 1; kill -9 1 -1")
             assert await box.read_file("/tmp/kept") == b"yes"
 

@@ -121,13 +121,22 @@ def framed_shells(service):
 
 
 @pytest.mark.slow
-async def test_terminals_that_outlive_their_client_end_by_themselves(service, api):
-    options, pids = {"keepalive": 2, "lease": 6}, set()
+@pytest.mark.parametrize(("launcher", "terminals"), [("python", 1), ("sh", 3)])
+async def test_terminals_that_outlive_their_client_end_by_themselves(
+    service, api, launcher, terminals
+):
+    options, pids = {"keepalive": 2, "lease": 6, "launcher": launcher}, set()
+    earlier = set(service.control("state")["terminals"].values())
+
+    def in_use():
+        if launcher == "sh":
+            return framed_shells(service)
+        return set(service.control("state")["terminals"].values()) - earlier
 
     async def lose_the_link(box, link):
         async with box.spawn("echo $$; exec sleep 300") as process:
             pids.add(int(await process.stdout.readline()))
-            await until(lambda: pids.update(framed_shells(service)) or len(pids) >= 4)
+            await until(lambda: pids.update(in_use()) or len(pids) > terminals)
             link.refuse()
             await process.wait()
 
@@ -135,5 +144,5 @@ async def test_terminals_that_outlive_their_client_end_by_themselves(service, ap
         async with sandline.connect(service.target(api), options=options) as box:
             with pytest.raises(sandline.ConnectionLost):
                 await lose_the_link(box, link)
-    assert len(pids) >= 4
+    assert len(pids) > terminals
     await until(lambda: not any(map(is_alive, pids)))

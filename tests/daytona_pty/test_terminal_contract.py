@@ -20,7 +20,8 @@ class TestDaytona(TransportContract):
             ("v2", "bash", None, "python"),
             pytest.param(("v2", "bash", None, "sh"), marks=variant(*UNDER_SH, "C4")),
             pytest.param(
-                ("v0", "zsh", None, "python"), marks=variant("S1_every", "S6", "C1", "C4")
+                ("v0", "zsh", None, "python"),
+                marks=variant("S1_every", "C1", "C4", "C5_a_c", "C5_a_g"),
             ),
             pytest.param(
                 ("v0", "sh", "busybox", "auto"), marks=variant("S1_every", "S1_both", "S6")

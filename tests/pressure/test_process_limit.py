@@ -63,10 +63,12 @@ async def test_end_processes_after_a_fork_storm(debian):
         assert (await bounded(box.run("echo next"))).stdout == b"next\n"
 
 
-async def test_a_timeout_ends_a_fork_storm(debian):
+async def test_a_timeout_ends_a_fork_storm(debian, launcher):
+    # The subshell frees one process. The sh launcher may take it, and then the command exits.
+    rest = "sleep 90; :" if launcher == "python" else "exec sleep 90"
     container = debian()
     async with container.connect() as box:
         await container.leave_free(70)
         with pytest.raises(sandline.CommandTimeout):
-            await bounded(box.run(f"({STORM}); sleep 90; :", timeout=1))
+            await bounded(box.run(f"({STORM}); {rest}", timeout=1))
         assert container.sleepers() == 0

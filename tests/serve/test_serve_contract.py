@@ -9,7 +9,19 @@ from tests.support.serve import serve_command
 
 
 @pytest.mark.slow
-@variant("S1", "S2", "S3", "S5", "S8", "W3", "W5_a_timeout", "C1_a_cut", "C2")
+@variant(
+    "S1",
+    "S2",
+    "S3",
+    "S5",
+    "S8",
+    "W3",
+    "W5_a_timeout",
+    "C1_a_cut",
+    "C2",
+    "C5_a_command",
+    "C6_a_job_outlives",
+)
 class TestThroughServe(TransportContract):
     @pytest.fixture(scope="class")
     @classmethod

@@ -65,7 +65,7 @@ class Facade:
         member = getattr(self._blocking, name)
         if isinstance(member, sync.Reader | sync.Writer):
             return Facade(member)
-        if name == "spawn":
+        if name in ("spawn", "attach"):
             return functools.partial(entered, member)
         return functools.partial(self._call, member) if callable(member) else member
 

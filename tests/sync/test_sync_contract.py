@@ -15,7 +15,9 @@ class TestBlockingCalls(TransportContract):
 
         monkeypatch.setattr(Rig, "connect", connect)
 
-    @pytest.fixture(params=["local", pytest.param("ssh", marks=variant("C1", "C3"))])
+    @pytest.fixture(
+        params=["local", pytest.param("ssh", marks=variant("C1", "C3", "C5_a_command"))]
+    )
     def target(self, request):
         if request.param == "local":
             yield "local"

@@ -46,7 +46,7 @@ class OutputLimitExceeded(SandlineError):
 
 
 class OutputDropped(SandlineError):
-    """A job did not keep `size` bytes of a stream, from `offset`. The next read goes on after them."""
+    """A job did not keep `size` bytes of a stream, from `offset`. Read again for the rest."""
 
     def __init__(self, message: str, offset: int = 0, size: int = 0) -> None:
         super().__init__(message)

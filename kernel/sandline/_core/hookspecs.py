@@ -90,7 +90,7 @@ async def sandline_list_jobs(request: ListJobsRequest) -> list[Job]:
 
 @_hookspec
 async def sandline_attach_job(request: JobRequest) -> RawProcess:
-    """Replay and follow a job. `aclose` leaves it running. At a gap, reads raise `OutputDropped`."""
+    """Replay and follow a job. `aclose` leaves it running. A gap raises `OutputDropped`."""
 
 
 @_hookspec

@@ -7,8 +7,8 @@ import random
 import reprlib
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -85,13 +85,26 @@ class Rig:
         self.subject = subject
         self.local_dir = local_dir
         self.last_command = ""
+        self._opening = AsyncExitStack()
 
     def connect(self, **more: Any) -> AbstractAsyncContextManager[sandline.Sandbox]:
         subject = self.subject
         return sandline.connect(subject.target, via=subject.via, options=subject.options, **more)
 
+    async def reopen(self, **options: object) -> None:
+        """Go on with a new connection that has further options, and a new scratch directory."""
+        await self._opening.aclose()
+        self.subject = replace(self.subject, options={**self.subject.options, **options})
+        await self._opening.enter_async_context(self._open())
+
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
+        async with self._opening:
+            await self._opening.enter_async_context(self._open())
+            yield
+
+    @asynccontextmanager
+    async def _open(self) -> AsyncIterator[None]:
         async with self.connect() as self.box:
             template = f"${{TMPDIR:-/tmp}}/{settings.scratch_prefix}XXXXXX"
             made = await self.box.run(f'mktemp -d "{template}"')
@@ -107,6 +120,9 @@ class Rig:
     def option(self, name: str) -> object:
         """Return an option's value from the subject or its target string, or None if unset."""
         return (Target.parse(self.subject.target)[1] | dict(self.subject.options)).get(name)
+
+    def seconds(self, option: str, default: float) -> float:
+        return float(str(self.option(option) or default))
 
     @asynccontextmanager
     async def client(

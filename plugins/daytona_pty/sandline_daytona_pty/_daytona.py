@@ -44,7 +44,7 @@ options_model = DaytonaOptions
 # hangs once the pool is full.
 _CONNECTIONS = 2048
 _RETRY_SECONDS = 5
-_STOPPED = ("stopped", "archived", "destroyed", "deleted")
+_STOPPED = ("stopped", "archived", "destroying", "destroyed")
 
 
 @hookimpl

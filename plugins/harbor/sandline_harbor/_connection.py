@@ -91,11 +91,13 @@ class Connection:
         # Connect to `via` separately. Harbor may retry if that fails, so its failure must not be
         # reported as a failed build.
         if plan.is_made and isinstance(self.via, str):
-            host = sandline.connect(self.via, keep_background=True)
+            host = sandline.connect(self.via, keep_background=True, prefer_resume=plan.resume)
             self.via = await stack.enter_async_context(host)
         try:
             return await stack.enter_async_context(
-                sandline.connect(plan.target, via=self.via, options=plan.options)
+                sandline.connect(
+                    plan.target, via=self.via, options=plan.options, prefer_resume=plan.resume
+                )
             )
         except sandline.ConnectFailed as error:
             if plan.is_made and not isinstance(error.__cause__, sandline.ConnectionLost):

@@ -4,6 +4,7 @@ A sandbox made from the task should behave as Harbor's own Docker environment do
 """
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from harbor.environments.definition import (
 )
 from harbor.models.trial.config import ResourceMode
 
-from sandline.plugin import Target
+from sandline.plugin import LauncherOptions, Target
 from sandline_harbor import _compose, _fitness
 from sandline_harbor._options import SandlineOptions
 
@@ -25,6 +26,7 @@ _SOURCES = {"image", "build", "snapshot", "sandbox"}
 _TASKS_OWN = {"command", "dockerfile", "entrypoint", "env", "file", "network", "service"}
 # Harbor applies the task's own build timeout, by cancelling `start`.
 _A_WEEK = 7 * 86400
+_RESUME_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,13 @@ class Plan:
     """Whether the sandbox is made from the task's definition."""
     variables: dict[str, str] = field(default_factory=dict)
     """The environment variables that every command in the sandbox already inherits."""
+
+    @property
+    def resume(self) -> float:
+        """How long calls wait for a broken connection, to the sandbox or to its `via`."""
+        with suppress(ValueError):  # connecting to the target explains a bad value
+            return LauncherOptions(resume=self.options.get("resume", _RESUME_SECONDS)).resume
+        return 0
 
 
 def choose(

@@ -33,7 +33,10 @@ async def connect(connection: Connection, name: str) -> AsyncIterator[Sandbox]:
         raise RuntimeError(f"the service {name!r} is not running")
     try:
         async with sandline.connect(
-            services[name], via=connection.via, keep_background=True
+            services[name],
+            via=connection.via,
+            keep_background=True,
+            prefer_resume=connection.plan.resume,
         ) as box:
             yield box
     except SandlineError as error:

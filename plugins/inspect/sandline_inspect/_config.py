@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field
 import sandline
 from sandline import InvalidRequest, Sandbox
 from sandline.plugin import Secrets, Target, Value
-from sandline_inspect._containers import Containers, is_engine
+from sandline_inspect._containers import RESUME_SECONDS, Containers, is_engine
 
 
 class SandlineConfig(Value):
@@ -63,4 +63,6 @@ def holds_secret(config: SandlineConfig) -> bool:
 def connect(
     config: SandlineConfig, directory: str | None = None
 ) -> AbstractAsyncContextManager[Sandbox]:
-    return sandline.connect(config.target, via=config.via, directory=directory)
+    return sandline.connect(
+        config.target, via=config.via, directory=directory, prefer_resume=RESUME_SECONDS
+    )

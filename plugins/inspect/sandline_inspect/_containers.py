@@ -15,6 +15,8 @@ import sandline
 from sandline import InvalidRequest, Sandbox, SandlineError
 from sandline.plugin import Target, read_config_file
 
+RESUME_SECONDS = 300
+
 _DEFAULT_IMAGE = "python:3.12-bookworm"
 _KEEP_ALIVE = {"entrypoint": True, "command": ("tail", "-f", "/dev/null")}
 _MOUNT_ADVICE = (
@@ -72,7 +74,11 @@ class Containers:
             options |= {"build_scope": run} | given
             try:
                 async with sandline.connect(
-                    f"{scheme}:", directory=place.path, via=self.via, options=options
+                    f"{scheme}:",
+                    directory=place.path,
+                    via=self.via,
+                    options=options,
+                    prefer_resume=RESUME_SECONDS,
                 ) as box:
                     yield box
             except InvalidRequest as error:
@@ -87,7 +93,9 @@ class Containers:
         """
         async with AsyncExitStack() as stack:
             yield await stack.enter_async_context(
-                sandline.connect(target, via=self.via, keep_background=True)
+                sandline.connect(
+                    target, via=self.via, keep_background=True, prefer_resume=RESUME_SECONDS
+                )
             )
             with suppress(SandlineError):
                 await stack.aclose()

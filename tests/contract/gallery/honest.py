@@ -1,7 +1,8 @@
 """A transport that passes everything on to another sandbox. Each faulty one changes one thing."""
 
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
+from sandline import CommandTimeout
 from sandline.plugin import RawProcess, hookimpl
 
 
@@ -46,6 +47,7 @@ class Transport:
     def __init__(self, box):
         self.box = box
         self.capabilities = box.capabilities
+        self.resume = box._processes.resume
 
     def spawn(self, request, **changes):
         settings = {name: getattr(request, name) for name in ("env", "cwd", "user", "terminal")}
@@ -60,6 +62,26 @@ class Transport:
     @hookimpl
     async def sandline_wait_status(self, request):
         return await request.process.status()
+
+    @hookimpl
+    async def sandline_start_job(self, request):
+        settings = {name: getattr(request.command, name) for name in ("env", "cwd", "user")}
+        settings |= {name: getattr(request, name) for name in ("timeout", "max_output", "expiry")}
+        return await self.box.start(request.command.argv, **settings)
+
+    @hookimpl
+    async def sandline_list_jobs(self, request):
+        return await self.box.jobs()
+
+    @hookimpl
+    async def sandline_attach_job(self, request):
+        scope = AsyncExitStack()
+        scope.enter_context(suppress(CommandTimeout))  # the outer block reports it
+        return self.process(await scope.enter_async_context(self.box.attach(request.id)), scope)
+
+    @hookimpl
+    async def sandline_remove_job(self, request):
+        await self.box.remove_job(request.id)
 
 
 async def content_of(request):

@@ -35,6 +35,7 @@ class Settings(Options):
     inner: str = "local"
     connect_to: str | None = None
     keepalive: float = 1
+    resume: float = 0
 
 
 options_model = Settings
@@ -47,6 +48,7 @@ async def sandline_connect(request):
     settings = {"keep_background": request.keep_background} | fault.inner_settings
     if options.inner != "local":
         link = {"connect_to": options.connect_to, "keepalive": options.keepalive}
+        link["resume"] = options.resume
         settings["options"] = link | settings.get("options", {})
     async with sandline.connect(options.inner, **settings) as box:
         yield fault(box)
@@ -375,6 +377,38 @@ class DropsDataSilently(Process):
                 DropsDataSilently.dropping = False
                 return await stream.read(size)
             return chunk
+
+        return source(read)
+
+
+@breaks("C5")
+class IgnoresResume(Transport):
+    inner_settings = {"options": {"resume": 0}}  # noqa: RUF012
+
+
+@breaks("C5")
+class SpendsTheAllowanceOnce(Transport):
+    """As if it were a budget for the command's life."""
+
+    def spawn(self, request):
+        return super().spawn(request, timeout=self.resume or None)
+
+
+@breaks("C6")
+class EndsAJobOnDetaching(Process):
+    async def aclose(self):
+        with suppress(sandline.SandlineError):
+            await self.inner.terminate()
+        await super().aclose()
+
+
+@breaks("C6")
+class HidesDroppedOutput(Process):
+    def output(self, stream):
+        async def read(size):
+            with suppress(sandline.OutputDropped):
+                return await stream.read(size)
+            return await stream.read(size)
 
         return source(read)
 

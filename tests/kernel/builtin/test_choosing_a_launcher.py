@@ -4,6 +4,7 @@ import ast
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -124,8 +125,8 @@ def test_the_far_side_imports_only_what_is_loaded_at_the_start():
 class TestOnPython38(TransportContract):
     @pytest.fixture
     def target(self, monkeypatch):
-        monkeypatch.setattr(sys, "executable", os.path.realpath(need("python3.8")))
-        monkeypatch.setenv("PATH", os.defpath)
+        old = SimpleNamespace(platform=sys.platform, executable=os.path.realpath(need("python3.8")))
+        monkeypatch.setattr("sandline._builtin.local.sys", old)
         return "local:?launcher=python"
 
     async def test_it_is_the_one_that_runs(self, target):

@@ -55,7 +55,7 @@ class ShellSettings:
 
     @property
     def silence(self) -> float:
-        """After this many seconds without a word from the sandbox, the connection counts as lost."""
+        """After this many seconds of silence, the connection counts as lost."""
         return MISSED_KEEPALIVES * self.options.keepalive
 
     @property

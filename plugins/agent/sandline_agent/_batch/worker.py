@@ -24,6 +24,8 @@ from sandline_agent._trace import TraceWriter
 
 _log = logging.getLogger("sandline")
 
+_RESUME_SECONDS = 300
+
 _CHECK_OUTPUT_KEPT = 2000
 _RUN_RESULT_FIELDS = {
     *("status", "error", "answer", "stop_reason", "finish_reason"),
@@ -70,7 +72,7 @@ class Worker:
         self.secrets = secrets_of(client, responder)
 
     def connect(self, task: Task) -> AbstractAsyncContextManager[Sandbox]:
-        return sandline.connect(task.target, via=self.settings.via)
+        return sandline.connect(task.target, via=self.settings.via, prefer_resume=_RESUME_SECONDS)
 
     async def probe(self, task: Task) -> None:
         """Raise if the task's sandbox cannot support an attempt. Leaves the sandbox unchanged."""

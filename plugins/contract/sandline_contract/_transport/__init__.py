@@ -3,16 +3,29 @@
 from sandline_contract._transport.deadlines import Deadlines
 from sandline_contract._transport.disposal import Disposal
 from sandline_contract._transport.files import Files
+from sandline_contract._transport.jobs import Jobs
 from sandline_contract._transport.launching import Launching
 from sandline_contract._transport.limits import Limits
 from sandline_contract._transport.links import Links
 from sandline_contract._transport.memory import Memory
+from sandline_contract._transport.resuming import Resuming
 from sandline_contract._transport.streams import Streams
 from sandline_contract._transport.trees import Trees
 from sandline_contract._transport.waiting import Waiting
 
 
 class TransportContract(
-    Streams, Waiting, Deadlines, Limits, Memory, Launching, Files, Trees, Disposal, Links
+    Streams,
+    Waiting,
+    Deadlines,
+    Limits,
+    Memory,
+    Launching,
+    Files,
+    Trees,
+    Disposal,
+    Links,
+    Resuming,
+    Jobs,
 ):
     """Subclass this, and supply a `target` fixture that returns a target string or a `Subject`."""

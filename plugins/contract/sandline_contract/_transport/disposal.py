@@ -90,4 +90,4 @@ class Disposal:
             assert client.stdout
             assert await client.stdout.readline() == b"started\n"
             _skip_unless_visible(mark)
-        await _wait_until_gone(mark, limit=float(str(rig.option("lease") or 120)) + 20)
+        await _wait_until_gone(mark, limit=rig.seconds("lease", 120) + 20)

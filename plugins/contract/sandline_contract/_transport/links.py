@@ -18,10 +18,6 @@ async def main(box, scratch):
 """
 
 
-def _seconds(rig: Rig, option: str, default: float) -> float:
-    return float(str(rig.option(option) or default))
-
-
 async def _assert_all_lost(calls: list[Awaitable[object]], within: float) -> None:
     outcomes = await asyncio.wait_for(asyncio.gather(*calls, return_exceptions=True), within)
     for outcome in outcomes:
@@ -48,6 +44,20 @@ class Links:
         assert await rig.sh("cat runs") == "once"
 
     @contract_test
+    async def test_C1_the_error_has_the_output_so_far(self, rig: Rig) -> None:
+        link = rig.link("cut")
+        # The write can finish only once the client has taken most of it.
+        script = "echo warning >&2; head -c 20000000 /dev/zero; echo >printed; exec sleep 300"
+        call = asyncio.create_task(rig.run(script))
+        await rig.wait_for_file("printed")
+        link.cut()
+        with pytest.raises(sandline.ConnectionLost) as caught:
+            await call
+        assert caught.value.stdout, "the error has none of the output"
+        assert_same(caught.value.stdout, bytes(min(len(caught.value.stdout), 20_000_000)))
+        assert caught.value.stderr == b"warning\n"
+
+    @contract_test
     async def test_C1_silence_is_noticed_and_the_next_call_reconnects(self, rig: Rig) -> None:
         link = rig.link("silence")
         call = asyncio.create_task(rig.run("echo $$ >>runs; exec sleep 300"))
@@ -56,7 +66,7 @@ class Links:
         await _assert_all_lost([call], within=30)
         pids = (await rig.sh("cat runs")).split()
         assert len(pids) == 1
-        await rig.wait_until_dead(pids, _seconds(rig, "lease", 120) + 10)
+        await rig.wait_until_dead(pids, rig.seconds("lease", 120) + 10)
 
     @contract_test
     async def test_C2_the_far_side_ends_a_vanished_clients_commands(self, rig: Rig) -> None:
@@ -67,7 +77,7 @@ class Links:
         async with rig.client(_CLIENT, rig.dir):
             await rig.wait_for_file("f")
         pids = (await rig.sh("cat pids")).split()
-        await rig.wait_until_dead(pids, _seconds(rig, "lease", 120) + 10)
+        await rig.wait_until_dead(pids, rig.seconds("lease", 120) + 10)
         assert await rig.names() == ["f", "pids"]
 
     @contract_test
@@ -78,12 +88,12 @@ class Links:
             await rig.wait_for_file("f")
             link.cut()
             await _assert_all_lost([process.wait()], within=10)
-        await rig.wait_until_dead([await rig.sh("cat pid")], _seconds(rig, "lease", 120) + 10)
+        await rig.wait_until_dead([await rig.sh("cat pid")], rig.seconds("lease", 120) + 10)
         assert await rig.names() == ["f", "pid"]
 
     @contract_test
     async def test_C3_a_quiet_command_outlives_an_idle_limit(self, rig: Rig) -> None:
-        limit = _seconds(rig, "keepalive", 5) + 1.5
+        limit = rig.seconds("keepalive", 5) + 1.5
         rig.link("cut_when_idle").cut_when_idle(limit)
         result = await rig.run(f"sleep {limit + 0.5}; echo alive")
         assert (result.returncode, result.stdout) == (0, b"alive\n")

@@ -164,6 +164,9 @@ class AttachedJob(RawProcess):
     async def write(self, data: bytes) -> None:
         raise StdinClosed("a job takes no input; let it read a file instead")
 
+    async def close_stdin(self) -> None:
+        """It has been closed from the start."""
+
     async def send_signal(self, name: str) -> None:
         await _ask(self._link, self._name, f"signal {name}")
 

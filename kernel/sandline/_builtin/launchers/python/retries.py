@@ -49,12 +49,12 @@ class FirstConnection(Retries):
         return self._timeout
 
     def may_retry(self, error: Exception, output: BootOutput) -> bool:
-        if time.monotonic() >= self._ends_at:
-            return False
+        has_time = time.monotonic() < self._ends_at
         if isinstance(error, EOFError):
             self._refusals += 1
-            return self._refusals < _MOST_REFUSALS
-        return isinstance(error, _BREAKS) or isinstance(error.__cause__, _BREAKS)
+            # If it had started, it may have met the last launcher while that was being killed.
+            return (has_time or output.shell_has_started) and self._refusals < _MOST_REFUSALS
+        return has_time and (isinstance(error, _BREAKS) or isinstance(error.__cause__, _BREAKS))
 
 
 class Outage(Retries):

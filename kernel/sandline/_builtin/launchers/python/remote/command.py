@@ -120,7 +120,9 @@ class Command:
 
     def stop(self, done: Callable[[bool], None]) -> None:
         """Kill the command's tree. Its stdin stays open until the tree is gone."""
-        if self._input:
+        if self._input and self._tree.is_launcher:
+            self._input.close()  # which it takes for a lost client, so it cleans up
+        elif self._input:
             self._input.hold_open()
         self._cancel_deadline()
         self._session.trees.kill([self._tree], done)

@@ -121,6 +121,7 @@ def connect(name: str) -> socket.socket:
         if not (status := _own(path := f"{directory}/{_PREFIX}{name}")):
             continue
         try:
+            system.require_spare_descriptors()
             connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
             connection.settimeout(_CONNECT_SECONDS)
             connection.connect(path)

@@ -98,8 +98,8 @@ def _prepare_process() -> list[int]:
         os.set_inheritable(descriptor, False)
     # Move the connection away, so that nothing can write to it by accident.
     connection = [os.dup(0), os.dup(1)]
-    sys.stderr = open(os.dup(2), "w", buffering=1)  # noqa: SIM115
     null = os.open(os.devnull, os.O_RDWR)
+    sys.stderr = open(os.dup(null if os.isatty(2) else 2), "w", buffering=1)  # noqa: SIM115
     for descriptor in range(3):
         os.dup2(null, descriptor)
     os.close(null)

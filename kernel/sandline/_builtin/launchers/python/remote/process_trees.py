@@ -11,7 +11,7 @@ import os
 import time
 
 from .marks import Marks, adjustment
-from .system import JOB_SUPERVISOR, Family, Status, send_signal, signal
+from .system import JOB_SUPERVISOR, Family, Status, raise_file_limit, send_signal, signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class ProcessTrees:
         reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.signal(signal.SIGCHLD, lambda number, frame: None)
         signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
-        loop.watch(reading, lambda: (os.read(reading, 4096), self.reap()))
+        loop.watch(reading, lambda: self._on_signal(reading))
 
     @property
     def is_empty(self) -> bool:
@@ -140,6 +140,10 @@ class ProcessTrees:
     def kill_all(self, done: Callable[[bool], None]) -> None:
         self.kill([*self._trees.values(), *[self._unmarked] * self._owns_all], done)
 
+    def _on_signal(self, descriptor: int) -> None:
+        os.read(descriptor, 4096)
+        self.reap()
+
     def _assign(self, pid: int, tree: Tree) -> None:
         self._owners.get(pid, tree).roots.discard(pid)
         self._owners[pid] = tree
@@ -147,6 +151,7 @@ class ProcessTrees:
 
     def _adopt(self) -> None:
         """Find the owners of the orphans that have become our children."""
+        raise_file_limit()  # a command may have lowered it
         for pid in Family().children(os.getpid()):
             if pid not in self._owners:
                 tree = self._trace(pid)

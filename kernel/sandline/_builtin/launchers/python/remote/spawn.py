@@ -9,7 +9,7 @@ import resource
 import termios
 
 from .failure import Failure, file_failure
-from .system import IGNORED_SIGNALS, signal
+from .system import IGNORED_SIGNALS, raise_file_limit, require_spare_descriptors, signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 _DEFAULT_PATH = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _OUT_OF_RESOURCES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 _SMALL_MEMORY = 2 << 30
-_SPARE_DESCRIPTORS = 16
 
 
 class NotExecutable(Exception):
@@ -44,7 +43,7 @@ class Spawner:
         self._must_fork = memory <= _SMALL_MEMORY
         # The launcher needs several descriptors for each command. Commands keep the usual limit.
         self._usual_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        self._raise_file_limit()
+        raise_file_limit()
 
     def spawn(
         self,
@@ -56,7 +55,7 @@ class Spawner:
         has_terminal: bool,
     ) -> int:
         """Start a command in the current directory, and return its pid."""
-        self._require_spare_descriptors()
+        require_spare_descriptors()
         environment[self._marks.tag] = b"%d" % tree.number
         try:
             for number, descriptor in enumerate(stdio):
@@ -83,17 +82,6 @@ class Spawner:
             for number in range(3):
                 os.dup2(self._null, number)
 
-    def _require_spare_descriptors(self) -> None:
-        """Fail this command rather than use up the descriptors that killing one needs."""
-        highest = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS
-        os.close(lowest_free := os.dup(0))
-        if lowest_free >= highest:
-            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
-
-    def _raise_file_limit(self) -> None:
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-
     def _take_on_commands_settings(self, tree: Tree) -> None:
         self._marks.apply(tree.number, tree.oom_adjustment)
         self.restore_file_limit()
@@ -113,7 +101,7 @@ class Spawner:
                     raise
                 return _posix_spawn(b"/bin/sh", [b"sh", path, *argv[1:]], environment)
         finally:
-            self._raise_file_limit()
+            raise_file_limit()
             self._marks.remove()
 
     def _fork(

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import os
+import resource
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +28,7 @@ JOB_SUPERVISOR = b"sandline-job"
 """The name of a job's supervisor process."""
 
 _PR_SET_CHILD_SUBREAPER = 36
+_SPARE_DESCRIPTORS = 16
 _GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
 _HAS_CHILDREN_FILES = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
@@ -35,8 +38,23 @@ def read(path: str) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:
             return file.readall()
-    except OSError:
+    except OSError as error:
+        if error.errno == errno.EMFILE:  # better to crash than to take a live process for gone
+            raise
         return b""
+
+
+def raise_file_limit() -> None:
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def require_spare_descriptors() -> None:
+    """Fail a new call rather than use up the descriptors that killing a command needs."""
+    highest = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS
+    os.close(lowest_free := os.dup(0))
+    if lowest_free >= highest:
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
 
 
 def write(path: str, data: bytes) -> None:
@@ -63,7 +81,7 @@ def rename(name: bytes, *, clear_environment: bool = False) -> None:
     """Change what `ps` and /proc show of this process."""
     write("/proc/self/comm", name)
     fields = read("/proc/self/stat").rpartition(b")")[2].split()
-    start, end, variables_start, variables_end = map(int, fields[45:49] or [0] * 4)
+    start, end, variables_start, variables_end = map(int, fields[45:49] or [b"0"] * 4)
     if start and end > start + len(name):
         ctypes.memmove(start, name.ljust(end - start, b"\0"), end - start)
     if variables_start and clear_environment:

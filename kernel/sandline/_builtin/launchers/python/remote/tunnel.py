@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 
 from . import protocol
-from .failure import Failure
 from .pipes import Input, Output
 
 TYPE_CHECKING = False
@@ -20,11 +19,7 @@ class Tunnel:
     def __init__(self, session: Session, number: int, connection: socket.socket) -> None:
         self._session, self._number = session, number
         descriptor = connection.detach()
-        try:
-            self._input = Input(session, number, os.dup(descriptor), is_terminal=False)
-        except OSError as error:
-            os.close(descriptor)
-            raise Failure("resources", code=error.errno or 0) from None
+        self._input = Input(session, number, os.dup(descriptor), is_terminal=False)
         self._output = Output(session, number, protocol.STDOUT, descriptor, lambda: None)
         self._output.ends_at_eof = True
 
