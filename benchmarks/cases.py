@@ -187,6 +187,28 @@ async def large_write_tuned(near):
     return await large_write_near(near, "tuned asyncssh", None)
 
 
+async def _with_and_without_resume(near, work, call, turns, calls=1):
+    async with (
+        sandline.connect(near.target, options={"resume": 300}) as resuming,
+        sandline.connect(near.target) as plain,
+    ):
+        contenders = {"sandline": lambda: call(resuming), "without resume": lambda: call(plain)}
+        return await Row(f"{work} with resume, loopback", 1.05).race(contenders, turns, calls=calls)
+
+
+async def resume_short_near(near):
+    return await _with_and_without_resume(
+        near, "short commands", lambda box: box.run(["/bin/echo"], check=True), 40, calls=50
+    )
+
+
+async def resume_large_near(near):
+    data = random.Random(0).randbytes(32 * MIB)
+    return await _with_and_without_resume(
+        near, "32 MiB through cat", lambda box: box.run(["cat"], input=data, check=True), 21
+    )
+
+
 async def short_command_local():
     async with sandline.connect("local") as box:
         contenders = {
@@ -223,5 +245,7 @@ NEAR = [
     large_stdout_tuned,
     large_write_near,
     large_write_tuned,
+    resume_short_near,
+    resume_large_near,
 ]
 ALONE = [short_command_local, importing, terminal_output, terminal_input, terminal_daytona]

@@ -122,8 +122,23 @@ def test_a_prepared_directory_serves_one_attempt(rig, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_lost_sandbox_gives_no_zero(rig, server, proxy):
+def test_a_cut_changes_no_score(rig, server, proxy):
     rig.target = server.target(port=proxy.port)
+    os.mkfifo(fifo := server.home() / "batch-pause")
+    fifo.chmod(0o666)
+    rig.write(cut=task(f"echo >{fifo}; read _ <{fifo}; : >done", "test -e done"))
+    with rig.start() as process:
+        fifo.read_text()
+        proxy.cut()
+        fifo.write_text("\n")
+        process.communicate()
+    fifo.unlink()
+    assert rig.verdicts == {"cut": ("completed", 1)}
+
+
+@pytest.mark.slow
+def test_a_lost_sandbox_gives_no_zero(rig, server, proxy):
+    rig.target = server.target(port=proxy.port) + "&resume=0"
     fifo = server.home() / "batch-signal"
     os.mkfifo(fifo)
     fifo.chmod(0o666)

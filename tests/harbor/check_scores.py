@@ -160,10 +160,26 @@ async def test_a_lost_link_voids_the_trial(tmp_path, server, proxy, task, agent_
             await environment.exec(f"echo begun; sleep 300; {ANSWER}")
 
     via = server.target(port=proxy.port)
-    result = await run_trial(task(tmp_path), NAMESPACE, act=act, via=via)
+    result = await run_trial(task(tmp_path), NAMESPACE + "&resume=0", act=act, via=via)
     assert outcome(result) == (None, "SSHAccessError")
     assert result.exception_info.policy.should_retry
     assert not result.exception_info.policy.has_valid_reward
+
+
+async def test_a_trial_scores_as_usual_with_the_link_cut_ten_times(tmp_path, server, proxy):
+    async def act(environment):
+        async def cut(text, stream):
+            proxy.cut()
+            await environment.upload_file(tmp_path / "task/instruction.md", f"/app/{text.strip()}")
+
+        wait = "echo $i; until [ -e $i ]; do sleep 0.02; done"
+        with environment.scoped_output_callback(cut):
+            result = await environment.exec(f"for i in $(seq 10); do {wait}; done; {ANSWER}")
+        assert result.stdout.split() == [str(number + 1) for number in range(10)]
+
+    via = server.target(port=proxy.port)
+    result = await run_trial(write_task(tmp_path), NAMESPACE, act=act, via=via)
+    assert (outcome(result), proxy.connections) == ((1.0, None), 11)
 
 
 async def test_a_link_lost_between_commands_voids_the_trial_though_it_returns(

@@ -112,7 +112,8 @@ async def test_ctrl_c_leaves_no_process_and_no_directory(project, server, kind):
 
 async def test_a_lost_link_fails_the_sample_and_a_retry_runs_it_again(project, server, proxy):
     script = "[ -e ../pids-1 ] || { echo $$ >../pids-1; sleep 600; }; cat prepared"
-    settings = {"TARGET": server.target(port=proxy.port, path=project.work), "SCRIPT": script}
+    target = server.target(port=proxy.port, path=project.work) + "&resume=0"
+    settings = {"TARGET": target, "SCRIPT": script}
     process = await project.start(*EVAL, SAMPLES=1, **settings)
     await until(project.processes, limit=300)
     proxy.cut()

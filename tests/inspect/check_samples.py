@@ -137,10 +137,20 @@ async def test_a_mounted_file_can_be_written(server, work):
     assert (server.directory / "mounted").read_text() == "new"
 
 
+async def test_a_cut_is_only_a_delay(server, proxy, work):
+    async with sample(server.target(port=proxy.port, path=work)) as environment:
+        script = ": >up; until [ -e go ]; do sleep 0.02; done; echo through"
+        call = asyncio.create_task(environment.exec(["sh", "-c", script]))
+        await until(lambda: any(work.rglob("up")))
+        proxy.cut()
+        await environment.write_file("go", "")
+        assert (await call).stdout == "through\n"
+
+
 async def test_an_unreachable_target_is_an_error_and_clean_up_names_what_it_left(
     server, proxy, work, caplog
 ):
-    target = server.target(port=proxy.port, path=work) + "&connect_timeout=10"
+    target = server.target(port=proxy.port, path=work) + "&connect_timeout=10&resume=0"
     async with sample(target) as environment:
         proxy.refuse()
         with pytest.raises((sandline.ConnectionLost, sandline.ConnectFailed)):

@@ -12,12 +12,13 @@ from pathlib import Path
 from unittest import mock
 
 import sandline
-from sandline_contract import FaultProxy
+from tests.soak.unreliable_link import UnreliableLink
 from tests.support import containers, daytona, sshd
 from tests.support.programs import need_root
 
 PROCESS_LIMIT = 100
 _OPTIONS = {"lease": 30, "connect_timeout": 90}
+_RESUMING = {"lease": 30, "connect_timeout": 8, "keepalive": 0.5, "resume": 300}
 
 
 @dataclass
@@ -30,8 +31,10 @@ class Lane:
     open: Callable
     """Gives an async context manager for a sandbox and its proxy, or None if it has no link.
 
-    It takes the link's speed in bytes a second. By default there is no limit.
+    It takes the link's speed in bytes a second, by default without limit. If it is also given a
+    function, it turns `resume` on, and calls that with the proxy as soon as faults may begin.
     """
+    can_resume: bool = False
     is_contained: bool = False
     """Whether it has a PID namespace and limits of its own, so that a command may do its worst."""
 
@@ -47,38 +50,51 @@ def all_lanes():
         turns = defaultdict(asyncio.Lock)
 
         @asynccontextmanager
-        async def connect(target, environment):
+        async def connect(target, environment, options=_OPTIONS):
             async with AsyncExitStack() as scope:
                 # The environment is the whole process's.
                 async with turns[asyncio.get_running_loop()]:
                     with environment:
                         box = await scope.enter_async_context(
-                            sandline.connect(target, options=_OPTIONS)
+                            sandline.connect(target, options=options)
                         )
                 yield box
 
         def ssh(name, server, user, launcher="auto"):
             @asynccontextmanager
-            async def open(rate=None):
-                with FaultProxy(server.port, rate=rate) as proxy:
+            async def open(rate=None, begin_faults=None):
+                with UnreliableLink(server.port, rate=rate) as proxy:
                     target = f"{server.target(user, port=proxy.port)}&launcher={launcher}"
-                    async with sandline.connect(target, options=_OPTIONS) as box:
+                    options = _RESUMING if begin_faults else _OPTIONS
+                    if begin_faults:
+                        begin_faults(proxy)
+                    async with sandline.connect(target, options=options) as box:
                         yield box, proxy
 
             small = server.directory / "small"
-            return Lane(name, server.home(user), (small, server.from_outside(small)), open)
+            return Lane(
+                name,
+                server.home(user),
+                (small, server.from_outside(small)),
+                open,
+                can_resume=server is debian,
+            )
 
         def stand_in(name, api, shell, tools=None):
             service = stack.enter_context(daytona.stand_in(shell, tools=tools))
 
             @asynccontextmanager
-            async def open(rate=None):
-                with FaultProxy(service.port, rate=rate) as proxy:
+            async def open(rate=None, begin_faults=None):
+                with UnreliableLink(service.port, rate=rate) as proxy:
                     endpoint = daytona.endpoint(proxy.port)
-                    async with connect(service.target(api), endpoint) as box:
+                    options = _RESUMING if begin_faults else _OPTIONS
+                    async with connect(service.target(api), endpoint, options) as box:
+                        if begin_faults:  # only now, as Daytona's own requests are not retried
+                            begin_faults(proxy)
+                            proxy.cut()
                         yield box, proxy
 
-            return Lane(name, service.home, disk, open)
+            return Lane(name, service.home, disk, open, can_resume=not tools)
 
         def pty():
             home = stack.enter_context(tempfile.TemporaryDirectory(prefix="sandline-soak-"))

@@ -1,7 +1,7 @@
 """The soak. Each round opens a sandbox, works it under faults, closes it and sees what is left.
 
 The seed fixes each operation, its data and its fault, though not how they interleave. In half of
-the rounds the link never breaks, so there any loss that is reported is a failure.
+the rounds the link never breaks or `resume` is on, so there any loss that is reported is a failure.
 """
 
 import asyncio
@@ -30,6 +30,8 @@ class Soak:
     hang_seconds: float = 300
     tidy_seconds: float = 90
     """How long the far side may take to tidy up: over two leases."""
+    resume_every: int = 4
+    """One round in this many has `resume` on, and then every connection breaks."""
     outcomes: Counter = field(default_factory=Counter)
     faults: Counter = field(default_factory=Counter)
     failures: list = field(default_factory=list)
@@ -82,13 +84,17 @@ class _Round:
             shutil.rmtree(place)
 
     async def _work(self):
-        async with self._lane.open(_SLOW_RATE if self._is_slow else None) as (box, self._proxy):
+        resumes = self._lane.can_resume and self._number % self._soak.resume_every == 0
+        self._is_slow &= not resumes
+        more = [self._begin_faults] if resumes else []
+        async with self._lane.open(_SLOW_RATE if self._is_slow else None, *more) as opened:
+            box, self._proxy = opened
             self._tags = census.tags_of(self._lane.home)
             self._is_slow &= bool(self._proxy)
             self._soak.faults["slow link"] += self._is_slow
             if self._proxy:
                 self._faults["stall"] = 4
-                self._link_may_break = self._number % 2 == 1
+                self._link_may_break = self._number % 2 == 1 and not resumes
             if self._link_may_break:
                 self._faults |= {"cut": 4, "cut midway": 4, "silence": 0.5}
             numbers = iter(range(self._size))
@@ -104,6 +110,9 @@ class _Round:
             if self._link_may_break:
                 await self._recover(box)
             self._check_invariants()
+
+    def _begin_faults(self, link):
+        link.faults, link.dice = self._soak.faults, random.Random(self._name)
 
     async def _recover(self, box):
         """A fault may be pending or not yet noticed. After this cut, none is."""

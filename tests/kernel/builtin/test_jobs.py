@@ -52,7 +52,8 @@ async def test_nothing_remains_of_a_removed_job(box, start):
     pids = (await first_line(box, job)).split()
     assert job == next(each for each in await box.jobs() if each.id == job.id)
     await box.remove_job(job.id)
-    assert not (socket_of(job).exists() or any(map(is_alive, pids[1:])))
+    assert not socket_of(job).exists()
+    assert not any(map(is_alive, pids[1:]))
     await until(lambda: not is_alive(pids[0]))
 
 
@@ -76,7 +77,7 @@ async def test_a_cancelled_start_leaves_no_job(box, tmp_path):
 async def test_a_slow_reader_is_told_of_each_gap_and_slows_nothing(box, start, tmp_path):
     (tmp_path / "data").write_bytes(data := os.urandom(20 << 20))
     job = await start("echo; until [ -e go ]; do sleep 0.02; done; cat data", max_output=1000)
-    data, position, gaps = b"\n" + data, 0, 0
+    data, position, gaps = b"\n" + data, 0, []
     async with box.attach(job.id) as process:
         position += len(await process.stdout.readline())
         (tmp_path / "go").touch()
@@ -85,14 +86,14 @@ async def test_a_slow_reader_is_told_of_each_gap_and_slows_nothing(box, start, t
             try:
                 chunk = await process.stdout.read(1 << 20)
             except sandline.OutputDropped as gap:
-                assert gap.offset == position
-                position, gaps = position + gap.size, gaps + 1
+                gaps.append(gap.offset - position)
+                position += gap.size
             else:
                 is_right = chunk and data.startswith(chunk, position)
                 assert is_right
                 position += len(chunk)
         assert await process.stdout.read() == b""
-    assert gaps
+    assert set(gaps) == {0}
 
 
 async def test_a_reader_that_has_died_blocks_no_other(box, start):

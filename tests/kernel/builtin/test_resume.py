@@ -86,7 +86,7 @@ async def test_after_a_longer_outage_the_sandbox_ends_the_commands_by_itself(tar
 
 async def test_a_link_that_comes_back_cannot_disturb_its_successor(server, proxy, target):
     async with sandline.connect(target) as box, box.spawn(["cat"]) as process:
-        # The stall holds the old connection's bytes, and those of attempts that the client gives up.
+        # This holds back the old connection's bytes, and those of attempts that time out.
         proxy.stall(5)
         await process.stdin.write("once\n")
         assert await process.stdout.readline() == b"once\n"

@@ -115,7 +115,7 @@ class _Launcher:
 
     @property
     def resume(self) -> float:
-        return self._settings.resume if self.launcher == "python" else 0
+        return self._settings.longest_outage if self.launcher == "python" else 0
 
     @property
     def launcher(self) -> str:

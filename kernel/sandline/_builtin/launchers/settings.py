@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from sandline._builtin.launchers.shell import LauncherOptions, OpenShell
 from sandline._core.requests import Capability
+from sandline._sandbox.sandbox import Sandbox
 from sandline._sandbox.transports import ConnectRequest
 
 MISSED_KEEPALIVES = 4
@@ -36,6 +37,7 @@ class ShellSettings:
     transport_has_users: bool
     resume: float = 0
     """The option of that name or, if it is not set, what the caller prefers."""
+    via: Sandbox | None = None
     has_stopped: Callable[[], Awaitable[bool]] = _not_known_to_have_stopped
     is_other_user: bool = False
     interpreter: str | None = None
@@ -59,9 +61,17 @@ class ShellSettings:
         return MISSED_KEEPALIVES * self.options.keepalive
 
     @property
+    def resume_in_via(self) -> float:
+        return self.via._processes.resume if self.via else 0
+
+    @property
+    def longest_outage(self) -> float:
+        return max(self.resume, self.resume_in_via)
+
+    @property
     def resume_in_sandbox(self) -> float:
         """The launcher waits longer than the client, which notices late and must then reconnect."""
-        if not (self.resume and self.has_link):
+        if not self.resume:
             return 0
         keepalive = self.options.keepalive
         return max(self.resume + keepalive, self.silence) + keepalive + _RECONNECT_SECONDS
@@ -75,11 +85,11 @@ class ShellSettings:
     ) -> Self:
         given = request.options
         options = given if isinstance(given, LauncherOptions) else LauncherOptions()
-        can_break = "link" in capabilities or request.via
         return cls(
             open_shell=open_shell,
             options=options,
-            resume=options.resume or (request.resume if can_break else 0),
+            resume=(options.resume or request.resume) if "link" in capabilities else 0,
+            via=request.via,
             directory=request.target.path,
             keep_background=request.keep_background,
             has_link="link" in capabilities,

@@ -275,6 +275,9 @@ class Controls:
     def relent(self):
         self._world.refusal = None
 
+    def set_state(self, name, state):
+        self._world.sandboxes[name]["state"] = state
+
     def set_policy(self, **policy):
         sandbox = self._world.sandboxes["box"]
         sandbox.policy, sandbox.renewed = policy, time.monotonic()

@@ -8,6 +8,7 @@ import asyncio
 import os
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -213,11 +214,23 @@ class Carrier:
             else:
                 self._silent, overdue = self._silent + step, overdue + step * is_overdue
             if self._silent + step / 2 > self._settings.silence or overdue >= patience:
-                raise TimeoutError(f"silent for {self._silent:.3g} s")
+                if not await self._wait_for_via(step):
+                    raise TimeoutError(f"silent for {self._silent:.3g} s")
+                self._silent = overdue = 0
             since_ping += step
             if since_ping + step / 2 > keepalive or is_overdue:
                 since_ping = 0
                 self._channel.ping()
+
+    async def _wait_for_via(self, usual_seconds: float) -> bool:
+        """Wait out an outage of the sandbox that carries our shell. Return if there was one."""
+        via, started = self._settings.via, time.monotonic()
+        if via and self._settings.resume_in_via:
+            with suppress(SandlineError):
+                await via.run(["true"], cwd="/")
+                await asyncio.sleep(usual_seconds)
+                return self._channel.heard or time.monotonic() - started > 2 * usual_seconds
+        return False
 
 
 def _lost(cause: str) -> ConnectionLost:

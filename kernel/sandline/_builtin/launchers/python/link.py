@@ -111,7 +111,7 @@ class PythonLink:
             call.fail(_closed())
         try:
             self._closing = self.call(protocol.CLOSE)
-            async with asyncio.timeout(_CLOSE_SECONDS + self._settings.resume):
+            async with asyncio.timeout(_CLOSE_SECONDS + self._settings.longest_outage):
                 await self._closing.result.get()
             # On a terminal, the launcher exits only once we have let go.
             if self._carrier.hello and not self._carrier.hello.is_on_terminal:
