@@ -5,6 +5,9 @@ from collections import deque
 
 from sandline._core.requests import CHUNK
 
+_LARGE = 128 << 10
+"""Joining a chunk of this size to the next costs more than another read."""
+
 
 class Pipe:
     """A `Source` that a producer feeds. Buffered bytes are read before the end or an error."""
@@ -64,5 +67,7 @@ class Pipe:
             taken.append(chunk)
             size -= len(chunk)
             self._size -= len(chunk)
+            if len(chunk) >= _LARGE and len(taken) == 1:
+                break
         self._writable.set()
         return b"".join(taken)

@@ -30,12 +30,12 @@ async def cancel(*tasks: "asyncio.Future[Any]") -> None:
             task.exception()
 
 
-async def uninterrupted(cleanup: Coroutine[Any, Any, _T]) -> _T:
+async def uninterrupted(cleanup: "Coroutine[Any, Any, _T] | asyncio.Task[_T]") -> _T:
     """Run `cleanup` to completion even if the caller is cancelled, then re-raise the cancellation.
 
     Nothing can interrupt `cleanup`, so it needs a time limit of its own.
     """
-    task = asyncio.create_task(cleanup)
+    task = asyncio.ensure_future(cleanup)
     cancellation = None
     while not task.done():
         try:

@@ -98,7 +98,7 @@ class Process(SuggestsAlternatives):
             if reason and self.returncode is None:
                 self._fail(reason)
             self._release = asyncio.create_task(self._end())
-        await uninterrupted(asyncio.wait_for(self._release, None))
+        await uninterrupted(self._release)
 
     async def _end(self) -> None:
         try:

@@ -63,9 +63,10 @@ async def run_to_end(
     stdout, stderr = (Capture(max_output - tail, tail, None if truncate else full) for _ in "12")
 
     async def exchange() -> None:
-        await together(
-            _feed(process, data), process.stdout.forward(stdout), process.stderr.forward(stderr)
-        )
+        feeding = [_feed(process, data)] if data else []
+        if not data:
+            await _feed(process, b"")
+        await together(*feeding, process.stdout.forward(stdout), process.stderr.forward(stderr))
         await process.wait_status()
 
     work = asyncio.create_task(exchange())

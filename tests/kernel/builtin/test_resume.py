@@ -212,7 +212,7 @@ async def test_a_stopped_daytona_sandbox_is_not_waited_for(api):
             sandline.connect(service.target(api) + "&resume=3600") as box,
             box.spawn("sleep 300") as process,
         ):
-            service.control("set_state", name="box", state="stopped")
+            service.control("stop", name="box")
             link.cut()
             with pytest.raises(sandline.ConnectionLost, match="stopped"):
                 await process.wait()

@@ -275,8 +275,8 @@ class Controls:
     def relent(self):
         self._world.refusal = None
 
-    def set_state(self, name, state):
-        self._world.sandboxes[name]["state"] = state
+    def stop(self, name):
+        self._world.sandboxes[name].running = False
 
     def set_policy(self, **policy):
         sandbox = self._world.sandboxes["box"]

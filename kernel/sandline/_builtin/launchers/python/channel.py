@@ -8,7 +8,6 @@ from contextlib import suppress
 from sandline._builtin.launchers.python.remote import protocol
 from sandline._builtin.launchers.shell import Shell
 from sandline._core.errors import IntegrityError, StdinClosed
-from sandline._core.requests import CHUNK
 
 _MAX_PAYLOAD = 2 * protocol.MAX_DATA
 
@@ -67,7 +66,7 @@ class Channel:
 
     async def read_from(self, shell: Shell, data: bytes) -> None:
         """Deliver the frames in `data` and all that follow, until the connection ends."""
-        while data or (data := await shell.stdout.read(CHUNK)):
+        while data or (data := await shell.stdout.read(protocol.MAX_DATA)):
             self.heard = True
             try:
                 for frame in self.endpoint.receive(data, time.monotonic()):

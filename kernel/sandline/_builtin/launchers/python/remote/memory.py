@@ -15,6 +15,7 @@ _ROOTS = {b"": "/sys/fs/cgroup", b"memory": "/sys/fs/cgroup/memory"}  # cgroups 
 _MOST_LISTED = 200
 """Listing more processes than this would slow every command."""
 _KILLED = 128 + 9
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def memory_limit() -> int:
@@ -68,7 +69,14 @@ def _is_ours(pid: int) -> bool:
     return pid == os.getpid() or any(tag.startswith((b"launcher", b"init")) for tag in tags)
 
 
+def reuse_free_memory() -> None:
+    """Otherwise glibc gives back each frame's buffer, and the next frame pays for page faults."""
+    if configure := getattr(ctypes.CDLL(None), "mallopt", None):
+        configure(_M_MMAP_THRESHOLD, 1 << 20)
+        configure(_M_TRIM_THRESHOLD, 4 << 20)
+
+
 def return_free_memory() -> None:
-    """Otherwise glibc keeps the buffers of the largest transfer. musl needs no such call."""
+    """Give back the buffers of the largest transfer. musl does that by itself."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(ctypes.c_size_t(0))

@@ -10,6 +10,7 @@ from time import monotonic
 
 from . import protocol
 from .protocol import CREDIT, STDIN, pack
+from .system import enlarge_pipe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class Output:
         self._descriptor: int | None = descriptor
         self._on_change = on_change
         self._credit = protocol.OUTPUT_CREDIT
+        self._pipe_size = _PIPE_SIZE
         self._left: int | None = None
         """Once the command has exited, how much more is its own output."""
         os.set_blocking(descriptor, False)
@@ -48,11 +50,14 @@ class Output:
         if self.held_since is None or self._descriptor is None:
             return False
         # Half-filled pages can fill a pipe.
-        size = _TERMINAL_SIZE if os.isatty(self._descriptor) else _PIPE_SIZE
+        size = _TERMINAL_SIZE if os.isatty(self._descriptor) else self._pipe_size
         return unread(self._descriptor) >= size // 2
 
     def add_credit(self, size: int) -> None:
         self._credit += size
+        # Only a busy stream gets this far. Each user has a budget for large pipes.
+        if self._pipe_size == _PIPE_SIZE and self._descriptor is not None:
+            self._pipe_size = enlarge_pipe(self._descriptor) or _PIPE_SIZE
         if self.held_since is not None:
             self._forward()
 

@@ -109,7 +109,9 @@ class Endpoint:
         self.awaits_reply = False
         self._nonce = nonce
         self._hello = hello
-        self._buffer = bytearray()
+        self._pieces: list[bytes] = []
+        """What has arrived of the next frame. It is joined only once `_missing` bytes have too."""
+        self._missing = 0
         self._position_in = self._position_out = 0
         self._knows_what_peer_has = False
         self._owes_acknowledgement = True
@@ -183,22 +185,26 @@ class Endpoint:
 
         Raises `Damaged` at a gap. The connection cannot be used after that, but a new one can.
         """
-        buffer = self._buffer
-        buffer += data
-        while len(buffer) >= _HEADER.size:
-            kind, call, size, acknowledged = _HEADER.unpack_from(buffer)
-            if size > self._max_payload:
-                raise Damaged("a frame's header is damaged")
-            end = _HEADER.size + size
-            if len(buffer) < end + _TRAILER.size:
+        self._pieces += [data] if data else []
+        self._missing -= len(data)
+        buffer, start = b"".join(self._pieces) if self._missing <= 0 else b"", 0
+        while self._missing <= 0:
+            self._missing = start + _HEADER.size - len(buffer)
+            if self._missing <= 0:
+                kind, call, size, acknowledged = _HEADER.unpack_from(buffer, start)
+                if size > self._max_payload:
+                    raise Damaged("a frame's header is damaged")
+                end = start + _HEADER.size + size
+                self._missing = end + _TRAILER.size - len(buffer)
+            if self._missing > 0:
+                self._pieces = [buffer[start:]]
                 break
             if not buffer.startswith(_TRAILER.pack(self._nonce, self._position_in), end):
                 raise Damaged("a frame is missing, or part of one")
             if kind != HELLO:
                 self._release(acknowledged, now)
                 self._knows_what_peer_has = True
-            payload = bytes(memoryview(buffer)[_HEADER.size : end])
-            del buffer[: end + _TRAILER.size]
+            payload, start = buffer[start + _HEADER.size : end], end + _TRAILER.size
             self._position_in = (self._position_in + 1) & 0xFFFFFFFF
             self.awaits_reply = False
             if kind & _PLEASE_ACKNOWLEDGE:
@@ -207,7 +213,8 @@ class Endpoint:
             if kind != ACKNOWLEDGE:
                 yield kind, call, payload
         # A frame that lost bytes may never fill up, but the next heartbeat's trailer shows in it.
-        if len(buffer) >= _TRAILER.size and buffer.startswith(self._nonce, -_TRAILER.size):
+        tail = b"".join([piece[-_TRAILER.size :] for piece in self._pieces[-_TRAILER.size :]])
+        if len(tail) >= _TRAILER.size and tail.startswith(self._nonce, -_TRAILER.size):
             raise Damaged("part of a frame is missing")
 
     def _encode(self, pieces: list[bytes], kind: int, call: int, payload: bytes) -> None:

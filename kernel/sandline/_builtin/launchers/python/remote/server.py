@@ -9,6 +9,7 @@ from time import monotonic
 from . import handover
 from .greeting import greet
 from .loop import Loop
+from .memory import reuse_free_memory
 from .process_trees import ProcessTrees
 from .protocol import Damaged, Endpoint
 from .session import Session
@@ -51,6 +52,7 @@ class Server:
             self.loop.watch(self._listener.fileno(), self._accept)
 
     def run(self) -> None:
+        reuse_free_memory()
         self.trees.reap()
         while self._is_first_process or self._has_work:
             if self._session:

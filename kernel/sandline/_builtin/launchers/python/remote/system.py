@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import errno
+import fcntl
 import os
 import resource
+
+from .protocol import MAX_DATA
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +31,7 @@ JOB_SUPERVISOR = b"sandline-job"
 """The name of a job's supervisor process."""
 
 _PR_SET_CHILD_SUBREAPER = 36
+_F_SETPIPE_SZ = 1031
 _SPARE_DESCRIPTORS = 16
 _GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
 _HAS_CHILDREN_FILES = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
@@ -42,6 +46,14 @@ def read(path: str) -> bytes:
         if error.errno == errno.EMFILE:  # better to crash than to take a live process for gone
             raise
         return b""
+
+
+def enlarge_pipe(descriptor: int) -> int:
+    """Let a pipe hold a whole frame, if it is a pipe and the system allows it. Return its size."""
+    try:
+        return fcntl.fcntl(descriptor, _F_SETPIPE_SZ, MAX_DATA)
+    except OSError:
+        return 0
 
 
 def raise_file_limit() -> None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from .system import enlarge_pipe
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -30,7 +32,8 @@ class Wire:
         self.is_terminal = os.isatty(self._reading)
         self._on_data = on_data
         self._on_break = on_break
-        self._pending = bytearray()
+        self._pending: list[memoryview] = []
+        self._has_blocked = False
         for descriptor in descriptors:
             os.set_blocking(descriptor, False)
         loop.watch(self._reading, self._read)
@@ -43,11 +46,15 @@ class Wire:
         if not self.is_open:
             return
         was_blocked = bool(self._pending and data)
-        self._pending += data
+        self._pending += [memoryview(data)] if data else []
         try:
             while self._pending and not was_blocked:
-                del self._pending[: os.write(self._writing, self._pending)]
+                rest = self._pending[0][os.write(self._writing, self._pending[0]) :]
+                self._pending[:1] = [rest] if rest else []
         except BlockingIOError:
+            if not self._has_blocked:
+                self._has_blocked = True
+                enlarge_pipe(self._writing)
             self._loop.watch(self._writing, self.write, writing=True)
         except OSError:
             self._on_break()
