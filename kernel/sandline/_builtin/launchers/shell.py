@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Literal, Protocol, Self
 
@@ -55,6 +56,9 @@ class Shell(Protocol):
 
 
 OpenShell = Callable[[ShellRequest], AbstractAsyncContextManager[Shell]]
+
+opens_launcher = ContextVar("opens_launcher", default=False)
+"""True in a task that opens a launcher's shell, which may be a command of another sandbox."""
 
 
 class LauncherOptions(Options):

@@ -9,7 +9,6 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from sandline._builtin.launchers.python import bootstrap
@@ -17,7 +16,7 @@ from sandline._builtin.launchers.python.channel import Channel, Nonsense
 from sandline._builtin.launchers.python.remote import protocol
 from sandline._builtin.launchers.python.retries import FirstConnection, Outage, Retries
 from sandline._builtin.launchers.settings import ShellSettings
-from sandline._builtin.launchers.shell import Shell, ShellRequest
+from sandline._builtin.launchers.shell import Shell, ShellRequest, opens_launcher
 from sandline._builtin.launchers.startup import as_connection_lost, send_first
 from sandline._core.errors import ConnectionLost, IntegrityError, SandlineError
 from sandline._core.requests import CHUNK
@@ -26,9 +25,6 @@ from sandline._core.validation import decode
 
 if TYPE_CHECKING:
     from sandline._builtin.launchers.python.remote.settings import Settings
-
-opens_launcher = ContextVar("opens_launcher", default=False)
-"""True while a transport opens a shell, which it may do with a command of another sandbox."""
 
 _OVERDUE_SECONDS = 7
 """How long the sandbox may stay silent after a command's deadline."""

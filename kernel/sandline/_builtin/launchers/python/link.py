@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 from sandline._builtin.launchers.link import LinkInfo
 from sandline._builtin.launchers.python.call import Call
-from sandline._builtin.launchers.python.carrier import Carrier, Hello, opens_launcher
+from sandline._builtin.launchers.python.carrier import Carrier, Hello
 from sandline._builtin.launchers.python.channel import Channel
 from sandline._builtin.launchers.python.command import Command
 from sandline._builtin.launchers.python.remote import protocol
 from sandline._builtin.launchers.python.remote.protocol import pack
 from sandline._builtin.launchers.settings import ShellSettings
+from sandline._builtin.launchers.shell import opens_launcher
 from sandline._builtin.launchers.startup import as_connection_lost
 from sandline._core.errors import SandboxClosed, SandlineError, StdinClosed
 from sandline._core.requests import CHUNK, FileOperation, SpawnRequest

@@ -11,7 +11,7 @@ from sandline._builtin.launchers.settings import MISSED_KEEPALIVES, ShellSetting
 from sandline._builtin.launchers.sh.bootstrap import first_line, shell_argv
 from sandline._builtin.launchers.sh.markers import new_nonce
 from sandline._builtin.launchers.sh.wrapper import Wrapper
-from sandline._builtin.launchers.shell import Shell, ShellRequest
+from sandline._builtin.launchers.shell import Shell, ShellRequest, opens_launcher
 from sandline._builtin.launchers.startup import StartupOutput, as_connection_lost, send_first
 from sandline._core.errors import ConnectFailed, SandboxClosed, SandlineError, survivors
 from sandline._core.pipe import Pipe
@@ -144,6 +144,7 @@ class Supervisor:
             self.send("stop", *batch)
 
     async def _run(self, script: bytes) -> None:
+        opens_launcher.set(True)
         request = ShellRequest(argv=shell_argv(self._settings.tag, "supervisor"))
         try:
             async with (

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _LATE_SECONDS = 1.0
 """An exit that is first seen this long after the deadline is not known to have been in time."""
+_HANG_UP_SECONDS = 4
 _MOST_REPORTED = 100
 
 
@@ -39,6 +40,7 @@ class Command:
         self._deadline: Deadline | None = None
         self._timed_out = self._is_expiring = self._is_finished = False
         self._slave: int | None = None
+        self._waiting_for_exit: list[Callable[[bool], None]] = []
 
     def start(self, fields: list[bytes]) -> None:
         columns, rows, has_input, is_launcher, *rest = fields
@@ -120,12 +122,23 @@ class Command:
 
     def stop(self, done: Callable[[bool], None]) -> None:
         """Kill the command's tree. Its stdin stays open until the tree is gone."""
-        if self._input and self._tree.is_launcher:
-            self._input.close()  # which it takes for a lost client, so it cleans up
-        elif self._input:
+        if self._input and self._tree.is_launcher and self._tree.status is None:
+            return self._hang_up(self._input, done)
+        if self._input:
             self._input.hold_open()
         self._cancel_deadline()
-        self._session.trees.kill([self._tree], done)
+        return self._session.trees.kill([self._tree], done)
+
+    def _hang_up(self, stdin: Input, done: Callable[[bool], None]) -> None:
+        """Leave another sandbox's launcher to clean up by itself, or to wait for its client."""
+
+        def kill() -> None:
+            if self._tree.status is None:
+                send_signal(self._tree.pid, signal.SIGKILL)
+
+        stdin.close()
+        self._waiting_for_exit.append(done)
+        self._session.loop.call_later(_HANG_UP_SECONDS, kill)
 
     def abandon(self, done: Callable[[bool], None]) -> None:
         """The client is gone, so kill the command if it is still running."""
@@ -183,6 +196,8 @@ class Command:
         for output in self._outputs.values():
             output.finish()
         self._advance()
+        for done in self._waiting_for_exit:
+            done(True)
 
     def _close_input(self) -> None:
         self._is_finished = True
