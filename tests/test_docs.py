@@ -18,7 +18,7 @@ PAGES = sorted(
     for pattern in ("*.md", "docs/*.md", "plugins/*/README.md")
     for path in ROOT.glob(pattern)
 )
-RUN_HERE = ["docs/guide.md", "plugins/gemini/README.md"]
+RUN_HERE = ["docs/guide.md", "docs/outages.md", "plugins/gemini/README.md"]
 # How many of a page's Python examples a test elsewhere runs, and which test.
 RUN_ELSEWHERE = {
     "README.md": (1, "container/test_container_docs.py"),

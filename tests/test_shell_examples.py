@@ -25,6 +25,7 @@ RUN = {
     "docs/containers.md": ["sandline run", "sandline prune"],
     "docs/contract.md": ["sandline certify"],
     "docs/daytona.md": ["DAYTONA_API_KEY=... sandline certify"],
+    "docs/outages.md": ["sandline run"],
     "docs/plugins.md": ["sandline run", "sandline certify"],
     "docs/serve.md": ["sandline serve", "ssh"],
     "plugins/acp/README.md": ["sandline acp"],
@@ -84,6 +85,7 @@ def test_a_pages_commands_run(page, server, tmp_path, request):
     openai = enter(OpenAI(*[OpenAI.says("Done")] * 2))
     port = sshd.free_port()
     placeholders = {
+        "ssh://me@host/srv/work?": server.target(user, path=work) + "&",
         "ssh://me@host/srv/work": shlex.quote(server.target(user, path=work)),
         "ssh://me@host": shlex.quote(server.target(user)),
         "namespace:/srv/work": shlex.quote(f"namespace:{work}?{query}"),

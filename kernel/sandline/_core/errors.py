@@ -48,6 +48,9 @@ class OutputLimitExceeded(SandlineError):
 class OutputDropped(SandlineError):
     """A job did not keep `size` bytes of a stream, from `offset`. Read again for the rest."""
 
+    partial: bytes = b""
+    """The bytes just before the gap, which the call that raised this had already collected."""
+
     def __init__(self, message: str, offset: int = 0, size: int = 0) -> None:
         super().__init__(message)
         self.offset = offset
@@ -140,7 +143,7 @@ def no_such_job(name: str) -> InvalidRequest:
 def job_lost(name: str) -> ConnectionLost:
     return ConnectionLost(
         f"the outcome of the job {name} is unknown, because its supervisor was killed or its "
-        "machine restarted; start it again"
+        "machine restarted; it may still be running, so remove it before you start it again"
     )
 
 

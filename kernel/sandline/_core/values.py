@@ -68,8 +68,10 @@ class Job(Value):
     command: tuple[str, ...] = Field(repr=False)
     started: datetime
     returncode: int | None = None
-    """None while it runs."""
+    """None while it runs, or if it is lost."""
     timed_out: bool = False
+    lost: bool = False
+    """Its supervisor was killed or its machine restarted, so nothing else is known of it."""
     stdout_dropped: int = 0
     """How many of the first bytes of stdout are no longer kept."""
     stderr_dropped: int = 0

@@ -180,6 +180,8 @@ class Sandbox(SuggestsAlternatives):
         """
         async with self._processes.attach(_job_request(id)) as process:
             yield process
+            if process.stdout._at_end or process.stderr._at_end:
+                await process.wait_status()  # which is on its way
             if timed_out(process):
                 result = CommandResult(
                     returncode=await process.wait_status(), stdout=b"", stderr=b""

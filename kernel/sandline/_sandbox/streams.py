@@ -121,7 +121,11 @@ class Reader:
         return await self._receive(size)
 
     async def _fill(self) -> bool:
-        chunk = await self._receive(CHUNK)
+        try:
+            chunk = await self._receive(CHUNK)
+        except OutputDropped as gap:  # what follows must not be joined to what came before
+            gap.partial, self._buffer = bytes(self._buffer), bytearray()
+            raise
         self._buffer += chunk
         return bool(chunk)
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import shlex
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ from sandline.cli._runner import run_async, run_for_status
 from sandline.cli._stdio import show_output
 
 _COMMAND_WIDTH = 60
+_CHECK_SECONDS = 30
 _ENDS_WITH_SANDBOX = (
     "a job ends with this sandbox, which lasts only as long as this command; use --detach on a "
     "machine or container that stays"
@@ -64,7 +66,8 @@ async def start_job(open_sandbox: OpenSandbox, command: Command, settings: dict[
         if "disposable" in box.capabilities:
             raise Unsupported(_ENDS_WITH_SANDBOX)
         job = await box.start(command, **settings)
-    if "link" not in box.capabilities:  # a namespace ends too, although its workspace stays
+    # A namespace ends too, although its workspace stays. With a short expiry, we cannot tell.
+    if "link" not in box.capabilities and settings.get("expiry", math.inf) > _CHECK_SECONDS:
         async with open_sandbox() as box:
             if job.id not in [each.id for each in await box.jobs()]:
                 raise Unsupported(f"the job is already gone: {_ENDS_WITH_SANDBOX}")
@@ -101,7 +104,7 @@ def _row(job: Job) -> list[str]:
     return [
         job.id,
         f"{job.started.astimezone():%Y-%m-%d %H:%M:%S}",
-        "running" if job.returncode is None else ended,
+        "lost" if job.lost else "running" if job.returncode is None else ended,
         text if len(text) <= _COMMAND_WIDTH else f"{text[: _COMMAND_WIDTH - 3]}...",
     ]
 

@@ -112,14 +112,51 @@ async def test_a_reader_that_has_died_blocks_no_other(box, start):
 async def test_a_killed_supervisor_gives_no_invented_status(box, start):
     job = await start("echo $PPID $$; exec sleep 300")
     async with box.attach(job.id) as process:
-        for pid in (await process.stdout.readline()).split():
-            os.kill(int(pid), signal.SIGKILL)
+        supervisor, pid = (await process.stdout.readline()).split()
+        os.kill(int(supervisor), signal.SIGKILL)
         for call in (process.stdout.read, process.wait_status):
             with pytest.raises(sandline.ConnectionLost, match="supervisor was killed"):
                 await call()
-    os.utime(socket_of(job), (0, 0))
-    assert job.id not in [each.id for each in await box.jobs()]
-    assert not socket_of(job).exists()
+    [listed] = [each for each in await box.jobs() if each.id == job.id]
+    assert (listed.lost, listed.returncode) == (True, None)
+    await box.remove_job(job.id)
+    assert (socket_of(job).exists(), is_alive(pid)) == (False, False)
+
+
+async def test_a_job_that_stops_its_supervisor_blocks_nobody(box, start):
+    job = await start("echo $PPID; until [ -e go ]; do sleep 0.02; done")
+    os.kill(int(await first_line(box, job)), signal.SIGSTOP)
+    assert job.id in [each.id for each in await asyncio.wait_for(box.jobs(), 20)]
+
+
+@pytest.mark.slow
+async def test_a_job_whose_socket_was_deleted_comes_back(box, start):
+    job = await start("echo here")
+    socket_of(job).unlink()
+    await until(socket_of(job).exists, 20)
+    assert await first_line(box, job) == b"here\n"
+
+
+async def test_reading_to_the_end_is_enough_to_learn_of_a_timeout(box, start):
+    for _ in range(3):
+        with pytest.raises(sandline.CommandTimeout):
+            async with box.attach((await start("sleep 300", timeout=0.1)).id) as process:
+                await process.stdout.read()
+
+
+async def test_no_line_is_made_of_both_sides_of_a_gap(box, start, tmp_path):
+    script = (
+        "printf 'a\\nb'; until [ -e go ]; do sleep 0.02; done; head -c 20000000 /dev/zero; echo"
+    )
+    async with box.attach((await start(script, max_output=4)).id) as process:
+        assert await process.stdout.readline() == b"a\n"
+        (tmp_path / "go").touch()
+        await process.wait_status()
+        with pytest.raises(sandline.OutputDropped) as caught:
+            await process.stdout.readline()
+        assert 2 + len(caught.value.partial) == caught.value.offset
+        assert caught.value.partial.startswith(b"b")
+        assert await process.stdout.read(1) == b"\0"
 
 
 @pytest.mark.parametrize("way", ["KILL", "STOP"])

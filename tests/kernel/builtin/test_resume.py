@@ -137,6 +137,26 @@ async def test_a_lost_reply_to_closing_is_no_error(target, proxy, monkeypatch):
     assert (is_alive(child), proxy.connections) == (False, 2)
 
 
+async def test_a_command_never_arrives_without_its_timeout(target, monkeypatch):
+    kinds, send = [], Channel.send
+    monkeypatch.setattr(Channel, "send", lambda *it: kinds.append(it[1]) or send(*it))
+    async with sandline.connect(target) as box:
+        with pytest.raises(sandline.CommandTimeout):
+            await box.run("sleep 300", timeout=0.1)
+    assert protocol.TIMEOUT not in kinds  # a cut could part such a frame from its command
+
+
+async def test_a_link_that_never_lasts_long_enough_counts_as_down(target, proxy, monkeypatch):
+    make = bootstrap.payload
+    async with sandline.connect(target, options={"resume": 1}) as box:
+        with monkeypatch.context() as patch:
+            patch.setattr(bootstrap, "payload", lambda it: proxy.cut_after(150_000) or make(it))
+            proxy.cut()
+            with pytest.raises(sandline.ConnectionLost, match="longer"):
+                await asyncio.wait_for(box.run(["true", *["x" * 100_000] * 4]), 30)
+        proxy.cut()
+
+
 async def test_a_wrong_address_fails_at_once(server):
     target = server.target(port=sshd.free_port()) + "&resume=3600"
     assert "cannot reach" in await refusal(sandline.ConnectFailed, target)

@@ -23,6 +23,9 @@ from sandline._core.pipe import Pipe
 from sandline._core.tasks import Outcome
 from sandline._core.validation import decode, too_many_arguments
 
+_LIMITS = {errno.EAGAIN: "processes", errno.ENOMEM: "memory", errno.ENOSPC: "terminals"}
+_LIMITS |= dict.fromkeys((errno.EMFILE, errno.ENFILE), "open files")
+
 
 class _Output(Pipe):
     """Returns credit to the sandbox as the caller reads."""
@@ -151,7 +154,8 @@ def _error(
         case "survivors":
             return survivors()
         case "resources":
-            limit = {errno.EAGAIN: "processes", errno.ENOMEM: "memory"}.get(code, "open files")
+            if not (limit := _LIMITS.get(code)):
+                return file_error(code, path)
             return ConnectFailed(
                 f"nothing could start, because the sandbox is at its limit on {limit} ({name}); "
                 "call end_processes(), or raise the limit"

@@ -65,6 +65,7 @@ class Carrier:
         self._numbers = numbers
         self._retries: Retries = FirstConnection(settings)
         self._attempt = self._first_attempt = 0
+        self._stuck_at: tuple[int, int] | None = None
         self._silent = self._usual_seconds = self._broke_at = 0.0
 
     async def run(self) -> None:
@@ -105,7 +106,7 @@ class Carrier:
     def _too_long(self, detail: object) -> ConnectionLost:
         return ConnectionLost(
             f"the outage was longer than resume allows ({self._settings.resume:g} s), so the "
-            f"outcome is unknown; raise resume ({detail})"
+            f"outcome is unknown; {detail}"
         )
 
     async def _use_shell(self) -> None:
@@ -133,7 +134,11 @@ class Carrier:
     def _on_break(self, error: Exception) -> None:
         if self._session.error:
             return
-        if self.hello and self._greeted.is_set():
+        # A connection that got no further than the last one has not ended the outage.
+        stuck_at = self._channel.endpoint.stuck_at
+        is_stuck = self._settings.resume and stuck_at and stuck_at == self._stuck_at
+        if self.hello and self._greeted.is_set() and not is_stuck:
+            self._stuck_at = stuck_at
             self._broke_at = time.monotonic() - self._silent
             self._retries = Outage(
                 self._settings, self._silent, self._usual_seconds, self.hello.is_first_process
@@ -149,7 +154,9 @@ class Carrier:
         if isinstance(self._retries, Outage):
             if not (self._settings.resume and self._retries.is_over):
                 return as_connection_lost(error)
-            failure = self._too_long(self._output.explain(error))
+            failure = self._too_long(
+                f"the last attempt to reconnect failed: {self._output.explain(error)}"
+            )
             failure.__cause__ = error
             return failure
         if isinstance(error, TimeoutError) and self._output.shell_has_started:
@@ -219,7 +226,7 @@ class Carrier:
                 self._channel.ping()
 
     async def _wait_for_via(self, usual_seconds: float) -> bool:
-        """Wait out an outage of the sandbox that carries our shell. Return if there was one."""
+        """Wait out an outage of the sandbox that runs our shell, and tell whether it had one."""
         via, started = self._settings.via, time.monotonic()
         if via and self._settings.resume_in_via:
             with suppress(SandlineError):

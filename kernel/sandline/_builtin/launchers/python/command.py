@@ -68,7 +68,9 @@ class Command(Call):
     def set_timeout(self, seconds: float) -> bool:
         self._timeout = seconds
         self.deadline = asyncio.get_running_loop().time() + seconds
-        self.send(protocol.TIMEOUT, pack(float(seconds)))
+        # In a frame of its own, an outage could hold it back while the command runs.
+        if not self._channel.endpoint.prepend(protocol.RUN, self.number, pack(float(seconds))):
+            self.send(protocol.TIMEOUT, pack(float(seconds)))
         return True
 
     async def close_stdin(self) -> None:

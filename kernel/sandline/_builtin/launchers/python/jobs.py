@@ -23,21 +23,24 @@ from sandline._core.errors import (
 )
 from sandline._core.requests import CHUNK, RawProcess, StartJobRequest
 from sandline._core.tasks import Outcome, cancel, together, uninterrupted
-from sandline._core.validation import encode
+from sandline._core.validation import decode, encode
 from sandline._core.values import Job
 
 _ID = re.compile(r"[0-9a-f]{12}")
 _LONGEST_ANSWER = protocol.MAX_REQUEST
 _AT_ONCE = 50
+_WAKE_SECONDS = 15
 
 
 async def start(link: PythonLink, request: StartJobRequest, directory: str) -> Job:
     name = secrets.token_hex(6)
-    limits = (request.max_output, float(request.expiry), request.timeout or "")
+    limits = (int(request.max_output), float(request.expiry), float(request.timeout or 0))
     program = link.encode_program(request.command, directory)
     call = link.call(protocol.START_JOB, pack(name, *limits, program), directory)
     try:
         [started] = await call.result.get()
+    except ConnectionLost as error:
+        raise ConnectionLost(f"{error}; if the job has started, its id is {name}") from error
     except asyncio.CancelledError:  # the caller will never learn the id
         with suppress(SandlineError):
             await uninterrupted(remove(link, name))
@@ -46,26 +49,30 @@ async def start(link: PythonLink, request: StartJobRequest, directory: str) -> J
 
 
 async def list_all(link: PythonLink) -> list[Job]:
-    names = [
-        name.decode(errors="replace") for name in await link.call(protocol.LIST_JOBS).result.get()
-    ]
+    fields = await link.call(protocol.LIST_JOBS).result.get()
     found, slots = [], asyncio.Semaphore(_AT_ONCE)
 
-    async def describe(name: str) -> None:
+    async def describe(name: str, created: bytes) -> None:
         async with slots:
-            try:
-                found.append(_job(name, await _ask(link, name, "describe")))
-            except (InvalidRequest, ConnectionLost):  # it has expired since, or it was killed
-                if link.error:
-                    raise
+            with suppress(InvalidRequest):  # it has expired since
+                try:
+                    found.append(_job(name, await _ask(link, name, "describe")))
+                except ConnectionLost:
+                    if link.error:
+                        raise
+                    job = _job(name, pack(created, "", 0, 0, 0))
+                    found.append(job.model_copy(update={"lost": True}))
 
-    await together(*(describe(name) for name in names if _ID.fullmatch(name)))
+    await together(*map(describe, map(decode, fields[::2]), fields[1::2]))
     return sorted(found, key=lambda job: job.started)
 
 
 async def remove(link: PythonLink, name: str) -> None:
-    if await _ask(link, name, "remove") != b"1":
-        raise survivors()
+    try:
+        if await _ask(link, name, "remove") != b"1":
+            raise survivors()
+    except ConnectionLost:
+        await link.call(protocol.REMOVE_LOST_JOB, pack(name), name).result.get()
 
 
 def _job(name: str, description: bytes) -> Job:
@@ -186,6 +193,9 @@ class AttachedJob(RawProcess):
             job = _job(self._name, await _ask(self._link, self._name, "describe"))
             if job.returncode is None:
                 self._found.set(None)
+                while not (await asyncio.wait([ending], timeout=_WAKE_SECONDS))[0]:
+                    with suppress(SandlineError):  # connecting wakes a supervisor that was stopped
+                        await _ask(self._link, self._name, "describe")
                 job = _job(self._name, await ending)
             if job.returncode is None:
                 raise job_lost(self._name)

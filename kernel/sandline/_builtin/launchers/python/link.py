@@ -69,7 +69,7 @@ class PythonLink:
         program = self.encode_program(request, directory)
         command = Command(self.channel, next(self._numbers), request, directory, self._kill)
         flags = ("yes" if flag else "" for flag in (request.has_input, opens_launcher.get()))
-        payload = pack(*(request.terminal or ("", "")), *flags, program)
+        payload = pack("", *(request.terminal or ("", "")), *flags, program)
         return self._start(command, protocol.RUN, payload)
 
     def encode_program(self, request: SpawnRequest, directory: str) -> bytes:

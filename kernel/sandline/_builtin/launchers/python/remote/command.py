@@ -43,7 +43,7 @@ class Command:
         self._waiting_for_exit: list[Callable[[bool], None]] = []
 
     def start(self, fields: list[bytes]) -> None:
-        columns, rows, has_input, is_launcher, *rest = fields
+        timeout, columns, rows, has_input, is_launcher, *rest = fields
         session, has_terminal = self._session, bool(columns)
         program = Program(session, rest)
         self._tree.is_launcher = bool(is_launcher)
@@ -75,6 +75,8 @@ class Command:
                     os.close(descriptor)
         self._started_at = monotonic()
         session.send(STARTED, self._number, _identity(self._tree.pid), can_wait=not has_input)
+        if timeout:
+            self.handle(protocol.TIMEOUT, timeout)
         self._advance()
 
     def _open_pipes(self, theirs: list[int | None], has_input: bool) -> None:

@@ -20,7 +20,6 @@ import os
 from . import system
 from .failure import Failure
 from .loop import Loop
-from .marks import Marks
 from .pipes import unread
 from .process_trees import ProcessTrees
 from .protocol import JOB_RECORD, pack
@@ -31,6 +30,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
+    from .marks import Marks
     from .program import Program
     from .system import socket
 
@@ -39,6 +39,8 @@ if TYPE_CHECKING:
 
 _CHUNK = 128 << 10
 _LONGEST_REQUEST = 100
+_BACKLOG = 1024
+_CHECK_SECONDS = 5
 
 
 class _Log:
@@ -90,7 +92,6 @@ class Supervisor:
     def __init__(
         self, listener: socket.socket, path: str, started: float, max_output: int, expiry: float
     ) -> None:
-        self._listener: socket.socket | None = listener
         self._path, self._max_output, self._expiry = path, max_output, expiry
         self._started = started
         self._loop = Loop()
@@ -98,15 +99,14 @@ class Supervisor:
         self._logs: dict[bytes, _Log] = {}
         self._status: int | None = None
         self._timed_out = self._is_over = False
-        listener.setblocking(False)
-        self._loop.watch(listener.fileno(), self._accept)
+        self._listen(listener)
+        self._loop.call_later(_CHECK_SECONDS, self._restore_socket)
 
     def start(
-        self, program: Program, environment: dict[bytes, bytes], memory: int, timeout: bytes
+        self, program: Program, environment: dict[bytes, bytes], marks: Marks, timeout: float
     ) -> None:
         self._argv = program.argv
         try:
-            marks = Marks(b"SANDLINE_" + os.urandom(8).hex().encode(), 1, memory)
             self._trees = ProcessTrees(self._loop, marks, owns_all=True)
             self._tree = tree = self._trees.prepare(1, self._check)
             theirs = []
@@ -114,7 +114,7 @@ class Supervisor:
                 ours, end = os.pipe()
                 self._logs[name] = _Log(self._loop, ours, self._max_output, self._notify)
                 theirs.append(end)
-            spawn = Spawner(marks, memory).spawn
+            spawn = Spawner(marks).spawn
             pid = spawn(tree, program.argv, environment, [None, *theirs], program.account, False)
         except NotExecutable as error:
             os.write(theirs[1], error.message)
@@ -127,12 +127,30 @@ class Supervisor:
             os.close(end)
         os.chdir("/")
         if timeout:
-            self._loop.call_later(float(timeout), self._time_out)
+            self._loop.call_later(timeout, self._time_out)
         self._check()
 
     def run(self) -> None:
         while self._clients or not self._is_over:
             self._loop.run_once()
+
+    def _listen(self, listener: socket.socket) -> None:
+        listener.listen(_BACKLOG)  # from here, so that clients learn this process's id
+        listener.setblocking(False)
+        self._listener: socket.socket | None = listener
+        self._loop.watch(listener.fileno(), self._accept)
+
+    def _restore_socket(self) -> None:
+        """Something that cleans /tmp may have deleted it."""
+        self._loop.call_later(_CHECK_SECONDS, self._restore_socket)
+        if self._listener and not os.path.lexists(self._path):
+            try:
+                listener = system.private_socket(self._path)
+            except OSError:
+                return
+            self._loop.unwatch(self._listener.fileno())
+            self._listener.close()
+            self._listen(listener)
 
     def _time_out(self) -> None:
         self._timed_out = True

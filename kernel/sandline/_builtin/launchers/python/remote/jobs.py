@@ -15,6 +15,7 @@ import time
 
 from . import system
 from .failure import Failure
+from .marks import Marks
 from .program import Program
 from .protocol import DONE, FAILED, pack
 from .system import signal, socket
@@ -25,10 +26,7 @@ if TYPE_CHECKING:
 
 _DIRECTORIES = ("/tmp", "/dev/shm")
 _PREFIX = ".sandline-job-1-"
-_BACKLOG = 1024
 _CONNECT_SECONDS = 1
-_STALE_SECONDS = 5
-"""A socket that is newer than this may be about to listen."""
 _STARTED = b"."
 
 
@@ -36,8 +34,8 @@ def start(session: Session, call: int, fields: list[bytes]) -> None:
     from .job_supervisor import Supervisor
 
     name, max_output, expiry, timeout, *rest = fields
-    program = Program(session, rest)
-    listener, path = _listen(name.decode())
+    program, marks = Program(session, rest), _marks(session, name.decode())
+    listener, path = _make_socket(name.decode())
     started, report = time.time(), b""
     try:
         environment = program.enter_directory()
@@ -50,7 +48,7 @@ def start(session: Session, call: int, fields: list[bytes]) -> None:
                         supervisor = Supervisor(
                             listener, path, started, int(max_output), float(expiry)
                         )
-                        supervisor.start(program, environment, session.spawner.memory, timeout)
+                        supervisor.start(program, environment, marks, float(timeout))
                         os.write(writing, _STARTED)
                         os.close(writing)
                         supervisor.run()
@@ -87,38 +85,49 @@ def _leave_launcher(session: Session, keep: tuple[int, ...]) -> None:
     system.become_subreaper()
 
 
-def _listen(name: str) -> tuple[socket.socket, str]:
-    umask, code = os.umask(0o077), 0
-    try:
-        for directory in _DIRECTORIES:
-            try:
-                listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
-                listener.bind(path := f"{directory}/{_PREFIX}{name}")
-                listener.listen(_BACKLOG)
-                return listener, path
-            except OSError as error:
-                code = code or error.errno or 0
-    finally:
-        os.umask(umask)
+def _marks(session: Session, name: str) -> Marks:
+    """They follow from the id, so that the job's processes can be found without its supervisor."""
+    limit_tag = 10**11 + int(name, 16) % (8 * 10**11)
+    return Marks(f"SANDLINE_{name:0>16}".encode(), limit_tag, session.trees.marks.memory)
+
+
+def _make_socket(name: str) -> tuple[socket.socket, str]:
+    code = 0
+    for directory in _DIRECTORIES:
+        try:
+            return system.private_socket(path := f"{directory}/{_PREFIX}{name}"), path
+        except OSError as error:
+            code = code or error.errno or 0
     reason = f"A job needs a socket here or in {_DIRECTORIES[1]}: {os.strerror(code)}"
     raise Failure("file", reason, code, _DIRECTORIES[0])
 
 
-def names() -> list[str]:
-    """The ids of this account's jobs."""
-    found = []
+def listing() -> bytes:
+    """The id of each of this account's jobs, and when its socket was made."""
+    found: list[object] = []
     for directory in _DIRECTORIES:
         try:
             entries = [entry for entry in os.listdir(directory) if entry.startswith(_PREFIX)]
         except OSError:
             continue
-        found += [entry[len(_PREFIX) :] for entry in entries if _own(f"{directory}/{entry}")]
-    return found
+        for entry in entries:
+            if status := _own(f"{directory}/{entry}"):
+                found += (os.fsencode(entry[len(_PREFIX) :]), status.st_mtime)
+    return pack(*found)
+
+
+def remove_lost(session: Session, name: str) -> None:
+    from .leftovers import kill_leftovers
+
+    kill_leftovers(_marks(session, name))
+    for directory in _DIRECTORIES:
+        if _own(path := f"{directory}/{_PREFIX}{name}"):
+            system.remove(path)
 
 
 def connect(name: str) -> socket.socket:
     for directory in _DIRECTORIES:
-        if not (status := _own(path := f"{directory}/{_PREFIX}{name}")):
+        if not _own(path := f"{directory}/{_PREFIX}{name}"):
             continue
         try:
             system.require_spare_descriptors()
@@ -128,8 +137,6 @@ def connect(name: str) -> socket.socket:
         except FileNotFoundError:
             continue
         except ConnectionRefusedError:
-            if time.time() - status.st_mtime > _STALE_SECONDS:
-                system.remove(path)
             raise Failure("job-lost") from None
         except OSError as error:
             raise Failure("resources", code=error.errno or errno.EAGAIN) from None

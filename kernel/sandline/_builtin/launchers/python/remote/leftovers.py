@@ -13,22 +13,27 @@ from .system import Family, Status, all_processes, environment, send_signal, sig
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .settings import Settings
+    from collections.abc import Iterable
 
 _GIVE_UP_SECONDS = 10
 _POLL_SECONDS = 0.02
 
 
-def kill_leftovers(marks: Marks, settings: Settings, is_launcher_gone: bool) -> bool:
-    """Return whether any command's process was found."""
+def kill_leftovers(
+    marks: Marks,
+    known_processes: Iterable[bytes] = (),
+    only: Iterable[int] | None = None,
+    is_launcher_gone: bool = True,
+) -> bool:
+    """Kill every command's processes, or `only` some commands'. Return whether any was found."""
     spared = {1}
     pid = os.getpid()
     while pid and pid not in spared:
         spared.add(pid)
         pid = Status(pid).parent
-    known = {tuple(map(int, identity.split(b":"))) for identity in settings["known_processes"]}
-    interrupted = set(map(Marks.shortened, settings["interrupted"]))
-    keeps_background = settings["keep_background"]
+    known = {tuple(map(int, identity.split(b":"))) for identity in known_processes}
+    interrupted = set(map(Marks.shortened, only or ()))
+    keeps_background = only is not None
     # After closing, a launcher stays to read what background processes print.
     spares_launchers = keeps_background and is_launcher_gone
 

@@ -29,7 +29,7 @@ def main(settings: Settings, boot: str, payload: bytes) -> None:
     system.rename(b"sandline")  # which `pkill python` and `pkill -f python` miss
     marks = Marks(settings["tag"], settings["limit_tag"], memory := memory_limit())
     if os.getpid() == 1 and sys.argv[1] == "0":
-        return _run_as_first_process(marks, memory)
+        return _run_as_first_process(marks)
 
     shell = int(sys.argv[1])
     if memory < _LEAST_MEMORY:
@@ -41,7 +41,7 @@ def main(settings: Settings, boot: str, payload: bytes) -> None:
     if not listener and (stub := stub or handover.offer(settings)):
         os.kill(shell, signal.SIGUSR2)
         return _keep_connection_open(stub, settings)
-    return _run(marks, memory, settings, shell, listener)
+    return _run(marks, settings, shell, listener)
 
 
 def _look_around(settings: Settings, shell: int) -> None:
@@ -106,33 +106,32 @@ def _prepare_process() -> list[int]:
     return connection
 
 
-def _run(
-    marks: Marks, memory: int, settings: Settings, shell: int, listener: socket.socket | None
-) -> None:
+def _run(marks: Marks, settings: Settings, shell: int, listener: socket.socket | None) -> None:
     if not system.become_subreaper():
         sys.exit("the system does not let it adopt orphans (PR_SET_CHILD_SUBREAPER)")
     killed_leftovers = False
     if not settings["is_first"]:
         from .leftovers import kill_leftovers
 
-        killed_leftovers = kill_leftovers(marks, settings, is_launcher_gone=bool(listener))
+        only = settings["interrupted"] if settings["keep_background"] else None
+        killed_leftovers = kill_leftovers(marks, settings["known_processes"], only, bool(listener))
         listener = listener or handover.listen(marks.tag)
     connection = _prepare_process()
     os.kill(shell, signal.SIGUSR2)
     endpoint = greet(connection[1], settings, killed_leftovers=killed_leftovers)
     from .server import Server  # compiled while the greeting and the first call travel
 
-    server = Server(marks, memory, listener, owns_all=True)
+    server = Server(marks, listener, owns_all=True)
     server.serve_first(connection, settings, endpoint, shell)
     server.run()
     os._exit(0)
 
 
-def _run_as_first_process(marks: Marks, memory: int) -> None:
+def _run_as_first_process(marks: Marks) -> None:
     from .first_process import has_own_command, take_over_duties
     from .server import Server
 
     _prepare_process()
-    server = Server(marks, memory, handover.listen(marks.tag), owns_all=not has_own_command())
+    server = Server(marks, handover.listen(marks.tag), owns_all=not has_own_command())
     take_over_duties(server.loop, server.trees)
     server.run()

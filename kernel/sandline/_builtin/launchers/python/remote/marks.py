@@ -23,7 +23,7 @@ _LAUNCHER_SIZE = 32 << 20
 
 class Marks:
     def __init__(self, tag: bytes, limit_tag: int, memory: int) -> None:
-        self.tag = tag
+        self.tag, self.memory = tag, memory
         self._limit_base = limit_tag * _NUMBERS
         self._own_limit = resource.getrlimit(_RLIMIT_LOCKS)[0]
         self._own_adjustment = adjustment("self")

@@ -34,12 +34,13 @@ STDIN, STDOUT, STDERR = 2, 3, 4
 CREDIT = 5  # stream, bytes. For STDIN, 0 bytes means that no more input is wanted.
 
 # From the client. These start a call, which ends with DONE or FAILED.
-RUN = 6  # columns, rows, has input, is a launcher, and the program as `Program` reads it
+RUN = 6  # timeout, columns, rows, has input, is a launcher, and the program as `Program` reads it
 FILE = 7  # user, operation, path, arguments...
 KILL = 8  # another call, or 0 for every process
 CLOSE = 9
 START_JOB = 18  # id, output to keep, expiry, timeout, and the program
 LIST_JOBS = 19
+REMOVE_LOST_JOB = 21  # id
 CONNECT = 20  # "job" and its id. This call is a socket, and ends with DISCARD instead of DONE.
 # From the client, about a call that is under way.
 TIMEOUT = 10  # seconds
@@ -103,6 +104,7 @@ class Endpoint:
         self._kept_size = 0
         self._acknowledged = 0
         self._received = 0
+        self._may_amend = False
 
     def connect(self, nonce: bytes, hello: bytes | None = None) -> None:
         """Start on a new connection, and forget what was only partly received on the last one."""
@@ -135,6 +137,11 @@ class Endpoint:
         return not self._kept
 
     @property
+    def stuck_at(self) -> tuple[int, int] | None:
+        """If a frame is under way in either direction, how many have got through in each."""
+        return (self._acknowledged, self._received) if self._kept or any(self._pieces) else None
+
+    @property
     def all_written(self) -> bool:
         return self._written == len(self._kept)
 
@@ -146,6 +153,15 @@ class Endpoint:
     def send(self, kind: int, call: int, payload: bytes = b"") -> None:
         self._kept.append((kind, call, payload))
         self._kept_size += len(payload) + self._overhead
+        self._may_amend = True
+
+    def prepend(self, kind: int, call: int, data: bytes) -> bool:
+        """Add to the start of the last frame, if it is that one and has not been written yet."""
+        if not (self._may_amend and self._kept[-1][:2] == (kind, call)):
+            return False
+        self._kept[-1] = (kind, call, data + self._kept[-1][2])
+        self._kept_size += len(data)
+        return True
 
     def ping(self) -> None:
         """Ask the peer for a reply. `awaits_reply` is true until any frame arrives."""
@@ -158,6 +174,7 @@ class Endpoint:
     def take_outgoing(self, now: float) -> list[bytes]:
         """Return the bytes to write to the connection next."""
         pieces: list[bytes] = []
+        self._may_amend = False
         if self._hello is not None:
             self._encode(pieces, HELLO, 0, self._hello)
             self._hello, self._owes_acknowledgement = None, True

@@ -30,12 +30,10 @@ _LAST_WORDS_SECONDS = 5
 
 
 class Server:
-    def __init__(
-        self, marks: Marks, memory: int, listener: socket.socket | None, owns_all: bool
-    ) -> None:
+    def __init__(self, marks: Marks, listener: socket.socket | None, owns_all: bool) -> None:
         self.loop = Loop()
         self.trees = ProcessTrees(self.loop, marks, owns_all)
-        self._spawner = Spawner(marks, memory)
+        self._spawner = Spawner(marks)
         self._is_first_process = os.getpid() == 1
         self._session: Session | None = None
         self._attempt = 0

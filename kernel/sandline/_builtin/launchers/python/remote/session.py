@@ -174,7 +174,12 @@ class Session:
             self._on_close(number)
         elif kind == protocol.ENVIRONMENT:
             self.environment = variables(payload.split(b"\0"))
-        elif kind in (protocol.START_JOB, protocol.LIST_JOBS, protocol.CONNECT):
+        elif kind in (
+            protocol.START_JOB,
+            protocol.LIST_JOBS,
+            protocol.REMOVE_LOST_JOB,
+            protocol.CONNECT,
+        ):
             self._handle_job(kind, number, payload.split(b"\0"))
         elif number in self._calls:
             self._calls[number].handle(kind, payload)
@@ -186,7 +191,10 @@ class Session:
         if kind == protocol.START_JOB:
             jobs.start(self, number, fields)
         elif kind == protocol.LIST_JOBS:
-            self.send(DONE, number, protocol.pack(*map(os.fsencode, jobs.names())))
+            self.send(DONE, number, jobs.listing())
+        elif kind == protocol.REMOVE_LOST_JOB:
+            jobs.remove_lost(self, fields[0].decode())
+            self.send(DONE, number)
         else:
             self._calls[number] = Tunnel(self, number, jobs.connect(fields[1].decode()))
 

@@ -34,13 +34,12 @@ class NotExecutable(Exception):
 class Spawner:
     """It uses the launcher's descriptors 0 to 2, which are otherwise /dev/null."""
 
-    def __init__(self, marks: Marks, memory: int) -> None:
-        self.memory = memory
+    def __init__(self, marks: Marks) -> None:
         self._marks = marks
         self._null = os.open(os.devnull, os.O_RDWR)
         # posix_spawn is faster, but the launcher has to wear the command's marks meanwhile. Where
         # memory is tight, that could make it the OOM killer's choice.
-        self._must_fork = memory <= _SMALL_MEMORY
+        self._must_fork = marks.memory <= _SMALL_MEMORY
         # The launcher needs several descriptors for each command. Commands keep the usual limit.
         self._usual_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         raise_file_limit()

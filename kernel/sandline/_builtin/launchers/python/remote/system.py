@@ -119,6 +119,16 @@ def peer(connection: socket.socket) -> tuple[int, int]:
     return pid, uid
 
 
+def private_socket(path: str) -> socket.socket:
+    """Make a Unix socket at `path`, which only our user may connect to."""
+    listener, umask = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM), os.umask(0o077)
+    try:
+        listener.bind(path)
+    finally:
+        os.umask(umask)
+    return listener
+
+
 def accept(listener: socket.socket) -> socket.socket:
     return socket.socket(fileno=listener._accept()[0])  # type: ignore[attr-defined]
 
