@@ -47,13 +47,14 @@ def kill_leftovers(
     while time.monotonic() < give_up:
         statuses = {pid: Status(pid) for pid in all_processes() if pid not in spared}
         alive = {pid: status for pid, status in statuses.items() if status.is_alive}
-        commands = {pid for pid, status in alive.items() if is_a_commands(pid, status)}
-        commands |= {pid for pid, status in alive.items() if status.session in commands}
         ours = [
             pid
             for pid in alive
             if not spares_launchers and environment(pid).get(marks.tag, b"").startswith(b"launcher")
         ]
+        # A launcher that was stopped just as it started a command still has that command's marks.
+        commands = {pid for pid in alive if pid not in ours and is_a_commands(pid, alive[pid])}
+        commands |= {pid for pid, status in alive.items() if status.session in commands}
         if not (commands or ours):
             break
         found |= bool(commands)
