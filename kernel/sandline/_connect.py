@@ -1,7 +1,7 @@
 """`connect`: joins a transport's connection and the built-in plugins into a `Sandbox`."""
 
 import math
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import cast
 
@@ -13,10 +13,12 @@ from sandline._core.errors import InvalidRequest, PluginError
 from sandline._core.hooks import Hooks
 from sandline._core.hookspecs import (
     sandline_connect,
+    sandline_snapshot,
     sandline_spawn,
     sandline_start_job,
     sandline_wait_status,
 )
+from sandline._core.requests import Capability
 from sandline._core.target import Target
 from sandline._core.tasks import uninterrupted
 from sandline._core.usage_errors import explains_misuse
@@ -27,6 +29,10 @@ from sandline._sandbox.transports import ConnectRequest, load_transport
 
 _BUILTIN_PLUGINS = (Defaults, FileScripts)
 """These implement each hook that a connection leaves out."""
+_NEEDED_HOOKS: dict[Capability, Callable[..., object]] = {
+    "jobs": sandline_start_job,
+    "snapshot": sandline_snapshot,
+}
 
 
 @explains_misuse("async with sandline.connect(...) as box:")
@@ -86,8 +92,7 @@ async def connect(
             raise PluginError(f"the {name} plugin's connection lacks a `capabilities` attribute")
         capabilities = frozenset(connection.capabilities)
         # A plugin that wraps another sandbox may pass on capabilities that it has never heard of.
-        if not hooks.has(sandline_start_job):
-            capabilities -= {"jobs"}
+        capabilities -= {name for name, hook in _NEEDED_HOOKS.items() if not hooks.has(hook)}
         if not (hasattr(connection, "resume") and hasattr(settings, "resume")):
             capabilities -= {"resume"}
         processes = ProcessTable(hooks, capabilities, getattr(connection, "resume", 0))

@@ -25,6 +25,7 @@ __all__ = ["Process", "Reader", "Sandbox", "Writer", "connect"]
 _Async = TypeVar("_Async")
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+_Value = TypeVar("_Value")
 
 
 class _Wrapper(SuggestsAlternatives, Generic[_Async]):
@@ -92,19 +93,23 @@ class Process(_Wrapper[sandline.Process]):
     resize = _blocking(sandline.Process.resize)
 
 
+def _unwrapped(loop: LoopThread, value: _Result) -> _Result:
+    return value
+
+
 def _scoped(
-    method: Callable[
-        Concatenate[_Async, _Arguments], AbstractAsyncContextManager[sandline.Process]
-    ],
-) -> Callable[Concatenate[_Wrapper[_Async], _Arguments], AbstractContextManager[Process]]:
-    @explains_misuse(f"with box.{method.__name__}(...) as process:")
+    method: Callable[Concatenate[_Async, _Arguments], AbstractAsyncContextManager[_Value]],
+    wrap: Callable[[LoopThread, _Value], _Result],
+    name: str,
+) -> Callable[Concatenate[_Wrapper[_Async], _Arguments], AbstractContextManager[_Result]]:
+    @explains_misuse(f"with box.{method.__name__}(...) as {name}:")
     @contextmanager
     @functools.wraps(method)
     def enter(
         self: _Wrapper[_Async], /, *args: _Arguments.args, **more: _Arguments.kwargs
-    ) -> Iterator[Process]:
-        with BlockingContext(self._loop, method(self._wrapped, *args, **more)) as process:
-            yield Process(self._loop, process)
+    ) -> Iterator[_Result]:
+        with BlockingContext(self._loop, method(self._wrapped, *args, **more)) as value:
+            yield wrap(self._loop, value)
 
     return enter
 
@@ -158,16 +163,17 @@ class Sandbox(_Wrapper[sandline.Sandbox]):
         return self._wrapped.launcher
 
     run = _blocking(sandline.Sandbox.run)
-    spawn = _scoped(sandline.Sandbox.spawn)
+    spawn = _scoped(sandline.Sandbox.spawn, Process, "process")
     start = _blocking(sandline.Sandbox.start)
     jobs = _blocking(sandline.Sandbox.jobs)
-    attach = _scoped(sandline.Sandbox.attach)
+    attach = _scoped(sandline.Sandbox.attach, Process, "process")
     remove_job = _blocking(sandline.Sandbox.remove_job)
     end_processes = _blocking(sandline.Sandbox.end_processes)
     write_file = _blocking(sandline.Sandbox.write_file)
     read_file = _blocking(sandline.Sandbox.read_file)
     upload = _blocking(sandline.Sandbox.upload)
     download = _blocking(sandline.Sandbox.download)
+    snapshot = _scoped(sandline.Sandbox.snapshot, _unwrapped, "target")
 
 
 def connect(

@@ -26,6 +26,7 @@ from sandline._core.requests import (
     ListJobsRequest,
     RawProcess,
     ReadRequest,
+    SnapshotRequest,
     SpawnRequest,
     StartJobRequest,
     StatusRequest,
@@ -96,6 +97,11 @@ async def sandline_attach_job(request: JobRequest) -> RawProcess:
 @_hookspec
 async def sandline_remove_job(request: JobRequest) -> None:
     """Kill a job's processes, and forget its output and status."""
+
+
+@_hookspec
+def sandline_snapshot(request: SnapshotRequest) -> AbstractAsyncContextManager[str]:
+    """Save the sandbox's files, and yield a target that makes a new copy for each connection."""
 
 
 @_hookspec

@@ -12,7 +12,9 @@ from sandline._core.errors import Unsupported
 CHUNK = 1 << 20
 """The most bytes moved in one step."""
 
-Capability = Literal["terminal", "user", "link", "disposable", "private_root", "resume", "jobs"]
+Capability = Literal[
+    "terminal", "user", "link", "disposable", "private_root", "resume", "jobs", "ports", "snapshot"
+]
 """An optional feature of a sandbox.
 
 terminal, user   the arguments of those names work
@@ -21,6 +23,8 @@ disposable       connecting created the sandbox and its directory, and closing r
 private_root     `/` and the starting directory belong to this sandbox, not to a shared machine
 resume           the option of that name works
 jobs             `start`, `jobs`, `attach` and `remove_job` work
+ports            `forward_local` and `forward_remote` work
+snapshot         `snapshot` works
 """
 
 Progress = Callable[[int], object]
@@ -153,6 +157,12 @@ class ListJobsRequest:
 class JobRequest:
     id: str
     """As the caller gave it, so it may be any text."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SnapshotRequest:
+    keep: bool = False
+    """If False, remove the snapshot when the block ends, however it ends."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,6 +16,13 @@ from sandline._core.requests import Capability, EndRequest, FileOperation, JobRe
 from sandline._core.tasks import logger, uninterrupted
 from sandline._sandbox.process import Process
 
+_NEED_PYTHON = "need the Python launcher; give it Python 3.8 or later, and leave out launcher=sh"
+_LACKS = {
+    "jobs": f"has no jobs, which {_NEED_PYTHON}",
+    "ports": f"has no forwarded ports, which {_NEED_PYTHON}",
+    "snapshot": "has no snapshots; use a new container, namespace:?private_root or Daytona",
+}
+
 
 class ProcessTable:
     """Starts processes through the hooks, and kills each when its block or the sandbox closes."""
@@ -33,7 +40,7 @@ class ProcessTable:
         self._ending = asyncio.Lock()
 
     def require(
-        self, *, user: str | None = None, terminal: object = None, jobs: bool = False
+        self, *, user: str | None = None, terminal: object = None, feature: Capability | None = None
     ) -> None:
         """Raise unless the sandbox is open and can do what is asked."""
         if self._closed:
@@ -45,11 +52,8 @@ class ProcessTable:
             )
         if terminal is not None and "terminal" not in self.capabilities:
             raise Unsupported(f"this {self.hooks.name} sandbox has no terminals; run without one")
-        if jobs and "jobs" not in self.capabilities:
-            raise Unsupported(
-                f"this {self.hooks.name} sandbox has no jobs, which need the Python launcher; give "
-                "it Python 3.8 or later, and leave out launcher=sh"
-            )
+        if feature and feature not in self.capabilities:
+            raise Unsupported(f"this {self.hooks.name} sandbox {_LACKS[feature]}")
 
     @asynccontextmanager
     async def start(
@@ -63,7 +67,7 @@ class ProcessTable:
 
     @asynccontextmanager
     async def attach(self, request: JobRequest) -> AsyncIterator[Process]:
-        self.require(jobs=True)
+        self.require(feature="jobs")
         raw = await self.hooks.call(sandline_attach_job, request)
         self._live.add(process := Process(raw, self.hooks, is_job=True))
         async with self._holding(process):

@@ -13,6 +13,7 @@ from sandline._core.hookspecs import (
     sandline_list_jobs,
     sandline_read_file,
     sandline_remove_job,
+    sandline_snapshot,
     sandline_start_job,
     sandline_write_file,
 )
@@ -23,6 +24,7 @@ from sandline._core.requests import (
     ListJobsRequest,
     Progress,
     ReadRequest,
+    SnapshotRequest,
     SpawnRequest,
     StartJobRequest,
     WriteRequest,
@@ -158,7 +160,7 @@ class Sandbox(SuggestsAlternatives):
         validation.check_size(max_output, "max_output")
         if not (isinstance(expiry, int | float) and expiry > 0):
             raise InvalidRequest(f"expiry is a positive number of seconds, not {expiry!r}")
-        self._processes.require(jobs=True)
+        self._processes.require(feature="jobs")
         spawn = self._request(command, env, cwd, user, None, has_input=False)
         request = StartJobRequest(
             command=spawn, timeout=timeout, max_output=max_output, expiry=expiry
@@ -167,7 +169,7 @@ class Sandbox(SuggestsAlternatives):
 
     async def jobs(self) -> list[Job]:
         """Return this account's jobs on the sandbox's machine, from any client, oldest first."""
-        self._processes.require(jobs=True)
+        self._processes.require(feature="jobs")
         return await self._processes.hooks.call(sandline_list_jobs, ListJobsRequest())
 
     @explains_misuse("async with box.attach(job.id) as process:")
@@ -190,7 +192,7 @@ class Sandbox(SuggestsAlternatives):
 
     async def remove_job(self, id: str) -> None:
         """Kill whatever is left of a job's process tree, and forget its output and status."""
-        self._processes.require(jobs=True)
+        self._processes.require(feature="jobs")
         await self._processes.hooks.call(sandline_remove_job, _job_request(id))
 
     async def end_processes(self) -> None:
@@ -266,6 +268,19 @@ class Sandbox(SuggestsAlternatives):
         """Copy a file to the local `destination`, or merge a directory's contents into it."""
         request = self._copy_request(source, destination, user, progress)
         return await self._processes.hooks.call(_sandline_download, request)
+
+    @explains_misuse("async with box.snapshot() as target:")
+    @asynccontextmanager
+    async def snapshot(self, *, keep: bool = False) -> AsyncIterator[str]:
+        """Save the sandbox's files, and yield a target. Each connection to that is a new copy.
+
+        Processes, mounts and other services are not saved. Connect with the same `via` as this
+        sandbox. The snapshot is removed when the block ends, unless `keep` is true.
+        """
+        self._processes.require(feature="snapshot")
+        request = SnapshotRequest(keep=keep)
+        async with self._processes.hooks.call(sandline_snapshot, request) as target:
+            yield target
 
     def _copy_request(
         self,

@@ -24,6 +24,7 @@ from sandline._core.requests import (
     JobRequest,
     ListJobsRequest,
     RawProcess,
+    SnapshotRequest,
     SpawnRequest,
     StartJobRequest,
     StatusRequest,
@@ -31,6 +32,8 @@ from sandline._core.requests import (
 from sandline._core.tasks import logger, uninterrupted
 from sandline._core.values import Job
 from sandline._sandbox.transports import ConnectRequest
+
+_Snapshot = Callable[[SnapshotRequest], AbstractAsyncContextManager[str]]
 
 
 @asynccontextmanager
@@ -41,6 +44,7 @@ async def launch(
     capabilities: Collection[Capability] = (),
     services: Mapping[str, str] | None = None,
     has_stopped: Callable[[], Awaitable[bool]] | None = None,
+    snapshot: _Snapshot | None = None,
 ) -> AsyncIterator[Connection]:
     """Build a connection that keeps the whole contract, given a function that opens shells.
 
@@ -56,11 +60,13 @@ async def launch(
 
     With the option `resume`, calls wait while `open_shell` fails. If you can tell that the sandbox
     itself has stopped, pass `has_stopped`, so that they raise at once. It must not raise.
+
+    `snapshot` implements the hook `sandline_snapshot`, and adds that capability.
     """
     settings = ShellSettings.of(request, open_shell, capabilities)
     if has_stopped:
         settings = dataclasses.replace(settings, has_stopped=has_stopped)
-    async with launch_with(settings, frozenset(capabilities), services) as connection:
+    async with launch_with(settings, frozenset(capabilities), services, snapshot) as connection:
         yield connection
 
 
@@ -69,11 +75,14 @@ async def launch_with(
     settings: ShellSettings,
     native: frozenset[Capability] = frozenset(),
     services: Mapping[str, str] | None = None,
+    snapshot: _Snapshot | None = None,
 ) -> AsyncIterator[Connection]:
     users: dict[str | None, UserConnection] = {None: UserConnection(settings)}
     try:
         info = await (await users[None].link()).ready()
-        yield _Launcher(settings, info, users, native, {} if services is None else services)
+        yield _Launcher(
+            settings, info, users, native, {} if services is None else services, snapshot
+        )
     except BaseException:
         try:
             await uninterrupted(_close(users.values()))
@@ -98,7 +107,9 @@ class _Launcher:
         users: dict[str | None, UserConnection],
         native: frozenset[Capability],
         services: Mapping[str, str],
+        snapshot: _Snapshot | None,
     ) -> None:
+        self._snapshot = snapshot
         self.services = services
         self._running: set[LaunchedCommand] = set()
         self._settings = settings
@@ -108,6 +119,8 @@ class _Launcher:
         self._native = self.capabilities = native
         if info.can_switch_user or settings.options.sudo:
             self.capabilities |= {"user"}
+        if snapshot:
+            self.capabilities |= {"snapshot"}
         if info.launcher == "python":
             self.capabilities |= {"terminal", "jobs"}
             if settings.has_link:
@@ -170,6 +183,11 @@ class _Launcher:
     @hookimpl
     async def sandline_remove_job(self, request: JobRequest) -> None:
         await jobs.remove(await self._link_for_jobs(), request.id)
+
+    @hookimpl
+    def sandline_snapshot(self, request: SnapshotRequest) -> AbstractAsyncContextManager[str]:
+        assert self._snapshot  # the kernel has checked the capability
+        return self._snapshot(request)
 
     def _directory_of(self, request: SpawnRequest) -> str:
         return posixpath.join(self._directory, request.cwd) if request.cwd else self._directory
