@@ -15,6 +15,7 @@ import sandline
 from benchmarks.measure import Row, expect
 from benchmarks.peers import program
 from benchmarks.terminal import terminal_daytona, terminal_input, terminal_output
+from benchmarks.workspace import forwarding_near, session_far, session_near
 
 MIB = 1 << 20
 SMALL = random.Random(0).randbytes(4096)
@@ -236,7 +237,15 @@ async def importing():
     return row
 
 
-FAR = [short_command_far, small_write_far, small_read_far, connecting_far, tree_far, tar_far]
+FAR = [
+    short_command_far,
+    small_write_far,
+    small_read_far,
+    connecting_far,
+    tree_far,
+    tar_far,
+    session_far,
+]
 NEAR = [
     short_command_near,
     short_commands_back_to_back,
@@ -247,5 +256,7 @@ NEAR = [
     large_write_tuned,
     resume_short_near,
     resume_large_near,
+    session_near,
+    forwarding_near,
 ]
 ALONE = [short_command_local, importing, terminal_output, terminal_input, terminal_daytona]

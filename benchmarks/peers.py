@@ -67,6 +67,7 @@ async def connected(server, port):
                 sftp=sftp,
                 fabric=fab,
                 ssh=lambda command, **more: program("ssh", *options, login, command, **more),
+                control=lambda *words: program("ssh", *options, "-O", *words, login),
                 copiers={"scp -r": scp, "tar into ssh": tar},
                 home=server.home(),
             )

@@ -16,6 +16,7 @@ from sandline._core.errors import (
     PluginError,
     SandboxClosed,
     SandlineError,
+    SessionClosed,
     StdinClosed,
     StreamConsumed,
     Unsupported,
@@ -31,11 +32,12 @@ from sandline._core.model_values import (
     Usage,
     UserMessage,
 )
-from sandline._core.values import CommandResult, Job, Receipt, Transfer
+from sandline._core.values import CommandResult, FileInfo, Job, Receipt, Transfer
 from sandline._models.client import ModelClient
 from sandline._models.providers import normalize_step, open_model
 from sandline._sandbox.process import Process
 from sandline._sandbox.sandbox import Sandbox
+from sandline._sandbox.session import Session
 from sandline._sandbox.streams import Reader, Writer
 
 __version__ = "0.1.0"
@@ -48,6 +50,7 @@ __all__ = [
     "ConnectFailed",
     "ConnectionLost",
     "FileError",
+    "FileInfo",
     "IntegrityError",
     "InvalidRequest",
     "Job",
@@ -62,6 +65,8 @@ __all__ = [
     "Sandbox",
     "SandboxClosed",
     "SandlineError",
+    "Session",
+    "SessionClosed",
     "StdinClosed",
     "StopReason",
     "StreamConsumed",

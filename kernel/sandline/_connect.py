@@ -13,6 +13,7 @@ from sandline._core.errors import InvalidRequest, PluginError
 from sandline._core.hooks import Hooks
 from sandline._core.hookspecs import (
     sandline_connect,
+    sandline_forward_local,
     sandline_snapshot,
     sandline_spawn,
     sandline_start_job,
@@ -31,6 +32,7 @@ _BUILTIN_PLUGINS = (Defaults, FileScripts)
 """These implement each hook that a connection leaves out."""
 _NEEDED_HOOKS: dict[Capability, Callable[..., object]] = {
     "jobs": sandline_start_job,
+    "ports": sandline_forward_local,
     "snapshot": sandline_snapshot,
 }
 

@@ -20,7 +20,7 @@ from sandline._core.usage_errors import SuggestsAlternatives, explains_misuse
 from sandline._core.validation import StrPath
 from sandline._sandbox.streams import DEFAULT_LIMIT
 
-__all__ = ["Process", "Reader", "Sandbox", "Writer", "connect"]
+__all__ = ["Process", "Reader", "Sandbox", "Session", "Writer", "connect"]
 
 _Async = TypeVar("_Async")
 _Arguments = ParamSpec("_Arguments")
@@ -91,6 +91,17 @@ class Process(_Wrapper[sandline.Process]):
     terminate = _blocking(sandline.Process.terminate)
     send_signal = _blocking(sandline.Process.send_signal)
     resize = _blocking(sandline.Process.resize)
+
+
+class Session(_Wrapper[sandline.Session]):
+    """A shell from `Sandbox.session`. Its directory, variables and functions persist."""
+
+    @property
+    def closed(self) -> bool:
+        """True once the shell is known to have ended."""
+        return self._wrapped.closed
+
+    run = _blocking(sandline.Session.run)
 
 
 def _unwrapped(loop: LoopThread, value: _Result) -> _Result:
@@ -164,6 +175,7 @@ class Sandbox(_Wrapper[sandline.Sandbox]):
 
     run = _blocking(sandline.Sandbox.run)
     spawn = _scoped(sandline.Sandbox.spawn, Process, "process")
+    session = _scoped(sandline.Sandbox.session, Session, "shell")
     start = _blocking(sandline.Sandbox.start)
     jobs = _blocking(sandline.Sandbox.jobs)
     attach = _scoped(sandline.Sandbox.attach, Process, "process")
@@ -171,8 +183,12 @@ class Sandbox(_Wrapper[sandline.Sandbox]):
     end_processes = _blocking(sandline.Sandbox.end_processes)
     write_file = _blocking(sandline.Sandbox.write_file)
     read_file = _blocking(sandline.Sandbox.read_file)
+    stat = _blocking(sandline.Sandbox.stat)
+    listdir = _blocking(sandline.Sandbox.listdir)
     upload = _blocking(sandline.Sandbox.upload)
     download = _blocking(sandline.Sandbox.download)
+    forward_local = _scoped(sandline.Sandbox.forward_local, _unwrapped, "port")
+    forward_remote = _scoped(sandline.Sandbox.forward_remote, _unwrapped, "port")
     snapshot = _scoped(sandline.Sandbox.snapshot, _unwrapped, "target")
 
 

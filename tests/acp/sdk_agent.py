@@ -39,6 +39,15 @@ class Agent:
             await self.say(text)
         return schema.PromptResponse(stop_reason="end_turn")
 
+    async def ask_model(self):
+        from openai import AsyncOpenAI
+
+        messages = [{"role": "user", "content": "Say hello"}]
+        reply = await AsyncOpenAI(api_key="none").chat.completions.create(
+            model="m", messages=messages
+        )
+        await self.say(reply.choices[0].message.content)
+
     async def count(self):
         for number in range(10):
             await self.say(str(number))

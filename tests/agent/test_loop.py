@@ -57,6 +57,17 @@ async def test_A1_an_error_step_ends_the_run(run, stop_reason):
     assert (result.status, result.answer, result.error, result.steps) == ("error", None, "why", 1)
 
 
+async def test_a_session_keeps_its_state_and_says_when_it_has_lost_it(run):
+    commands = ["mkdir d; cd d; x=1", "while :; do :; done", "echo $x ${PWD##*/}", "exit 3"]
+    steps = [calls(("shell", {"command": each})) for each in [*commands, "echo [$x]", "echo on"]]
+    await run(*steps, DONE, session=True, command_timeout=1)
+    _, spun, kept, exited, restarted, later = (result.text for result in run.results)
+    assert ("timeout" in spun, kept, exited, later) == (True, "1 d\n", "[exit status 3]", "on\n")
+    assert restarted.startswith("[the last shell has ended, so this ran in a new one")
+    assert restarted.endswith("\n[]\n")
+    assert "carry over to the next call," in run.model.tools[0].description
+
+
 async def test_A1_retries_are_bounded_and_recorded(run):
     result = await run(MALFORMED, BUSY, MALFORMED, MALFORMED, DONE, malformed_retries=1)
     assert (result.status, result.steps) == ("error", 4)

@@ -72,6 +72,15 @@ async def test_a_spent_budget_buys_no_responder(run):
     assert result.status == "cost_limit"
 
 
+async def test_a_session_gets_no_key(tmp_path, monkeypatch):
+    with Endpoint(calls(shell={"command": "env >seen"}), says("Done")) as served:
+        for name, value in served.env.items():
+            monkeypatch.setenv(name, value)
+        await run_agent("Work", model="gemini:m", sandbox=f"local:{tmp_path}", session=True)
+    seen = (tmp_path / "seen").read_text()
+    assert ("GOOGLE_GEMINI_BASE_URL" in seen, "GEMINI_API_KEY" in seen) == (True, False)
+
+
 def test_the_command_line_leaves_no_key_in_its_own_process(tmp_path):
     # The launcher, its shell and the `sandline` command.
     script = """p=$$; for _ in 1 2 3; do

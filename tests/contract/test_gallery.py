@@ -24,7 +24,7 @@ def faults(gallery):
 
 def test_every_guarantee_has_a_test_and_a_faulty_plugin():
     contract = (Path(__file__).parents[2] / "docs/contract.md").read_text()
-    listed = set(re.findall(r"^\| ([SWLFDCP]\d) \|", contract, re.M))
+    listed = set(re.findall(r"^\| ([SWLFDNCP]\d) \|", contract, re.M))
     names = dir(TransportContract) + dir(ProviderContract)
     assert {name.split("_")[1] for name in names if name.startswith("test_")} == listed
     assert {*transports.BREAKS.values(), *providers.BREAKS.values()} == listed

@@ -36,7 +36,8 @@ LINE = KEY.export_public_key().decode().strip()
 )
 def test_authorized_keys_are_read_as_people_save_them(tmp_path, content):
     (tmp_path / "keys").write_bytes(content)
-    assert read_authorized_keys(tmp_path / "keys") == {KEY.public_data: Grant(terminal=True)}
+    grant = Grant(terminal=True, forwarding=not content.startswith((b"no-port", b"restrict")))
+    assert read_authorized_keys(tmp_path / "keys") == {KEY.public_data: grant}
 
 
 REFUSED = {

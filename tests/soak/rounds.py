@@ -97,6 +97,7 @@ class _Round:
                 self._link_may_break = self._number % 2 == 1 and not resumes
             if self._link_may_break:
                 self._faults |= {"cut": 4, "cut midway": 4, "silence": 0.5}
+            self._link_may_break |= self._is_slow and box.launcher == "sh"  # see docs/targets.md
             numbers = iter(range(self._size))
 
             async def take_turns():

@@ -7,7 +7,7 @@ from tests.support import sshd
 from tests.support.contract import variant
 
 # What an account's rights and login shell can affect, and what the remote `sh` and tools can.
-ACCOUNT = ("S1_nothing", "L1_the", "L1_each", "L3", "F2_a_copy", "F3", "F4", "F5")
+ACCOUNT = ("S1_nothing", "L1_the", "L1_each", "L3", "F2_a_copy", "F3", "F4", "F5", "F6")
 SHELL = ("S1_every", "S1_nothing", "S2", "S3", "S8", "W3", "W4", "W5_a_timeout", "L1", "L2", "C2")
 
 
@@ -49,7 +49,7 @@ class TestOpenSSHWithOtherTools(TransportContract):
     @pytest.fixture(
         scope="class",
         params=[
-            slow(("busybox", "dash"), *ACCOUNT, "C2"),
+            slow(("busybox", "dash"), *ACCOUNT, "C2", "F1_a_part", "L5"),
             slow(("busybox", "root-dash"), "L3"),
             slow(("bash", "bash"), *SHELL, "F1_the", "F4"),
         ],

@@ -47,7 +47,8 @@ async def in_thread(function, *args, interruptible=True, **more):
 async def entered(make, *args, **more):
     with_block = ExitStack()
     try:
-        yield Facade(await in_thread(lambda: with_block.enter_context(make(*args, **more))))
+        value = await in_thread(lambda: with_block.enter_context(make(*args, **more)))
+        yield value if isinstance(value, int | str) else Facade(value)
     except BaseException as error:
         await in_thread(with_block.__exit__, type(error), error, None, interruptible=False)
         raise
@@ -65,7 +66,7 @@ class Facade:
         member = getattr(self._blocking, name)
         if isinstance(member, sync.Reader | sync.Writer):
             return Facade(member)
-        if name in ("spawn", "attach"):
+        if name in ("spawn", "attach", "session", "forward_local", "forward_remote", "snapshot"):
             return functools.partial(entered, member)
         return functools.partial(self._call, member) if callable(member) else member
 

@@ -7,6 +7,7 @@ SandlineError
 ├── ConnectFailed                                         nothing ran; safe to try again
 ├── ConnectionLost, IntegrityError                        the outcome is unknown
 ├── SandboxClosed, StdinClosed, StreamConsumed            the object can no longer be used
+├── SessionClosed                                         a session's shell has ended
 └── FileError                                             also the matching OSError
 """
 
@@ -91,6 +92,10 @@ class IntegrityError(SandlineError):
 
 class SandboxClosed(SandlineError):
     """The sandbox was closed before or during the call."""
+
+
+class SessionClosed(SandlineError):
+    """A session's shell has ended. The sandbox is still usable, and can start another."""
 
 
 class StdinClosed(SandlineError):

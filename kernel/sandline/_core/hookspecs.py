@@ -23,17 +23,21 @@ from sandline._core.requests import (
     FileOperation,
     ForwardRequest,
     JobRequest,
+    ListdirRequest,
     ListJobsRequest,
+    PortRequest,
     RawProcess,
+    ReadPartRequest,
     ReadRequest,
     SnapshotRequest,
     SpawnRequest,
     StartJobRequest,
+    StatRequest,
     StatusRequest,
     WaitRequest,
     WriteRequest,
 )
-from sandline._core.values import Job, Receipt, Transfer
+from sandline._core.values import FileInfo, Job, Receipt, Transfer
 
 hookimpl = pluggy.HookimplMarker("sandline")
 _hookspec = pluggy.HookspecMarker("sandline")(firstresult=True)
@@ -77,6 +81,31 @@ async def sandline_write_file(request: WriteRequest) -> Receipt:
 @_hookspec
 async def sandline_read_file(request: ReadRequest) -> int:
     """Send a file to a sink, verify it, and return its mode. The default builds on spawn."""
+
+
+@_hookspec
+async def _sandline_read_part(request: ReadPartRequest) -> None:
+    """Read part of a file. This is separate, or a plugin's own hook would ignore the offset."""
+
+
+@_hookspec
+async def sandline_stat(request: StatRequest) -> FileInfo:
+    """Describe one path. The default builds on spawn."""
+
+
+@_hookspec
+async def sandline_listdir(request: ListdirRequest) -> list[FileInfo]:
+    """Describe a directory's entries in any order, following no link. The default uses spawn."""
+
+
+@_hookspec
+def sandline_forward_local(request: PortRequest) -> AbstractAsyncContextManager[int]:
+    """Listen on the client, and yield the port. The capability `ports` needs both such hooks."""
+
+
+@_hookspec
+def sandline_forward_remote(request: PortRequest) -> AbstractAsyncContextManager[int]:
+    """Listen in the sandbox, and yield the port."""
 
 
 @_hookspec

@@ -202,11 +202,39 @@ class ReadRequest:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReadPartRequest:
+    file: ReadRequest
+    offset: int
+    length: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StatRequest:
+    path: str
+    follow_symlinks: bool = False
+    user: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListdirRequest:
+    path: str
+    user: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PortRequest:
+    destination: int
+    """The port to reach, on the other side's loopback interface."""
+    listen: int = 0
+    """The port to listen on at 127.0.0.1, or 0 for a free one."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class FileOperation:
     """The sandbox's half of a transfer. Each has a shell script of the same name."""
 
     name: str
-    """write, read, pack or unpack."""
+    """write, read, describe, pack or unpack."""
     path: str
     arguments: tuple[str, ...] = ()
     user: str | None = None

@@ -1,10 +1,11 @@
 """The values that calls return."""
 
 import base64
+import re
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_serializer
+from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
 
 from sandline._core.usage_errors import SuggestsAlternatives
 
@@ -75,6 +76,36 @@ class Job(Value):
     stdout_dropped: int = 0
     """How many of the first bytes of stdout are no longer kept."""
     stderr_dropped: int = 0
+
+
+class FileInfo(Value):
+    """A file, directory or link in the sandbox. Times are seconds since 1970, as in `os.stat`."""
+
+    name: str
+    """The last part of the path. Bytes that are not UTF-8 are escaped as by `os.fsdecode`."""
+    kind: Literal["file", "directory", "symlink", "other"]
+    size: int
+    mode: int
+    """The permission bits, such as 0o644."""
+    modified: float
+    accessed: float | None = None
+    uid: int | None = None
+    gid: int | None = None
+    links: int | None = None
+    file_type: int | None = None
+    """One of `stat.S_IFIFO` and its like, which tells the kinds of `other` apart."""
+
+    @field_serializer("name", when_used="json")
+    def _escape(self, name: str) -> str:
+        """JSON cannot hold a stray byte, so write it as /ff. No name has a slash."""
+        return re.sub("[\udc80-\udcff]", lambda byte: f"/{ord(byte[0]) - 0xDC00:x}", name)
+
+    @field_validator("name")
+    @classmethod
+    def _unescape(cls, name: str) -> str:
+        if "/" not in name:
+            return name
+        return re.sub("/([89a-f][0-9a-f])", lambda byte: chr(0xDC00 + int(byte[1], 16)), name)
 
 
 class Receipt(Value):

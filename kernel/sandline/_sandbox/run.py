@@ -5,8 +5,17 @@ import copy
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple, Self
 
-from sandline._core.errors import ConnectionLost, OutputLimitExceeded, SandlineError, StdinClosed
+from sandline._core import validation
+from sandline._core.errors import (
+    CommandFailed,
+    ConnectionLost,
+    InvalidRequest,
+    OutputLimitExceeded,
+    SandlineError,
+    StdinClosed,
+)
 from sandline._core.tasks import cancel, together
 from sandline._core.values import CommandResult
 from sandline._sandbox.process import Process
@@ -50,14 +59,32 @@ class Capture:
         return b"".join([*self._head, *self._tail])
 
 
+class RunLimits(NamedTuple):
+    timeout: float | None
+    max_output: int
+    truncate: bool
+
+    @classmethod
+    def checked(cls, timeout: float | None, max_output: int, overflow: str) -> Self:
+        validation.check_timeout(timeout)
+        validation.check_size(max_output, "max_output")
+        if overflow not in ("raise", "truncate"):
+            raise InvalidRequest(f"overflow is 'raise' or 'truncate', not {overflow!r}")
+        return cls(timeout, max_output, overflow == "truncate")
+
+
+def check_status(result: CommandResult, hint: str = "") -> CommandResult:
+    if result.returncode:
+        stderr_tail = result.stderr[-500:].decode(errors="replace").strip()
+        detail = f"; its stderr ends with {stderr_tail!r}" if stderr_tail else ""
+        raise CommandFailed(f"the command exited with {result.returncode}{detail}{hint}", result)
+    return result
+
+
 async def run_to_end(
-    process: Process,
-    data: bytes,
-    timeout: float | None,
-    max_output: int,
-    truncate: bool,
-    resume: float,
+    process: Process, data: bytes, limits: RunLimits, resume: float
 ) -> CommandResult:
+    timeout, max_output, truncate = limits
     full = asyncio.get_running_loop().create_future()
     tail = max_output // 2 if truncate else 0
     stdout, stderr = (Capture(max_output - tail, tail, None if truncate else full) for _ in "12")

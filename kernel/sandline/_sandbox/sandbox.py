@@ -6,35 +6,45 @@ from contextlib import asynccontextmanager, nullcontext
 from typing import Literal
 
 from sandline._core import validation
-from sandline._core.errors import CommandFailed, CommandTimeout, InvalidRequest
+from sandline._core.errors import CommandTimeout, InvalidRequest
 from sandline._core.hookspecs import (
     _sandline_download,
+    _sandline_read_part,
     _sandline_upload,
+    sandline_forward_local,
+    sandline_forward_remote,
     sandline_list_jobs,
+    sandline_listdir,
     sandline_read_file,
     sandline_remove_job,
     sandline_snapshot,
     sandline_start_job,
+    sandline_stat,
     sandline_write_file,
 )
 from sandline._core.requests import (
     Capability,
     CopyRequest,
     JobRequest,
+    ListdirRequest,
     ListJobsRequest,
+    PortRequest,
     Progress,
+    ReadPartRequest,
     ReadRequest,
     SnapshotRequest,
     SpawnRequest,
     StartJobRequest,
+    StatRequest,
     WriteRequest,
 )
 from sandline._core.usage_errors import SuggestsAlternatives, explains_misuse
 from sandline._core.validation import Command, StrPath, check_path
-from sandline._core.values import CommandResult, Job, Receipt, Transfer
+from sandline._core.values import CommandResult, FileInfo, Job, Receipt, Transfer
 from sandline._sandbox.process import Process
 from sandline._sandbox.process_table import ProcessTable
-from sandline._sandbox.run import Capture, run_to_end
+from sandline._sandbox.run import Capture, RunLimits, check_status, run_to_end
+from sandline._sandbox.session import Session, open_session
 from sandline._sandbox.streams import DEFAULT_LIMIT, Data, FunctionSource, as_bytes
 from sandline._sandbox.timeout import time_limit, timed_out
 
@@ -95,22 +105,14 @@ class Sandbox(SuggestsAlternatives):
         `OutputLimitExceeded`. With `overflow="truncate"` the command runs on instead, and the
         result keeps the start and the end of each stream.
         """
-        validation.check_timeout(timeout)
-        validation.check_size(max_output, "max_output")
-        if overflow not in ("raise", "truncate"):
-            raise InvalidRequest(f"overflow is 'raise' or 'truncate', not {overflow!r}")
+        limits = RunLimits.checked(timeout, max_output, overflow)
         data = b"" if input is None else as_bytes(input)
         request = self._request(command, env, cwd, user, None, has_input=bool(data))
         async with self._processes.start(request, timeout) as process:
-            truncate, resume = overflow == "truncate", self._processes.resume
-            result = await run_to_end(process, data, timeout, max_output, truncate, resume)
-        if check and result.returncode:
-            stderr_tail = result.stderr[-500:].decode(errors="replace").strip()
-            detail = f"; its stderr ends with {stderr_tail!r}" if stderr_tail else ""
-            if result.returncode == 127 and len(request.argv) == 1 and " " in request.argv[0]:
-                detail += "; for a command line, pass one string, or one item for each word"
-            raise CommandFailed(f"the command exited with {result.returncode}{detail}", result)
-        return result
+            result = await run_to_end(process, data, limits, self._processes.resume)
+        if check and result.returncode == 127 and len(request.argv) == 1 and " " in request.argv[0]:
+            check_status(result, "; for a command line, pass one string, or one item for each word")
+        return check_status(result) if check else result
 
     @explains_misuse("async with box.spawn(...) as process:")
     @asynccontextmanager
@@ -139,6 +141,19 @@ class Sandbox(SuggestsAlternatives):
             await process._raw.started()
             async with time_limit(process, timeout) if timeout else nullcontext():
                 yield process
+
+    @explains_misuse("async with box.session() as shell:")
+    @asynccontextmanager
+    async def session(
+        self, *, env: Mapping[str, str] | None = None, cwd: StrPath | None = None, user: User = None
+    ) -> AsyncIterator[Session]:
+        """Start a shell that keeps its state between commands: bash, or sh where there is none.
+
+        It reads no start-up file. Its background processes keep running after the block.
+        """
+        request = self._request("", env, cwd, user, None, has_input=True)
+        async with open_session(self._processes, request) as shell:
+            yield shell
 
     async def start(
         self,
@@ -229,16 +244,48 @@ class Sandbox(SuggestsAlternatives):
         return await self._processes.hooks.call(sandline_write_file, request)
 
     async def read_file(
-        self, path: StrPath, *, limit: int = DEFAULT_LIMIT, user: User = None
+        self,
+        path: StrPath,
+        *,
+        limit: int = DEFAULT_LIMIT,
+        user: User = None,
+        offset: int = 0,
+        length: int | None = None,
     ) -> bytes:
-        """Read and verify a regular file. Past `limit` bytes, raise `OutputLimitExceeded`."""
+        """Read and verify a regular file. Past `limit` bytes, raise `OutputLimitExceeded`.
+
+        `offset` and `length` choose a part, which ends early if the file does. A negative `offset`
+        counts from the end.
+        """
+        if not isinstance(offset, int) or abs(offset) >= 1 << 62:
+            raise InvalidRequest(f"offset is a number of bytes, not {offset!r}")
+        validation.check_size(0 if length is None else length, "length")
         validation.check_size(limit, "limit")
         content = Capture(limit)
         request = ReadRequest(
             path=check_path(path), sink=content, limit=limit, user=self._user(user)
         )
-        await self._processes.hooks.call(sandline_read_file, request)
+        if offset or length is not None:
+            part = ReadPartRequest(file=request, offset=offset, length=length)
+            await self._processes.hooks.call(_sandline_read_part, part)
+        else:
+            await self._processes.hooks.call(sandline_read_file, request)
         return bytes(content)
+
+    async def stat(
+        self, path: StrPath, *, follow_symlinks: bool = False, user: User = None
+    ) -> FileInfo:
+        """Describe a path. As in `listdir`, a symbolic link is described as itself by default."""
+        request = StatRequest(
+            path=check_path(path), follow_symlinks=follow_symlinks, user=self._user(user)
+        )
+        return await self._processes.hooks.call(sandline_stat, request)
+
+    async def listdir(self, path: StrPath = ".", *, user: User = None) -> list[FileInfo]:
+        """Describe the entries of a directory, sorted by name. `.` and `..` are left out."""
+        request = ListdirRequest(path=check_path(path), user=self._user(user))
+        entries = await self._processes.hooks.call(sandline_listdir, request)
+        return sorted(entries, key=lambda entry: entry.name)
 
     async def upload(
         self,
@@ -268,6 +315,35 @@ class Sandbox(SuggestsAlternatives):
         """Copy a file to the local `destination`, or merge a directory's contents into it."""
         request = self._copy_request(source, destination, user, progress)
         return await self._processes.hooks.call(_sandline_download, request)
+
+    @explains_misuse("async with box.forward_local(...) as port:")
+    @asynccontextmanager
+    async def forward_local(self, port: int, *, local_port: int = 0) -> AsyncIterator[int]:
+        """Yield a port on this machine's 127.0.0.1 that reaches the sandbox's `port`, as `ssh -L`.
+
+        It is `local_port`, or by default a free one. Leaving the block resets its connections.
+        """
+        request = self._port_request(port, local_port)
+        async with self._processes.hooks.call(sandline_forward_local, request) as listening:
+            yield listening
+
+    @explains_misuse("async with box.forward_remote(...) as port:")
+    @asynccontextmanager
+    async def forward_remote(self, port: int, *, remote_port: int = 0) -> AsyncIterator[int]:
+        """Yield a port on the sandbox's 127.0.0.1 that reaches this machine's `port`, as `ssh -R`.
+
+        It is `remote_port`, or by default a free one. Leaving the block resets its connections.
+        """
+        request = self._port_request(port, remote_port)
+        async with self._processes.hooks.call(sandline_forward_remote, request) as listening:
+            yield listening
+
+    def _port_request(self, destination: int, listen: int) -> PortRequest:
+        for port, lowest in ((destination, 1), (listen, 0)):
+            if type(port) is not int or not lowest <= port <= 65535:
+                raise InvalidRequest(f"a port is a number from 1 to 65535, not {port!r}")
+        self._processes.require(feature="ports")
+        return PortRequest(destination=destination, listen=listen)
 
     @explains_misuse("async with box.snapshot() as target:")
     @asynccontextmanager

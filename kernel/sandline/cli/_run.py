@@ -7,12 +7,14 @@ import click
 from sandline.cli._command_argument import TakesCommand
 from sandline.cli._jobs import detach_options, start_job
 from sandline.cli._options import OpenSandbox, cwd_option, env_option, sandbox_options, user_option
+from sandline.cli._ports import port_options
 from sandline.cli._runner import run_async, run_for_status
 from sandline.cli._stdio import attach
 
 
 @click.command(cls=TakesCommand)
 @sandbox_options()
+@port_options
 @click.option(
     "--timeout",
     type=float,

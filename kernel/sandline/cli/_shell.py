@@ -12,6 +12,7 @@ from sandline._core.tasks import cancel
 from sandline._sandbox.process import Process
 from sandline.cli._command_argument import TakesCommand
 from sandline.cli._options import OpenSandbox, cwd_option, env_option, sandbox_options, user_option
+from sandline.cli._ports import port_options
 from sandline.cli._runner import run_async
 from sandline.cli._stdio import attach
 
@@ -20,6 +21,7 @@ _USERS_SHELL = 'exec "$(command -v "${SHELL:-bash}" || command -v bash || echo s
 
 @click.command(cls=TakesCommand)
 @sandbox_options()
+@port_options
 @env_option
 @cwd_option
 @user_option

@@ -2,9 +2,9 @@
 
 import io
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -37,29 +37,36 @@ class SandboxTools:
 
     async def execute(self, command: str) -> CommandResult:
         """Run a command with the providers' API keys removed from its environment."""
+        unset, settings = self.shell_settings()
+        argv = ["/bin/sh", "-c", unset + _EXEC_SHELL, "sh", f" {command}"]  # or a - is an option
+        return await self.box.run(argv, **settings, **self.command_limits())
+
+    def shell_settings(self) -> tuple[str, dict[str, Any]]:
+        """Return code that removes the keys' variables, and the arguments for a new shell."""
         withheld = [
             name
             for name in self.output.secrets.variables()
             if name not in self.env and name.isascii() and name.isidentifier() and name != "_"
         ]
-        script = "".join(f"unset {name}; " for name in withheld) + _EXEC_SHELL
-        return await self.box.run(
-            ["/bin/sh", "-c", script, "sh", f" {command}"],  # a leading - would be an option
-            env={**dict.fromkeys(withheld, ""), **self.env},
-            cwd=self.cwd or None,
-            timeout=self.command_timeout,
-            max_output=self.output.limit + _REDACTION_MARGIN,
-            overflow="truncate",
-        )
+        settings = {"env": {**dict.fromkeys(withheld, ""), **self.env}, "cwd": self.cwd or None}
+        return "".join(f"unset {name}; " for name in withheld), settings
+
+    def command_limits(self) -> dict[str, Any]:
+        size = self.output.limit + _REDACTION_MARGIN
+        return {"timeout": self.command_timeout, "max_output": size, "overflow": "truncate"}
 
     async def shell(self, command: str) -> str:
         """Run a command in a fresh shell (bash, where installed) and return its output.
 
         It has no input and no terminal. `cd` and variables do not carry over to the next call.
         """
+        return await self.report(self.execute(command))
+
+    async def report(self, running: Awaitable[CommandResult], note: str = "") -> str:
+        """Describe a command's outcome to the model. If it failed, raise that as `ToolFailed`."""
         ending = None
         try:
-            result = await self.execute(command)
+            result = await running
         except CommandTimeout as timeout:
             result, ending = timeout.result, f"[{timeout}, and was ended]"
         if result.returncode and not ending:
@@ -74,6 +81,7 @@ class SandboxTools:
         )
         stderr = self.output.fit(result.stderr, dropped=result.stderr_dropped, limit=for_stderr)
         text = _lines(stdout, stderr and f"[stderr]\n{stderr}", ending or "") or "[no output]"
+        text = _lines(note, text)
         if ending:
             raise ToolFailed(text)
         return text

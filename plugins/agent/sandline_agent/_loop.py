@@ -20,6 +20,7 @@ from sandline_agent._limits import COMMAND_TIMEOUT, MAX_STEPS, MAX_TOOL_OUTPUT, 
 from sandline_agent._models import label, load_prices, secrets_of
 from sandline_agent._output import Output
 from sandline_agent._prices import Prices, cost_of
+from sandline_agent._session import SessionShell
 from sandline_agent._tools import Toolbox
 from sandline_agent._trace import SANDBOX_LOST, TraceWriter
 
@@ -51,6 +52,7 @@ async def run_agent(
     prices: Prices | None = None,
     trace: str | os.PathLike[str] | None = None,
     on_event: Callable[[Event], object] | None = None,
+    session: bool = False,
 ) -> RunResult:
     """Let `model` work on `prompt` in `sandbox`, and return how the run ended.
 
@@ -58,6 +60,8 @@ async def run_agent(
 
     Check the result's `status`. A broken reply, a limit or a lost sandbox ends the run without
     raising an exception.
+
+    With `session`, the shell tool keeps its directory and variables from one call to the next.
 
     `responder` decides whether to continue each time the model stops without calling a tool. It
     is either a model or a function. The function takes the messages so far, and returns the next
@@ -84,7 +88,8 @@ async def run_agent(
             sandbox = await stack.enter_async_context(sandline.connect(sandbox))
         output = Output(limits.max_tool_output, secrets)
         builtin = SandboxTools(sandbox, output, env or {}, limits.command_timeout, cwd or "")
-        toolbox = Toolbox(builtin, tools)
+        shell = await stack.enter_async_context(SessionShell(builtin)) if session else None
+        toolbox = Toolbox(builtin, tools, shell)
         with TraceWriter(
             trace,
             prompt=prompt,

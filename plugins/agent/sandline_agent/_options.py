@@ -81,6 +81,9 @@ _RUN_OPTIONS: list[Callable[[Any], Any]] = [
         metavar="PROVIDER:NAME",
         help="A model that decides whether the agent should continue when it stops.",
     ),
+    click.option(
+        "--session", is_flag=True, help="Keep the shell's directory and variables between commands."
+    ),
     click.option("-q", "--quiet", is_flag=True, callback=_quiet, help="Show no progress."),
     env_option,
 ]

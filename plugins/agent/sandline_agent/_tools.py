@@ -12,6 +12,7 @@ import pydantic_core
 
 from sandline import InvalidRequest, ToolCall, ToolResult, ToolSpec
 from sandline_agent._builtin import SandboxTools, ToolFailed
+from sandline_agent._session import SessionShell
 from sandline_agent._trace import SANDBOX_LOST
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
@@ -77,9 +78,14 @@ def _arguments_model(function: Callable[..., object]) -> type[pydantic.BaseModel
 class Toolbox:
     """The built-in tools plus the caller's, which replace built-in tools of the same name."""
 
-    def __init__(self, sandbox: SandboxTools, functions: Sequence[Callable[..., object]]) -> None:
+    def __init__(
+        self,
+        sandbox: SandboxTools,
+        functions: Sequence[Callable[..., object]],
+        session: SessionShell | None = None,
+    ) -> None:
         builtin: list[Callable[..., object]] = [
-            sandbox.shell,
+            (session or sandbox).shell,
             sandbox.read_file,
             sandbox.write_file,
             sandbox.edit_file,

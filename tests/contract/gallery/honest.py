@@ -64,6 +64,14 @@ class Transport:
         return await request.process.status()
 
     @hookimpl
+    def sandline_forward_local(self, request):
+        return self.box.forward_local(request.destination, local_port=request.listen)
+
+    @hookimpl
+    def sandline_forward_remote(self, request):
+        return self.box.forward_remote(request.destination, remote_port=request.listen)
+
+    @hookimpl
     async def sandline_start_job(self, request):
         settings = {name: getattr(request.command, name) for name in ("env", "cwd", "user")}
         settings |= {name: getattr(request, name) for name in ("timeout", "max_output", "expiry")}

@@ -332,6 +332,47 @@ class FollowsLinksInTrees(Transport):
         return super().spawn(request, env=env)
 
 
+@breaks("F6")
+class ListsWithLs(Transport):
+    @hookimpl
+    async def sandline_listdir(self, request):
+        names = (await self.box.run(["ls", "-A", request.path])).stdout.decode(errors="replace")
+        return [await self.box.stat(f"{request.path}/{name}") for name in names.splitlines()]
+
+
+@breaks("L5")
+class KeepsEachCommandsPipesToItself(Transport):
+    """As if each command had a /proc of its own."""
+
+    def spawn(self, request):
+        env = {name: text.replace("/proc/", "/missing/") for name, text in request.env.items()}
+        return super().spawn(request, env=env)
+
+
+@breaks("N1")
+class TakesAHalfCloseForAClose(Transport):
+    @hookimpl
+    @asynccontextmanager
+    async def sandline_forward_local(self, request):
+        async def copy(reader, writer):
+            with suppress(ConnectionError):
+                while data := await reader.read(1 << 16):
+                    writer.write(data)
+                    await writer.drain()
+            writer.close()
+
+        async def carry(reader, writer):
+            far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+            await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+        async with self.box.forward_local(request.destination) as port:
+            server = await asyncio.start_server(carry, "127.0.0.1")
+            try:
+                yield server.sockets[0].getsockname()[1]
+            finally:
+                server.close()
+
+
 @breaks("C1")
 class InventsAStatusForALostLink(Process):
     async def status(self):

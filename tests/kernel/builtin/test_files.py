@@ -141,6 +141,29 @@ async def test_a_tree_that_spans_a_mount_point_tears_no_file(server, tmp_path):
         ]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["python", "sh"])
+async def test_100_000_entries_are_listed(tmp_path, launcher):
+    names = sorted(map(str, range(100_000)))
+    for name in names:
+        os.mknod(tmp_path / name)
+    os.utime(tmp_path / "0", (0, -1.25))
+    async with sandline.connect(f"local:{tmp_path}?launcher={launcher}") as box:
+        listed = await box.listdir()
+    assert [each.name for each in listed] == names
+    assert listed[0].modified == -1.25
+
+
+@pytest.mark.parametrize("launcher", ["python", "sh"])
+async def test_the_end_of_a_huge_log_is_read_without_the_rest(tmp_path, launcher):
+    with (tmp_path / "log").open("wb") as log:
+        log.seek(1 << 40)
+        log.write(b"the end")
+    async with sandline.connect(f"local:{tmp_path}?launcher={launcher}") as box:
+        assert await box.read_file("log", offset=-8) == b"\0the end"
+        assert await box.read_file("/proc/sys/kernel/ostype", offset=1, length=3) == b"inu"
+
+
 async def test_a_directory_that_exists_keeps_its_mode(tmp_path):
     for root, mode in (("in", 0o555), ("out", 0o750)):
         (tmp_path / root / "d").mkdir(parents=True)

@@ -28,9 +28,10 @@ async def write_file(processes: ProcessTable, request: WriteRequest) -> Receipt:
     return Receipt(size=int(size), sha256=sha256, atomic=atomic == "1")
 
 
-async def read_file(processes: ProcessTable, request: ReadRequest) -> int:
-    limit = "" if request.limit is None else str(request.limit)
-    return await receive(processes, "read.sh", request, limit)
+async def read_file(processes: ProcessTable, request: ReadRequest, *part: int | None) -> int:
+    """`part` is an offset and a length."""
+    numbers = ("" if n is None else str(min(int(n), 1 << 62)) for n in (request.limit, *part))
+    return await receive(processes, "read.sh", request, *numbers)
 
 
 async def receive(

@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, cast
 
 from sandline._builtin.launchers.link import LaunchedCommand, Link, LinkInfo
-from sandline._builtin.launchers.python import jobs
+from sandline._builtin.launchers.python import jobs, ports
 from sandline._builtin.launchers.python.link import PythonLink
 from sandline._builtin.launchers.settings import ShellSettings
 from sandline._builtin.launchers.shell import OpenShell, Shell, ShellRequest
@@ -23,6 +23,7 @@ from sandline._core.requests import (
     FileOperation,
     JobRequest,
     ListJobsRequest,
+    PortRequest,
     RawProcess,
     SnapshotRequest,
     SpawnRequest,
@@ -122,7 +123,7 @@ class _Launcher:
         if snapshot:
             self.capabilities |= {"snapshot"}
         if info.launcher == "python":
-            self.capabilities |= {"terminal", "jobs"}
+            self.capabilities |= {"terminal", "jobs", "ports"}
             if settings.has_link:
                 self.capabilities |= {"resume"}
 
@@ -167,22 +168,32 @@ class _Launcher:
 
     @hookimpl
     async def sandline_start_job(self, request: StartJobRequest) -> Job:
-        link = await self._link_for_jobs()
+        link = await self._own_python_link()
         if request.command.user is not None and not (await link.ready()).can_switch_user:
             raise Unsupported("only root can start a job as another user; connect as that user")
         return await jobs.start(link, request, self._directory_of(request.command))
 
     @hookimpl
     async def sandline_list_jobs(self, request: ListJobsRequest) -> list[Job]:
-        return await jobs.list_all(await self._link_for_jobs())
+        return await jobs.list_all(await self._own_python_link())
 
     @hookimpl
     async def sandline_attach_job(self, request: JobRequest) -> RawProcess:
-        return jobs.AttachedJob(await self._link_for_jobs(), request.id)
+        return jobs.AttachedJob(await self._own_python_link(), request.id)
 
     @hookimpl
     async def sandline_remove_job(self, request: JobRequest) -> None:
-        await jobs.remove(await self._link_for_jobs(), request.id)
+        await jobs.remove(await self._own_python_link(), request.id)
+
+    @hookimpl
+    def sandline_forward_local(self, request: PortRequest) -> AbstractAsyncContextManager[int]:
+        return ports.forward_local(self._own_python_link, request)
+
+    @hookimpl
+    @asynccontextmanager
+    async def sandline_forward_remote(self, request: PortRequest) -> AsyncIterator[int]:
+        async with ports.forward_remote(await self._own_python_link(), request) as port:
+            yield port
 
     @hookimpl
     def sandline_snapshot(self, request: SnapshotRequest) -> AbstractAsyncContextManager[str]:
@@ -192,11 +203,11 @@ class _Launcher:
     def _directory_of(self, request: SpawnRequest) -> str:
         return posixpath.join(self._directory, request.cwd) if request.cwd else self._directory
 
-    async def _link_for_jobs(self) -> PythonLink:
-        """Jobs belong to the account that connected, whichever user they run as."""
+    async def _own_python_link(self) -> PythonLink:
+        """Jobs and ports belong to the account that connected, whichever user a job runs as."""
         link = await self._users[None].link()
         if not isinstance(link, PythonLink):
-            raise Unsupported("jobs need the sandbox's Python, which no longer runs")
+            raise Unsupported("jobs and ports need the sandbox's Python, which no longer runs")
         return link
 
     async def _link(self, user: str | None) -> Link:

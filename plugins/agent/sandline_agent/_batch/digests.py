@@ -20,7 +20,7 @@ from sandline_agent._batch.tasks import Task
 _IGNORED_OPTIONS = {
     *("api_key", "api_key_env", "password", "passphrase", "identity", "known_hosts"),
     *("retries", "max_retry_delay", "timeout", "connect_timeout", "keepalive", "lease"),
-    *("build_timeout", "start_timeout"),
+    *("build_timeout", "start_timeout", "resume"),
 }
 
 
@@ -44,7 +44,10 @@ def task_digests(tasks: Iterable[Task], output: Path) -> dict[str, str]:
 
 def settings_digest(settings: Settings, endpoint: str | None) -> str:
     named = {"model": settings.model, "responder": settings.responder}
-    fields = settings.model_dump(exclude_none=True)
+    # Rows that were stored before a setting existed ran with its default.
+    fields = settings.model_dump(
+        exclude_none=True, exclude=set() if settings.session else {"session"}
+    )
     fields |= {role: _model(name) for role, name in named.items() if name}
     fields["env"] = {n: Secrets.is_secret_name(n) or value for n, value in settings.env.items()}
     return _digest(

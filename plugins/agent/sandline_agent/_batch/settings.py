@@ -15,3 +15,4 @@ class Settings(Value):
     system: str | None
     prices: Prices | None
     limits: Limits
+    session: bool = False

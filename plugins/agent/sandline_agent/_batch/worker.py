@@ -165,6 +165,7 @@ class _Attempt:
             prices=settings.prices,
             trace=self.trace,
             on_event=self._on_event,
+            session=settings.session,
             **settings.limits.model_dump(),
         )
         if result.status == "sandbox_lost":

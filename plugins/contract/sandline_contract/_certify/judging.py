@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from sandline_contract._certify.certificate import Check, Guarantee, Status
 
-_ORDER = "SWLFDCP"
+_ORDER = "SWLFDNCP"
 
 
 def required_tests(suite: type) -> list[str]:

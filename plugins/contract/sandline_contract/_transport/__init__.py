@@ -7,8 +7,11 @@ from sandline_contract._transport.jobs import Jobs
 from sandline_contract._transport.launching import Launching
 from sandline_contract._transport.limits import Limits
 from sandline_contract._transport.links import Links
+from sandline_contract._transport.listings import Listings
 from sandline_contract._transport.memory import Memory
+from sandline_contract._transport.ports import Ports
 from sandline_contract._transport.resuming import Resuming
+from sandline_contract._transport.sessions import Sessions
 from sandline_contract._transport.streams import Streams
 from sandline_contract._transport.trees import Trees
 from sandline_contract._transport.waiting import Waiting
@@ -21,8 +24,11 @@ class TransportContract(
     Limits,
     Memory,
     Launching,
+    Sessions,
     Files,
     Trees,
+    Listings,
+    Ports,
     Disposal,
     Links,
     Resuming,

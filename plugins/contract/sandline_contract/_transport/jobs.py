@@ -40,7 +40,8 @@ async def _removing(rig: Rig, name: str) -> AsyncIterator[str]:
 @asynccontextmanager
 async def _job(rig: Rig, script: str, **more: Any) -> AsyncIterator[str]:
     rig.need("jobs")
-    job = await rig.box.start(script, cwd=rig.dir, **{"expiry": _EXPIRY} | more)
+    more.setdefault("expiry", _EXPIRY)
+    job = await rig.box.start(script, cwd=rig.dir, **more)
     async with _removing(rig, job.id) as name:
         yield name
 

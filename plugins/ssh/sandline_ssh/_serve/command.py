@@ -54,6 +54,9 @@ _SECONDS = click.FloatRange(min=0, min_open=True)
     default=defaults.MAX_SPOOL,
     help="Temporary space for the files that SFTP clients have open.",
 )
+@click.option(
+    "--allow-forwarding", is_flag=True, help="Let `ssh -L` reach ports on the sandbox's loopback."
+)
 def serve(open_sandbox: OpenSandbox, **settings: Any) -> None:
     """Offer a sandbox to ssh, scp, sftp, rsync and git."""
     from sandline_ssh._serve import keys, server  # imported late to keep --help fast

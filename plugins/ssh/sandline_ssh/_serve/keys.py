@@ -17,15 +17,22 @@ StrPath = str | os.PathLike[str]
 
 _FILE_LIMIT = 1 << 20
 _KEY_TYPE = re.compile(r"(ssh|ecdsa|sk)-\S+")
-_TERMINAL_OPTIONS = {"restrict": False, "no-pty": False, "pty": True}
-_ALWAYS_ENFORCED = ("no-agent-forwarding", "no-port-forwarding", "no-user-rc", "no-x11-forwarding")
+_OPTIONS = {
+    "restrict": {"terminal": False, "forwarding": False},
+    "no-pty": {"terminal": False},
+    "pty": {"terminal": True},
+    "no-port-forwarding": {"forwarding": False},
+    "port-forwarding": {"forwarding": True},
+}
+_ALWAYS_ENFORCED = ("no-agent-forwarding", "no-user-rc", "no-x11-forwarding")
 
 
 @dataclass(frozen=True)
 class Grant:
     """What one key may do."""
 
-    terminal: bool
+    terminal: bool = True
+    forwarding: bool = True
 
 
 def read_authorized_keys(path: StrPath) -> dict[bytes, Grant]:
@@ -54,11 +61,11 @@ def _entry(words: list[str]) -> tuple[bytes, Grant]:
     if words[:2] == ["----", "BEGIN"]:
         raise InvalidRequest("starts a key in RFC 4716 form; convert it with `ssh-keygen -i`")
     options = [] if _KEY_TYPE.fullmatch(words[0]) else words.pop(0).lower().split(",")
-    terminal = True
+    allowed: dict[str, bool] = {}
     has_key = any(_KEY_TYPE.fullmatch(word) for word in words)
     for option in options if has_key else ():
-        if option in _TERMINAL_OPTIONS:
-            terminal = _TERMINAL_OPTIONS[option]
+        if option in _OPTIONS:
+            allowed |= _OPTIONS[option]
         elif option not in _ALWAYS_ENFORCED:
             raise InvalidRequest(
                 f"has the option {option.partition('=')[0][:40]!r}, which this server would not "
@@ -72,7 +79,7 @@ def _entry(words: list[str]) -> tuple[bytes, Grant]:
         ) from None
     if any(_KEY_TYPE.search(a) and b.startswith("AAAA") for a, b in pairwise(words[1:])):
         raise InvalidRequest("holds two keys; put each on a line of its own")
-    return key.public_data, Grant(terminal)
+    return key.public_data, Grant(**allowed)
 
 
 def load_host_key(path: StrPath | None) -> asyncssh.SSHKey:

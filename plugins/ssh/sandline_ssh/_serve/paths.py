@@ -1,19 +1,18 @@
-"""SFTP operations on paths, other than reading and writing content. They run paths.sh."""
+"""SFTP operations on paths, other than reading and writing content. Most run paths.sh."""
 
 import errno
 import functools
 import os
-import re
 from pathlib import Path
+from stat import S_IFDIR, S_IFLNK, S_IFREG
 from typing import NamedTuple
 
 from asyncssh import SFTPAttrs, SFTPName, SFTPVFSAttrs
 
-from sandline import CommandResult, Sandbox
+from sandline import CommandResult, FileInfo, Sandbox
 
 _ERRNO_BY_MESSAGE = {os.strerror(code): code for code in errno.errorcode}
-_ENTRY = re.compile(rb"([^/\n]+) \./([^/]+)/\n")
-_XARGS_SAW_A_FAILURE = 123
+_FILE_TYPES = {"file": S_IFREG, "directory": S_IFDIR, "symlink": S_IFLNK}
 
 
 def os_error(code: int, reason: str | None = None) -> OSError:
@@ -53,7 +52,7 @@ class Paths:
         return result.stdout.removesuffix(b"\n")
 
     async def stat(self, path: bytes, *, follow: bool = True) -> SFTPAttrs:
-        return _attributes(await self.do("stat" if follow else "lstat", path))
+        return _attributes(await self._box.stat(operand(path), follow_symlinks=follow))
 
     async def locate(self, path: bytes) -> Location:
         version, _, real_path = (await self.do("locate", path)).partition(b"\n")
@@ -71,19 +70,14 @@ class Paths:
 
     async def writable(self, path: bytes) -> tuple[int, SFTPAttrs | None]:
         """Check that `path` can be written. Return the umask, and its attributes if it exists."""
-        umask, _, fields = (await self.do("writable", path)).partition(b"\n")
-        return int(umask, 8), _attributes(fields) if fields else None
+        umask, _, exists = (await self.do("writable", path)).partition(b"\n")
+        return int(umask, 8), await self.stat(path) if exists else None
 
     async def entries(self, path: bytes) -> list[SFTPName]:
-        result = await self._run("list", path)
-        # It is not an error if an entry is removed during the listing.
-        vanished = result.returncode == _XARGS_SAW_A_FAILURE and all(
-            line.endswith(b"No such file or directory") for line in result.stderr.splitlines()
-        )
-        if result.returncode and not (vanished and result.stderr):
-            raise _error(result)
-        found = _ENTRY.findall(result.stdout)
-        return [SFTPName(name, attrs=_attributes(fields)) for fields, name in found]
+        names, directory = (".", ".."), operand(path)
+        entries = await self._box.listdir(directory)
+        entries[:0] = [await self._box.stat(f"{directory}/{name}") for name in names]
+        return [SFTPName(_bytes(each.name), attrs=_attributes(each)) for each in entries]
 
     async def change(self, path: bytes, attrs: SFTPAttrs, *, follow: bool = True) -> None:
         # SFTP 3 sends the uid and gid together. The mode has five digits, because with fewer chmod
@@ -104,18 +98,21 @@ class Paths:
         return await self._box.run(argv, env={"sl_script": _script()})
 
 
-def _attributes(fields: bytes) -> SFTPAttrs:
-    mode, *numbers = fields.split()
-    size, uid, gid, atime, mtime, links = map(int, numbers)
-    atime, mtime = (min(max(time, 0), 2**32 - 1) for time in (atime, mtime))  # SFTP 3's range
+def _bytes(name: str) -> bytes:
+    return name.encode("utf-8", "surrogateescape")
+
+
+def _attributes(info: FileInfo) -> SFTPAttrs:
+    times = (info.modified if info.accessed is None else info.accessed, info.modified)
+    atime, mtime = (min(max(int(time), 0), 2**32 - 1) for time in times)  # SFTP 3's range
     return SFTPAttrs(
-        permissions=int(mode, 16),
-        size=size,
-        uid=uid,
-        gid=gid,
+        permissions=(info.file_type or _FILE_TYPES.get(info.kind, 0)) | info.mode,
+        size=info.size,
+        uid=info.uid,
+        gid=info.gid,
         atime=atime,
         mtime=mtime,
-        nlink=links,
+        nlink=info.links,
     )
 
 

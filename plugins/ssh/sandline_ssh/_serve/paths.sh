@@ -4,7 +4,6 @@
 # ends in ": " and the C library's message for the errno, which paths.py parses.
 
 export LC_ALL=C
-stat_format='%f %s %u %g %X %Y %h'
 
 fail() {
 	echo ": $1" >&2
@@ -19,8 +18,6 @@ require_free() {
 	! exists "$1" || fail 'File exists'
 }
 
-op_stat() { stat -L -c "$stat_format" "$1"; }
-op_lstat() { stat -c "$stat_format" "$1"; }
 op_statvfs() { stat -f -c '%s %S %b %f %a %c %d %l' "$1"; }
 op_realpath() { readlink -f "$1" || { stat -L "$1" >/dev/null && fail 'Invalid argument'; }; }
 op_readlink() { readlink "$1" || { stat "$1" >/dev/null && fail 'Invalid argument'; }; }
@@ -43,24 +40,14 @@ op_remove() {
 	rm -f "$1"
 }
 
-# A file name can contain anything but a slash, so each name is printed between two slashes.
-op_list() {
-	stat -L "$1" >/dev/null || return
-	[ -d "$1" ] || fail 'Not a directory'
-	{ [ -r "$1" ] && cd -P "$1"; } || fail 'Permission denied'
-	for name in ./. ./.. ./* ./.[!.]* ./..?*; do
-		! exists "$name" || printf '%s\0' "$name"
-	done | xargs -0 stat -c "$stat_format %n/"
-}
-
-# Checks, when a file is opened, that the upload can be committed later. Prints the umask, then the
-# file's attributes if it exists.
+# Checks, when a file is opened, that the upload can be committed later. Prints the umask, and
+# another line if the file exists.
 op_writable() {
 	umask
 	case $1 in */) fail 'Is a directory' ;; esac
 	if [ -e "$1" ]; then
 		[ -w "$1" ] || fail 'Permission denied'
-		op_stat "$1"
+		echo exists
 	elif [ ! -L "$1" ]; then
 		stat -L "${1%/*}/" >/dev/null || return
 		[ -w "${1%/*}/" ] || fail 'Permission denied'

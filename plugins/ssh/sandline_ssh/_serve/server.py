@@ -7,12 +7,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 import asyncssh
 
-from sandline import InvalidRequest, Sandbox, SandlineError
+from sandline import InvalidRequest, Sandbox, SandlineError, Unsupported
 from sandline.cli import plain
-from sandline.plugin import uninterrupted
+from sandline.plugin import Outcome, uninterrupted
 from sandline_ssh._serve import defaults
 from sandline_ssh._serve.channel import Channel
 from sandline_ssh._serve.keys import Grant, StrPath, load_host_key, read_authorized_keys
@@ -20,6 +21,7 @@ from sandline_ssh._serve.relay import first_of, logger, relay
 from sandline_ssh._serve.sftp import answer_sftp
 from sandline_ssh._serve.spool import Spool
 
+MAX_FORWARDS = 32
 MAX_LOGINS = 100
 """The most connections that may be logging in at once. Further ones are dropped."""
 
@@ -52,11 +54,14 @@ async def serve(
     login_timeout: float = defaults.LOGIN_TIMEOUT,
     keepalive: float = defaults.KEEPALIVE,
     max_spool: int = defaults.MAX_SPOOL,
+    allow_forwarding: bool = False,
 ) -> AsyncIterator[Server]:
     """Serve `sandbox` over SSH to the clients whose keys are in the file `authorized_keys`.
 
     The file `host_key` is created if it is missing. Without `host_key`, the server generates a key
     and does not save it. Port 0 picks a free port.
+
+    With `allow_forwarding`, clients may use `ssh -L` to reach ports on the sandbox's loopback.
 
     Leaving the block disconnects every client and terminates its running commands. `sandbox` stays
     open.
@@ -70,9 +75,14 @@ async def serve(
         keepalive=keepalive,
         max_spool=max_spool,
     )
+    if allow_forwarding and "ports" not in sandbox.capabilities:
+        raise Unsupported(
+            "forwarding needs Python in the sandbox; install it, or do not allow that"
+        )
     await asyncio.to_thread(read_authorized_keys, authorized_keys)
     key = await asyncio.to_thread(load_host_key, host_key)
     service = _Service(sandbox, authorized_keys, max_sessions, Spool(max_spool))
+    service.allow_forwarding = allow_forwarding
     try:
         listener = await asyncssh.listen(
             host,
@@ -84,7 +94,7 @@ async def serve(
             keepalive_count_max=3,
             encoding=None,
             line_editor=False,
-            # Ports, sockets and tunnels are refused by `SSHServer`'s defaults.
+            # `ssh -R`, sockets and tunnels are refused by `SSHServer`'s defaults.
             agent_forwarding=False,
             x11_forwarding=False,
             password_auth=False,
@@ -129,7 +139,7 @@ class _Service:
         self.authorized_keys = authorized_keys
         self.connections: set[asyncssh.SSHServerConnection] = set()
         self.logging_in: set[asyncssh.SSHServerConnection] = set()
-        self.closed = False
+        self.closed = self.allow_forwarding = False
         self._max_sessions = max_sessions
         self._spool = spool
         self._open_channels: set[Channel] = set()
@@ -148,6 +158,22 @@ class _Service:
         self._sessions.add(session)
         session.add_done_callback(self._sessions.discard)
         session.add_done_callback(lambda _: self._release(channel))
+
+    async def forward(self, connection: asyncssh.SSHServerConnection, port: int) -> int:
+        """Return a port here that reaches the sandbox's `port`, until the client disconnects."""
+        ready = Outcome[int]()
+
+        async def hold() -> None:
+            try:
+                async with self.box.forward_local(port) as local_port:
+                    ready.set(local_port)
+                    await connection.wait_closed()
+            except SandlineError as error:
+                ready.fail(asyncssh.ChannelOpenError(asyncssh.OPEN_CONNECT_FAILED, str(error)))
+
+        self._sessions.add(task := asyncio.create_task(hold()))
+        task.add_done_callback(self._sessions.discard)
+        return await ready.get()
 
     async def close(self) -> None:
         self.closed = True
@@ -187,7 +213,8 @@ class _Client(asyncssh.SSHServer):
         self._connection: asyncssh.SSHServerConnection
         self._address = ""
         self._grants: dict[bytes, Grant] | None = None
-        self._grant = Grant(terminal=False)
+        self._grant = Grant(terminal=False, forwarding=False)
+        self._forwards: dict[int, asyncio.Future[int]] = {}
 
     def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
         self._connection = conn
@@ -226,8 +253,30 @@ class _Client(asyncssh.SSHServer):
     def auth_completed(self) -> None:
         self._service.logging_in.discard(self._connection)
 
+    async def connection_requested(
+        self, dest_host: str, dest_port: int, orig_host: str, orig_port: int
+    ) -> asyncssh.SSHTCPSession[bytes]:
+        if not (self._service.allow_forwarding and self._grant.forwarding):
+            raise _prohibited("this server or key does not allow forwarding")
+        if dest_host not in ("localhost", "127.0.0.1", "::1"):
+            raise _prohibited("only ports on the sandbox's localhost can be reached")
+        if dest_port not in self._forwards:
+            if len(self._forwards) >= MAX_FORWARDS:
+                raise _prohibited(f"a connection may forward {MAX_FORWARDS} ports")
+            opening = self._service.forward(self._connection, dest_port)
+            self._forwards[dest_port] = asyncio.ensure_future(opening)
+        port = await self._forwards[dest_port]
+        return cast(
+            "asyncssh.SSHTCPSession[bytes]",
+            await self._connection.forward_connection("127.0.0.1", port),
+        )
+
     async def session_requested(self) -> Channel:
         # This is async so that no other task runs between the check and the session being counted.
         self._service.require_free_session()
         allowed = self._grant.terminal and "terminal" in self._service.box.capabilities
         return Channel(allow_terminal=allowed, on_open=self._service.start)
+
+
+def _prohibited(reason: str) -> asyncssh.ChannelOpenError:
+    return asyncssh.ChannelOpenError(asyncssh.OPEN_ADMINISTRATIVELY_PROHIBITED, reason)

@@ -53,6 +53,7 @@ class Call:
         """When the sandbox should have killed the command, by the event loop's clock."""
         self.stdout = _Output(lambda size: self.send(CREDIT, pack(STDOUT, size)))
         self.stderr = _Output(lambda size: self.send(CREDIT, pack(STDERR, size)))
+        self.start = Outcome[bytes]()
         self.result = Outcome[list[bytes]]()
         self._channel = channel
         self._path = path
@@ -103,6 +104,8 @@ class Call:
             self._credit += max(size, 0)
             self._takes_input &= bool(size)
             self._may_write.set()
+        elif kind == protocol.STARTED:
+            self.start.set(payload)
         elif kind == protocol.DONE:
             self.finish(payload.split(b"\0"))
             self._may_write.set()
@@ -123,6 +126,7 @@ class Call:
 
     def fail(self, error: SandlineError) -> None:
         """Fail the parts that are not finished. A result or stream that is complete stays valid."""
+        self.start.fail(error)
         self.result.fail(error)
         self.stdout.end(error)
         self.stderr.end(error)

@@ -28,19 +28,17 @@ class Command(Call):
         self.ran_alone = True
         self.processes: list[bytes] = []
         """The command's own process, or once it has exited, those that it left behind."""
-        self._start = Outcome[None]()
         self._has_input = request.has_input
         self._has_terminal = request.terminal is not None
         self._timeout: float | None = None
         self._kill = kill
 
     def handle(self, kind: int, payload: bytes) -> None:
-        if kind != protocol.STARTED:
-            return super().handle(kind, payload)
-        self.processes = [payload]
-        if self._timeout:
-            self.deadline = asyncio.get_running_loop().time() + self._timeout
-        return self._start.set(None)
+        super().handle(kind, payload)
+        if kind == protocol.STARTED:
+            self.processes = [payload]
+            if self._timeout:
+                self.deadline = asyncio.get_running_loop().time() + self._timeout
 
     def finish(self, report: list[bytes]) -> None:
         status, timed_out, oom_killed, *self.processes = report
@@ -56,11 +54,10 @@ class Command(Call):
 
     def fail(self, error: SandlineError) -> None:
         super().fail(error)
-        self._start.fail(error)
         self.status.fail(error)
 
     async def started(self) -> None:
-        await self._start.get()
+        await self.start.get()
 
     async def has_exited(self) -> bool:
         return self.status.settled

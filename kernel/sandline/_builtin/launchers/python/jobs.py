@@ -107,7 +107,7 @@ class _Answer:
     def __init__(self, link: PythonLink, name: str, request: str) -> None:
         if not _ID.fullmatch(name):
             raise no_such_job(name)
-        self._call = link.call(protocol.CONNECT, pack("job", name), name)
+        self._call = link.call(protocol.SOCKET, pack("job", name), name)
         self._call.send(protocol.STDIN, f"{request}\n".encode())
         self._name, self._is_output = name, request in ("stdout", "stderr")
         self._stream = request

@@ -16,5 +16,5 @@ process_trees   which process belongs to which command, and killing them
 leftovers       killing what an earlier launcher left
 file_call       runs one of the operations in `files` and `archives`, a step at a time
 jobs            starts and finds jobs; each has a `job_supervisor` process
-tunnel          a socket as a call, which is how the client talks to a job's supervisor
+tunnel          a socket as a call: one of a forwarded port (see `ports`), or to a job's supervisor
 """

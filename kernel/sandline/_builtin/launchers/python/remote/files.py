@@ -1,4 +1,4 @@
-"""Writing and reading one file. These follow the same rules as files/write.sh and read.sh."""
+"""Operations on one path. Each follows the same rules as the script of its name in files/."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _MAX_LINKS = 40
 _DIGEST_LINE = 65
+_LISTING_STEP = 32 << 10
 _NOT_ALLOWED = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
@@ -76,26 +77,61 @@ async def write(
     return size, digest.hexdigest(), int(not copies)
 
 
-async def read(call: FileCall, path: str, limit: str) -> tuple[object, ...]:
-    """Send a regular file, and return its mode and SHA-256."""
+async def read(
+    call: FileCall, path: str, limit: str, offset: str = "0", length: str = ""
+) -> tuple[object, ...]:
+    """Send a regular file or part of it, and return its mode and SHA-256."""
     found = os.stat(path)
     if stat.S_ISDIR(found.st_mode):
         raise _error(errno.EISDIR)
     if not stat.S_ISREG(found.st_mode):
         raise not_regular(path)
-    digest, sent = sha256(), 0
+    digest = sha256()
     with open_regular(path) as file:
         size = os.fstat(file.fileno()).st_size
-        if limit and size > int(limit):
+        at = max(int(offset) + (size if int(offset) < 0 else 0), 0)
+        end = at + int(length or 1 << 62)
+        if limit and min(size, end) - at > int(limit):
             raise Failure("limit")
+        if at:
+            file.seek(min(at, size) if size else at)
         # Files under /proc and /sys misreport their size, so it only ends a file that is growing.
-        while sent != size or os.fstat(file.fileno()).st_size <= size:
-            if not (data := os.read(file.fileno(), min(max(size - sent, 0) or MAX_DATA, MAX_DATA))):
+        while at < size or os.fstat(file.fileno()).st_size <= size:
+            wanted = min(max(size - at, 0) or MAX_DATA, MAX_DATA, end - at)
+            if not (data := os.read(file.fileno(), wanted)):
                 break
             digest.update(data)
-            sent += len(data)
+            at += len(data)
             await call.send(data)
     return f"{stat.S_IMODE(found.st_mode):o}", digest.hexdigest()
+
+
+async def describe(call: FileCall, path: str, how: str) -> tuple[object, ...]:
+    if how != "list":
+        await call.send(_entry(b"", os.stat(path, follow_symlinks=how == "follow")))
+        return ()
+    pending = bytearray()
+    directory = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with os.scandir(directory) as entries:
+            for entry in entries:
+                try:
+                    pending += _entry(os.fsencode(entry.name), entry.stat(follow_symlinks=False))
+                except FileNotFoundError:  # it has just been removed
+                    continue
+                if len(pending) > _LISTING_STEP:
+                    await call.send(bytes(pending))
+                    pending.clear()
+    finally:
+        os.close(directory)
+    await call.send(bytes(pending))
+    return ()
+
+
+def _entry(name: bytes, found: os.stat_result) -> bytes:
+    numbers = (found.st_mode, found.st_size, found.st_uid, found.st_gid, found.st_nlink)
+    times = (found.st_atime_ns // 10**9, *divmod(found.st_mtime_ns, 10**9))
+    return b"%x %d %d %d %d %d %d .%09d ./%s/\n" % (*numbers, *times, name)
 
 
 def open_regular(path: str, flags: int = 0) -> FileIO:

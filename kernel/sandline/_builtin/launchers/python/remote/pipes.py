@@ -31,8 +31,8 @@ class Output:
         self.has_ended = False
         self.can_wait = False
         """Set if nobody is waiting to answer this output."""
-        self.ends_at_eof = False
-        """Set for a socket. A command's output ends when it exits."""
+        self.on_error: Callable[[int], None] | None = None
+        """Set for a socket, which ends at end-of-file. A command's output ends when it exits."""
         self.held_since: float | None = None
         """When the output began to wait for credit or for room, if it is waiting."""
         self._session, self._loop, self._call, self._kind = session, session.loop, call, kind
@@ -101,7 +101,7 @@ class Output:
                 self._credit -= len(data)
                 can_wait = self.can_wait and len(data) < _TERMINAL_SIZE
                 self._session.send(self._kind, self._call, data, can_wait=can_wait)
-            if self._left is None and not (self.ends_at_eof and self._descriptor is None):
+            if self._left is None and not (self.on_error and self._descriptor is None):
                 return
             is_open = data and self._descriptor is not None
             self._left = self._left - len(data) if self._left and is_open else 0
@@ -118,8 +118,13 @@ class Output:
                     break
         except BlockingIOError:
             pass
-        except (EOFError, OSError):  # a terminal ends with EIO
+        except (EOFError, OSError) as error:  # a terminal ends with EIO
             self._close_descriptor()
+            if self.on_error and isinstance(error, OSError):
+                if data:
+                    self._session.send(self._kind, self._call, data)
+                self.on_error(error.errno or 0)
+                return b""
         return data
 
     def _close_descriptor(self) -> None:
@@ -138,6 +143,7 @@ class Input:
 
     def __init__(self, session: Session, call: int, descriptor: int, is_terminal: bool) -> None:
         self.descriptor: int | None = descriptor
+        self.on_end: Callable[[], None] = lambda: None
         self._session, self._loop, self._call = session, session.loop, call
         self._is_terminal = is_terminal
         self._pending = bytearray()
@@ -184,3 +190,4 @@ class Input:
             self._loop.unwatch(self.descriptor)
             if self._is_complete and not self._is_held_open:
                 self.close()
+                self.on_end()

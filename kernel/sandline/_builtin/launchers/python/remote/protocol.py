@@ -41,7 +41,9 @@ CLOSE = 9
 START_JOB = 18  # id, output to keep, expiry, timeout, and the program
 LIST_JOBS = 19
 REMOVE_LOST_JOB = 21  # id
-CONNECT = 20  # "job" and its id. This call is a socket, and ends with DISCARD instead of DONE.
+# A connection: "job" and its id, "port" and its number, or "accepted" and a listener's call.
+# Or "listen" and a port: STARTED has the port, and STDOUT a byte for each connection that waits.
+SOCKET = 20
 # From the client, about a call that is under way.
 TIMEOUT = 10  # seconds
 SIGNAL = 11  # name

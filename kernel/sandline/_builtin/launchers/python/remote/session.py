@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from .loop import Loop
+    from .ports import Dial, Listener
     from .process_trees import ProcessTrees
     from .settings import Settings
     from .spawn import Spawner
@@ -47,7 +48,7 @@ class Session:
         self._wire: Wire | None = None
         self.heard_at = self._spoke_at = monotonic()
         self._on_close = on_close
-        self._calls: dict[int, Command | FileCall | Tunnel] = {}
+        self.calls: dict[int, Command | FileCall | Tunnel | Dial | Listener] = {}
         self._waiting_for_room: dict[Callable[[], None], None] = {}
         self._has_turn: Callable[[], None] | None = None
         self._must_flush = True
@@ -79,8 +80,8 @@ class Session:
         return 0
 
     def forget(self, call: int) -> None:
-        self._calls.pop(call, None)
-        if not self._calls:
+        self.calls.pop(call, None)
+        if not self.calls:
             self.loop.call_later(_IDLE_SECONDS, return_free_memory)
 
     def account(self, user: bytes) -> Account | None:
@@ -147,10 +148,10 @@ class Session:
 
     def abandon_calls(self, done: Callable[[bool], None]) -> None:
         """Stop every call that is under way. Background processes are left running."""
-        _all_of([call.abandon for call in self._calls.values()], done)
+        _all_of([call.abandon for call in self.calls.values()], done)
 
     def kill_everything(self, done: Callable[[bool], None]) -> None:
-        transfers = [call.stop for call in self._calls.values() if isinstance(call, FileCall)]
+        transfers = [call.stop for call in self.calls.values() if isinstance(call, FileCall)]
         _all_of([self.trees.kill_all, *transfers], done)
 
     def confirm(self, call: int, all_gone: bool) -> None:
@@ -164,7 +165,7 @@ class Session:
 
     def _handle(self, kind: int, number: int, payload: bytes) -> None:
         if kind in (protocol.RUN, protocol.FILE):
-            self._calls[number] = call = (Command if kind == protocol.RUN else FileCall)(
+            self.calls[number] = call = (Command if kind == protocol.RUN else FileCall)(
                 self, number
             )
             call.start(payload.split(b"\0"))
@@ -174,35 +175,46 @@ class Session:
             self._on_close(number)
         elif kind == protocol.ENVIRONMENT:
             self.environment = variables(payload.split(b"\0"))
-        elif kind in (
-            protocol.START_JOB,
-            protocol.LIST_JOBS,
-            protocol.REMOVE_LOST_JOB,
-            protocol.CONNECT,
-        ):
+        elif kind in (protocol.START_JOB, protocol.LIST_JOBS, protocol.REMOVE_LOST_JOB):
             self._handle_job(kind, number, payload.split(b"\0"))
-        elif number in self._calls:
-            self._calls[number].handle(kind, payload)
+        elif kind == protocol.SOCKET:
+            self._handle_socket(number, *payload.decode().split("\0"))
+        elif number in self.calls:
+            self.calls[number].handle(kind, payload)
 
     def _handle_job(self, kind: int, number: int, fields: list[bytes]) -> None:
         from . import jobs  # compiled on first use, so that connecting is faster
-        from .tunnel import Tunnel
 
         if kind == protocol.START_JOB:
             jobs.start(self, number, fields)
         elif kind == protocol.LIST_JOBS:
             self.send(DONE, number, jobs.listing())
-        elif kind == protocol.REMOVE_LOST_JOB:
+        else:
             jobs.remove_lost(self, fields[0].decode())
             self.send(DONE, number)
+
+    def _handle_socket(self, number: int, kind: str, address: str) -> None:
+        from . import jobs
+        from .ports import Dial, Listener
+        from .tunnel import Tunnel
+
+        if kind == "job":
+            self.calls[number] = Tunnel(self, number, jobs.connect(address))
+        elif kind == "port":
+            self.calls[number] = dial = Dial(self, number, int(address))
+            dial.start()
+        elif kind == "listen":
+            self.calls[number] = Listener(self, number, int(address))
+        elif isinstance(listener := self.calls.get(int(address)), Listener):
+            self.calls[number] = Tunnel(self, number, listener.take())
         else:
-            self._calls[number] = Tunnel(self, number, jobs.connect(fields[1].decode()))
+            raise Failure("file")
 
     def _kill(self, number: int, done: Callable[[bool], None]) -> None:
         if not number:
             self.kill_everything(done)
-        elif number in self._calls:
-            self._calls[number].stop(done)
+        elif number in self.calls:
+            self.calls[number].stop(done)
         elif tree := self.trees.get(number):  # what a finished command left
             self.trees.kill([tree], done)
         else:
