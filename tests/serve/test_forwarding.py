@@ -39,7 +39,7 @@ async def test_stock_ssh_reaches_the_sandboxs_loopback_and_nothing_else(box, key
 @pytest.mark.parametrize("option", ["", "restrict", "no-port-forwarding"])
 async def test_it_is_refused_unless_the_server_and_the_key_allow_it(box, keys, option):
     async with serving(box, keys, allow_forwarding=bool(option)) as served:
-        listed = keys / "client.pub"
+        listed = keys / "authorized_keys"
         listed.write_text(f"{option} {listed.read_text()}")
         async with served.connect() as client:
             with pytest.raises(asyncssh.ChannelOpenError, match="does not allow"):

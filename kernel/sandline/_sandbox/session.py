@@ -42,7 +42,7 @@ from sandline._sandbox.run import RunLimits, check_status, run_to_end
 from sandline._sandbox.streams import DEFAULT_LIMIT
 
 # Scripts travel in the environment, so that no `pkill -f` matches their words.
-_EVAL = ("sh", "-c", 'eval "$sl_script"')
+_EVAL = ("/bin/sh", "-c", 'eval "$sl_script"')
 _SETUP = (
     "unset HISTFILE MAILCHECK; trap '' PROF; trap : INT; set +m; sl_return() { return $1; }; "
     "sl_disarm() { set -- $?; command trap '' PROF; return $1; }; "
@@ -50,11 +50,11 @@ _SETUP = (
 )
 # What the shell runs. The backslashes keep aliases out, and `command` keeps functions out. PROF
 # becomes INT between two commands, since a shell that is waiting for one may take INT for handled.
-# It must not do so at the prompt, where that corrupts bash's input.
+# It must not do so at the prompt, where that corrupts bash's input. A second PROF wakes `read`.
 _TO_SHELL = (
     (
         r"\unset -f command; "
-        r"\command trap '\sl_disarm; \command trap - INT; \command kill -INT $$' PROF; "
+        r"\command trap '\command trap : PROF; \command trap - INT; \command kill -INT $$' PROF; "
         r"\command ulimit -S -m {kibibytes}; \sl_return {status} && \:; "
         r"\command . /proc/PID/fd/4 </dev/null >|/proc/PID/fd/5 2>|/proc/PID/fd/6; \sl_disarm"
         "\n"

@@ -50,6 +50,7 @@ control() {
 	read -r self _ </proc/self/stat
 	trap 'is_idle=yes' USR1
 	trap '' PIPE
+	PATH=$PATH:/usr/bin:/bin
 	printf '%s\n' "$sl_setup; echo shell \$\$ >/proc/$self/fd/3"
 	aborted=''
 	# A signal can interrupt `read`, so only a second failure means end-of-file.
@@ -65,7 +66,7 @@ control() {
 run_shell() {
 	unset sl_script sl_setup ENV TMOUT
 	# On stdin itself, BusyBox would take any signal at its prompt for end-of-file.
-	set -- sh -i /proc/self/fd/0
+	set -- /bin/sh -i /proc/self/fd/0
 	! command -v bash >/dev/null || set -- bash --norc --noediting -i
 	"$@" >/dev/null 3<&- 4>&-
 	echo "exit $?" >&4

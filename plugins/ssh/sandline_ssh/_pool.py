@@ -63,7 +63,9 @@ class Pool:
                 try:
                     channel, shell = await connection.create_session(Channel, **_session(request))
                 except asyncssh.Error as error:
-                    if connection.is_closed() or not isinstance(error, asyncssh.ChannelOpenError):
+                    # While the connection is closing, only the reason shows that.
+                    is_lost = connection.is_closed() or error.reason == "SSH connection closed"
+                    if is_lost or not isinstance(error, asyncssh.ChannelOpenError):
                         lost = ConnectionLost(str(error))
                         raise ConnectFailed(
                             "the connection was lost before the call began"

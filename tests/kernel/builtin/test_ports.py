@@ -66,14 +66,14 @@ async def test_64_mib_pass_through_via_and_through_outages(server, proxy):
 
 async def test_a_lost_link_resets_connections_and_the_block_says_so(server, proxy):
     async with sandline.connect(server.target("dash", port=proxy.port)) as box:
-        with socket.create_server(("127.0.0.1", 0)) as idle:
-            with pytest.raises(sandline.ConnectionLost, match="closed early"):  # noqa: PT012
-                async with (
-                    box.forward_remote(idle.getsockname()[1]) as inside,
-                    box.forward_local(inside) as port,
-                ):
-                    with pytest.raises(ConnectionError):
-                        await ask(port, b"x", between=proxy.cut)
+        closed_early = pytest.raises(sandline.ConnectionLost, match="closed early")
+        with socket.create_server(("127.0.0.1", 0)) as idle, closed_early:
+            async with (
+                box.forward_remote(idle.getsockname()[1]) as inside,
+                box.forward_local(inside) as port,
+            ):
+                with pytest.raises(ConnectionError):
+                    await ask(port, b"x", between=proxy.cut)
 
 
 async def test_only_the_named_port_of_the_host_is_open():

@@ -7,6 +7,7 @@ import re
 import signal
 from pathlib import Path
 
+import asyncssh
 import pytest
 
 import sandline
@@ -117,6 +118,19 @@ async def test_a_cut_while_connecting_is_only_a_delay(target, proxy, size):
     async with sandline.connect(target) as box:
         assert box.launcher == "python"
     assert proxy.connections == 2
+
+
+async def test_a_cut_just_after_the_login_is_only_a_delay(target, monkeypatch):
+    create = asyncssh.SSHClientConnection.create_session
+
+    def close_first(connection, *arguments, **settings):
+        monkeypatch.undo()
+        connection.abort()
+        return create(connection, *arguments, **settings)
+
+    monkeypatch.setattr(asyncssh.SSHClientConnection, "create_session", close_first)
+    async with sandline.connect(target) as box:
+        await box.run("true", check=True)
 
 
 async def test_a_lost_reply_to_closing_is_no_error(target, proxy, monkeypatch):
