@@ -14,11 +14,19 @@ class TestUnderAFilter(TransportContract):
 
 
 @pytest.mark.slow
-@variant("S1_every", "L3", "W6", "F2", "F3", "D1")
+@variant("S1_every", "L3", "W6", "F2", "F3", "D1", "D2")
 class TestPrivateBusyBoxRoot(TransportContract):
     @pytest.fixture
     def target(self, root):
         return f"namespace:?root={root}&private_root"
+
+
+@pytest.mark.slow
+class TestSnapshotsOfTheHostsSystem(part_of_the_contract("D2")):
+    @pytest.fixture(params=["here", "as an ordinary user"])
+    def target(self, request):
+        via = None if request.param == "here" else request.getfixturevalue("server").target("dash")
+        return Subject("namespace:?private_root", via=via)
 
 
 @pytest.mark.slow

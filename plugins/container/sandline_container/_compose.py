@@ -6,6 +6,7 @@ from functools import partial
 
 from sandline import ConnectFailed, InvalidRequest
 from sandline.plugin import Connection, ConnectRequest, hookimpl
+from sandline_container import _snapshots
 from sandline_container._compose_command import find_compose
 from sandline_container._engine import Engine, name_to_attach
 from sandline_container._inspection import Container
@@ -30,7 +31,7 @@ async def sandline_connect(request: ConnectRequest[ComposeOptions]) -> AsyncIter
     async with Engine.reach(request) as engine:
         if service:
             containers = await _containers(engine, options, service)
-            opening = engine.attach(_replica(containers, service, options.index))
+            opening = engine.attach(_replica(containers, service, options.index), _snapshots.take)
         else:
             making = partial(open_project, await engine.identified(), options)
             opening = with_interpreter(engine, making)

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
     AsyncExitStack,
@@ -33,6 +33,7 @@ from sandline.plugin import (
     ConnectRequest,
     LauncherOptions,
     ShellRequest,
+    SnapshotRequest,
     launch,
 )
 from sandline_container._inspection import Container
@@ -163,6 +164,7 @@ class Engine:
     def attach(
         self,
         container: Container,
+        snapshot: Callable[[Self, Container, SnapshotRequest], AbstractAsyncContextManager[str]],
         *,
         capabilities: Collection[Capability] = (),
         services: Mapping[str, str] | None = None,
@@ -201,6 +203,7 @@ class Engine:
             capabilities=terminal | own,
             services=services,
             has_stopped=has_stopped,
+            snapshot=partial(snapshot, self, container),
         )
 
     def exec_flags(self, shell: ShellRequest) -> list[str]:

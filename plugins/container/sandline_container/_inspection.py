@@ -32,6 +32,8 @@ class Container(Resource):
     health_check: _Object = Field({}, validation_alias=AliasPath("Config", "Healthcheck"))
     host_config: _Object = Field({}, validation_alias="HostConfig")
     execs: _Words = Field([], validation_alias="ExecIDs")
+    image: str = Field("", validation_alias="Image")
+    networks: _Object = Field({}, validation_alias=AliasPath("NetworkSettings", "Networks"))
 
     def compose_label(self, name: str) -> str | None:
         return self.labels.get(f"com.docker.compose.{name}")
@@ -49,8 +51,22 @@ class Container(Resource):
         has_cgroup = self.host_config.get("Cgroups") != "disabled"
         return has_cgroup and any((self.host_config.get(key) or 0) > 0 for key in keys[name])
 
+    @property
+    def limits(self) -> dict[str, Any]:
+        """The limits that are in effect, as a target's options."""
+        config = self.host_config
+        cpus = (config.get("NanoCpus") or 0) / 1e9
+        cpus = cpus or (config.get("CpuQuota") or 0) / (config.get("CpuPeriod") or 100_000)
+        values = {"cpus": cpus, "memory": config.get("Memory"), "pids": config.get("PidsLimit")}
+        return {name: value for name, value in values.items() if self.has_limit(name)}
+
+
+class Network(BaseModel):
+    internal: bool = Field(False, validation_alias=AliasChoices("Internal", "internal"))
+
 
 class Image(BaseModel):
+    labels: _Object = Field({}, validation_alias=AliasPath("Config", "Labels"))
     id: str = Field(validation_alias="Id")
     tags: _Words = Field([], validation_alias="RepoTags")
     entrypoint: _Words = Field([], validation_alias=AliasPath("Config", "Entrypoint"))

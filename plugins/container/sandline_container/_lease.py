@@ -25,11 +25,13 @@ from sandline_container._scripts import script
 
 logger = logging.getLogger("sandline")
 
-Kinds = Literal["nothing", "container", "not-volumes", "all"]
+Kinds = Literal["nothing", "container", "not-volumes", "all", "snapshot"]
 
+NAME = "sandline-[0-9a-f]{16}"
 SANDBOX_LABEL, HOST_LABEL, CREATED_LABEL = "sandline.sandbox", "sandline.host", "sandline.created"
 IN_USE = "keeps-"
 """Precedes a sandbox's name on the command lines of its reaper and its heartbeat."""
+REMOVE_DIRECTORY = 'rm -rf -- "${TMPDIR:-/tmp}/$0"'
 
 _RETRY_SECONDS = 0.5
 _EXPIRED = "%s was removed, since this client was silent for its whole lease (%g s)"

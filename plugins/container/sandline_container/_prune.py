@@ -7,27 +7,26 @@ from collections import defaultdict
 from typing import Any
 
 from sandline.plugin import PruneRequest
-from sandline_container import _lease
+from sandline_container import _lease, _snapshots
 from sandline_container._build import REPOSITORY
 from sandline_container._engine import Engine
 from sandline_container._inspection import Container, Resource
 
 logger = logging.getLogger("sandline")
 
-_NAME = "sandline-[0-9a-f]{16}"
+_NAME = _lease.NAME
 _LIST_IN_USE = f"grep -ahosE '{_lease.IN_USE}{_NAME}' /proc/[0-9]*/cmdline"
 _LIST_RESERVED = (
     f"{_LIST_IN_USE} | grep -oE '{_NAME}' | "
     'while read -r name; do cat "${TMPDIR:-/tmp}/$name/images"; done'
 )
-_REMOVE_DIRECTORY = 'rm -rf -- "${TMPDIR:-/tmp}/$0"'
 _STARTING_SECONDS = 3600
 
 _Sandbox = list[tuple[str, Resource]]
 
 
 async def prune(engine: Engine, request: PruneRequest[Any]) -> None:
-    sandboxes = await _find(engine)
+    sandboxes, snapshots = await _find(engine), await _snapshots.find_all(engine)
     # The order matters. A reaper starts before anything is created for its sandbox, so every live
     # sandbox that was found above already has a reaper to find here.
     in_use = (await engine.run(["sh", "-c", _LIST_IN_USE])).stdout.decode()
@@ -41,9 +40,10 @@ async def prune(engine: Engine, request: PruneRequest[Any]) -> None:
             continue
         if not request.dry_run:
             await _lease.remove(engine, name, "all")
-            await engine.run(["sh", "-c", _REMOVE_DIRECTORY, name])
+            await engine.run(["sh", "-c", _lease.REMOVE_DIRECTORY, name])
         for kind, part in parts:
             request.report(f"{kind} {part.name}")
+    await _snapshots.prune(engine, request, snapshots, in_use, here)
     if request.images:
         await _prune_images(engine, request)
 

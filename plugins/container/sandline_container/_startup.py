@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from sandline import ConnectFailed, SandlineError
 from sandline.plugin import Connection, ShellRequest, cancel
+from sandline_container import _snapshots
 from sandline_container._engine import Engine, failure
 from sandline_container._inspection import Container, Image
 from sandline_container._scripts import script
@@ -105,7 +106,7 @@ async def enter(
     # on closing, and it does not matter if closing the launcher fails.
     request = dataclasses.replace(engine.request, keep_background=True)
     attaching = dataclasses.replace(engine, request=request).attach(
-        container, capabilities={"disposable"}, services=services
+        container, _snapshots.take, capabilities={"disposable"}, services=services
     )
     async with AsyncExitStack() as stack:
         async with explained(engine, [container.id]):

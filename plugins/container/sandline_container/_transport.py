@@ -6,6 +6,7 @@ from functools import partial
 
 from sandline import ConnectFailed, InvalidRequest
 from sandline.plugin import Connection, ConnectRequest, PruneRequest, hookimpl
+from sandline_container import _snapshots
 from sandline_container._container import open_container
 from sandline_container._engine import Engine, name_to_attach
 from sandline_container._inspection import Container
@@ -29,11 +30,11 @@ async def sandline_connect(request: ConnectRequest[ContainerOptions]) -> AsyncIt
         )
     async with Engine.reach(request) as engine:
         if name:
-            opening = engine.attach(await _find_running(engine, name))
+            opening = engine.attach(await _find_running(engine, name), _snapshots.take)
         else:
             making = partial(open_container, await engine.identified(), request.options)
             opening = with_interpreter(engine, making)
-        async with opening as connection:
+        async with _snapshots.used(engine, request.options.image), opening as connection:
             yield connection
 
 

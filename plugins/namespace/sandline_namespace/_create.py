@@ -70,12 +70,30 @@ def hide_private_files(directory: str) -> Iterator[str]:
                 yield from ("--tmpfs", entry.path, "--remount-ro", entry.path)
 
 
+def saved_layer(plan: dict[str, Any]) -> Iterator[str]:
+    if plan["snapshot"]:
+        yield from ("--overlay-src", existing(plan["snapshot"] + "/files", "files", directory=True))
+
+
+def refuse_saved_links(plan: dict[str, Any], words: list[str]) -> None:
+    """A command could have planted a link, for bubblewrap to follow as it makes a mount point."""
+    for index, word in enumerate(words):
+        if word in ("--bind", "--ro-bind", "--ro-bind-try", "--ro-bind-data"):
+            path = words[index + 2]
+            while path.strip("/"):
+                if os.path.islink(f"{plan['snapshot']}/files{path}"):
+                    sys.exit(f"the snapshot has a link at {path!r}; mount somewhere else")
+                path = os.path.dirname(path)
+
+
 def host_system(plan: dict[str, Any]) -> Iterator[str]:
+    if plan["snapshot"]:
+        yield from (*saved_layer(plan), "--tmp-overlay", "/")
     for path in SYSTEM:
-        if os.path.islink(path):
-            yield from ("--symlink", os.readlink(path), path)
-        else:
+        if not os.path.islink(path):
             yield from ("--ro-bind-try", path, path)
+        elif not plan["snapshot"]:
+            yield from ("--symlink", os.readlink(path), path)
     yield from hide_private_files("/etc")
     name, uid, home = plan["user"]
     passwd = f"{name}:x:{uid}:{uid}::{home}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"
@@ -110,7 +128,7 @@ def custom_root(plan: dict[str, Any]) -> Iterator[str]:
     # Use an overlay even for a read-only root, so that creating mount points does not change the
     # user's directory.
     root = existing(plan["root"], "the root", directory=True)
-    yield from ("--overlay-src", root, "--tmp-overlay", "/")
+    yield from ("--overlay-src", root, *saved_layer(plan), "--tmp-overlay", "/")
     if plan["network"]:
         yield from ("--ro-bind-try", RESOLVER, resolved_within(root, RESOLVER))
 
@@ -119,6 +137,9 @@ def scratch_space(plan: dict[str, Any]) -> Iterator[str]:
     # /proc/sys is protected only by user id. Make it read-only, or commands could change kernel
     # settings when the host user is root.
     yield from ("--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys", "--dev", "/dev")
+    if plan["snapshot"]:  # it has these directories, with their files
+        yield from ("--dir", plan["start"])
+        return
     for path in ("/tmp", "/var/tmp"):
         yield from ("--perms", "1777", "--tmpfs", path)
     for path in (plan["user"][2], *([] if plan["workspace"] else [plan["start"]])):
@@ -162,7 +183,11 @@ def arguments(plan: dict[str, Any]) -> Iterator[str]:
 
 
 def main() -> None:
-    words = b"".join(os.fsencode(word) + b"\0" for word in arguments(json.loads(sys.argv[1])))
+    plan = json.loads(sys.argv[1])
+    flags = list(arguments(plan))
+    if plan["snapshot"]:
+        refuse_saved_links(plan, flags)
+    words = b"".join(os.fsencode(word) + b"\0" for word in flags)
     info = os.dup(1)
     os.set_inheritable(info, True)
     argv = ["bwrap", "--args", memory_file(words), "--info-fd", str(info), "sh", "-c", INIT]

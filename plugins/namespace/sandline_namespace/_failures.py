@@ -6,7 +6,9 @@ from sandline import ConnectFailed
 from sandline_namespace._options import NamespaceOptions
 
 _REMEDIES = {
-    r"Unknown option --overlay": "the option root needs bubblewrap 0.11 or later; upgrade it",
+    r"Unknown option --overlay": (
+        "the option root needs bubblewrap 0.11 or later, as do snapshots; upgrade it"
+    ),
     r"Unknown option": "it needs bubblewrap 0.8 or later; upgrade it",
     r"(?i)creat\w+ (a )?new namespace|uid map|RTM_NEWADDR|setuid mode": (
         "user namespaces are not available here; allow them (see the sysctls "

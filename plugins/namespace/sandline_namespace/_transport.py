@@ -1,4 +1,4 @@
-"""The connect hook for `namespace:` targets."""
+"""The hooks for `namespace:` targets."""
 
 import asyncio
 import dataclasses
@@ -6,7 +6,8 @@ import json
 import posixpath
 import sys
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from functools import partial
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from sandline.plugin import (
     Capability,
     Connection,
     ConnectRequest,
+    PruneRequest,
     ShellRequest,
     hookimpl,
     launch,
@@ -23,6 +25,7 @@ from sandline.plugin import (
 )
 from sandline_namespace._failures import explain
 from sandline_namespace._options import NamespaceOptions
+from sandline_namespace._snapshots import Store
 
 options_model = NamespaceOptions
 accepts_via = True
@@ -46,23 +49,31 @@ class _User(NamedTuple):
 @asynccontextmanager
 async def sandline_connect(request: ConnectRequest[NamespaceOptions]) -> AsyncIterator[Connection]:
     target, options = request.target, request.options
-    python = ["python3" if request.via else sys.executable, "-I", "-S", "-c"]
-    user = _User("root", 0, "/root") if options.private_root else _User("user", 1000, "/home/user")
+    python, is_private = _python(request), options.private_root or bool(options.snapshot)
+    user = _User("root", 0, "/root") if is_private else _User("user", 1000, "/home/user")
     environment = [f"PATH={_PATH}", f"HOME={user.home}", f"USER={user.name}", "LANG=C.UTF-8"]
 
-    async with nullcontext(request.via) if request.via else sandline.connect("local") as host:
+    async with _host(request) as host, AsyncExitStack() as stack:
+        store = Store(host, python)
         workspace = await _workspace(host, target.path)
         start = workspace or _PRIVATE_WORKSPACE
-        program = (await _read_filter(host, options.seccomp)).hex()
-        plan = options.model_dump(include={"mount", "network", "root", "private_root"})
+        plan = options.model_dump(include={"mount", "network", "root", "snapshot"})
         plan |= {"workspace": workspace, "start": start, "user": user, "path": _PATH}
-        if options.root and not request.via and options.launcher != "sh":
+        plan["private_root"] = is_private
+        plan["filter"] = (await _read_filter(host, options.seccomp)).hex()
+        if options.snapshot:
+            saved = await stack.enter_async_context(store.use(options.snapshot))
+            plan["root"], plan["mount"] = saved["root"], [*saved["mount"], *plan["mount"]]
+            plan["filter"] = plan["filter"] or saved["filter"]
+            if "network" not in options.model_fields_set:
+                plan["network"] = saved["network"]
+        if plan["root"] and not request.via and options.launcher != "sh":
             lent = await lend_interpreter()
             plan["lent"] = lent and [lent.source, lent.destination]
 
-        async with host.spawn([*python, _CREATE, json.dumps(plan | {"filter": program})]) as init:
+        async with host.spawn([*python, _CREATE, json.dumps(plan)]) as init:
             address = await _wait_until_ready(init, options)
-            enter = [*python, _ENTER, *address, program, str(len(environment)), *environment]
+            enter = [*python, _ENTER, *address, plan["filter"], str(len(environment)), *environment]
 
             def open_shell(shell: ShellRequest) -> AbstractAsyncContextManager[Process]:
                 # The host's own directory may have been removed by now.
@@ -75,10 +86,28 @@ async def sandline_connect(request: ConnectRequest[NamespaceOptions]) -> AsyncIt
             capabilities: set[Capability] = set() if request.via else {"terminal"}
             if not workspace:
                 capabilities.add("disposable")
-            if options.private_root and not workspace:
+            snapshot = None
+            if is_private and not workspace:
                 capabilities.add("private_root")
-            async with launch(inside, open_shell, capabilities=capabilities) as connection:
+                snapshot = partial(store.save, address, plan, options)
+            async with launch(
+                inside, open_shell, capabilities=capabilities, snapshot=snapshot
+            ) as connection:
                 yield connection
+
+
+@hookimpl
+async def sandline_prune(request: PruneRequest[NamespaceOptions]) -> None:
+    async with _host(request) as host:
+        await Store(host, _python(request)).prune(request)
+
+
+def _host(request: ConnectRequest[NamespaceOptions]) -> AbstractAsyncContextManager[Sandbox]:
+    return nullcontext(request.via) if request.via else sandline.connect("local")
+
+
+def _python(request: ConnectRequest[NamespaceOptions]) -> list[str]:
+    return ["python3" if request.via else sys.executable, "-I", "-S", "-c"]
 
 
 async def _workspace(host: Sandbox, path: str | None) -> str | None:

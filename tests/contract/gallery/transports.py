@@ -361,6 +361,18 @@ class ClaimsToBeDisposable(Transport):
         self.capabilities |= {"disposable"}
 
 
+@breaks("D2")
+class TakesItselfForASnapshot(Transport):
+    def __init__(self, box):
+        super().__init__(box)
+        self.capabilities |= {"snapshot"}
+
+    @hookimpl
+    @asynccontextmanager
+    async def sandline_snapshot(self, request):
+        yield "local"
+
+
 @breaks("C3")
 class SendsNoKeepalive(Transport):
     inner_settings = {"options": {"keepalive": 3600, "lease": 7200}}  # noqa: RUF012

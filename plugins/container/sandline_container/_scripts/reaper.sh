@@ -25,8 +25,10 @@ exec 4<>"$directory/alive" 3<"$directory/alive" 4>&- 5<>"$directory/stdin"
 	done
 	stop_api "$directory"
 	remove all "$@"
+	remove snapshot "$@"
 	rm -rf -- "$directory"
 	# The daemon may still have been making something for the client.
 	sleep 2
 	remove all "$@"
+	remove snapshot "$@"
 } <&3 >/dev/null 2>&1 &

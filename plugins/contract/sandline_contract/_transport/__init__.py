@@ -9,6 +9,7 @@ from sandline_contract._transport.limits import Limits
 from sandline_contract._transport.links import Links
 from sandline_contract._transport.memory import Memory
 from sandline_contract._transport.resuming import Resuming
+from sandline_contract._transport.snapshots import Snapshots
 from sandline_contract._transport.streams import Streams
 from sandline_contract._transport.trees import Trees
 from sandline_contract._transport.waiting import Waiting
@@ -24,6 +25,7 @@ class TransportContract(
     Files,
     Trees,
     Disposal,
+    Snapshots,
     Links,
     Resuming,
     Jobs,
