@@ -146,7 +146,8 @@ def daytona_0x(session: nox.Session) -> None:
     install(session, "test", plugins=["contract", "daytona_pty", "ssh"])
     session.install("daytona<1")
     files = [
-        f"tests/daytona_pty/test_{name}.py" for name in ("sandboxes", "new_sandboxes", "exactness")
+        f"tests/daytona_pty/test_{name}.py"
+        for name in ("sandboxes", "new_sandboxes", "saving", "exactness")
     ]
     session.run("pytest", *files, *(session.posargs or PARALLEL))
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import sandline
 from benchmarks.measure import Row, expect
 from benchmarks.peers import program
+from benchmarks.snapshots import snapshot_copy
 from benchmarks.terminal import terminal_daytona, terminal_input, terminal_output
 
 MIB = 1 << 20
@@ -249,3 +250,4 @@ NEAR = [
     resume_large_near,
 ]
 ALONE = [short_command_local, importing, terminal_output, terminal_input, terminal_daytona]
+ALONE += [snapshot_copy]

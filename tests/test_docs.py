@@ -32,6 +32,7 @@ RUN_ELSEWHERE = {
     "docs/plugins.md": (2, "test_docs.py"),
     "docs/providers.md": (2, "openai/test_requests.py"),
     "docs/serve.md": (1, "serve/test_admission.py"),
+    "docs/snapshots.md": (1, "namespace/test_namespace_snapshots.py"),
     "plugins/anthropic/README.md": (1, "openai/test_requests.py"),
     "plugins/openai/README.md": (1, "openai/test_requests.py"),
 }

@@ -144,10 +144,11 @@ async def test_prune_spares_another_machines_sandbox_until_it_has_stopped(engine
 def test_prune_tries_each_engine_and_needs_only_one(docker, path_without_engines, tmp_path):
     def run(*flags, **env):
         command = [SANDLINE, "prune", *flags]
+        env["TMPDIR"] = str(tmp_path)  # where it looks for snapshots of namespaces
         return subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
 
     for flags, advice in [
-        ((), "podman"),
+        (("--on=podman:",), "podman"),
         (("--on=local",), "--on docker:"),
         (("--on=",), "target"),
     ]:

@@ -2,7 +2,8 @@ import pytest
 
 from sandline_contract import Subject, TransportContract
 from tests.support import daytona
-from tests.support.contract import UNDER_SH, variant
+from tests.support.contract import UNDER_SH, part_of_the_contract, variant
+from tests.support.programs import need
 
 
 @pytest.mark.slow
@@ -41,3 +42,12 @@ class TestDaytona(TransportContract):
         options = {"keepalive": 2, "lease": 10, "launcher": launcher}
         with service.link() as link:
             yield Subject(service.target(api), options, link=link)
+
+
+@pytest.mark.slow
+class TestNewSandbox(part_of_the_contract("D2")):
+    @pytest.fixture
+    def target(self, api):
+        with daytona.stand_in() as service:
+            service.control("give_disks", bwrap=str(need("bwrap")))
+            yield f"daytona:?api={api}&image=debian:12"

@@ -52,7 +52,7 @@ async def take(
 
 async def _changes(lease: Lease, container: Container) -> list[str]:
     """Undo what a commit would inherit from us and from Compose: the first process and labels."""
-    labels = {name: "none" for name in container.labels if name.startswith("com.docker.compose.")}
+    labels = {name: '""' for name in container.labels if name.startswith("com.docker.compose.")}
     labels |= lease.labels | {_LABEL: lease.name}
     changes = [f"LABEL {name}={value}" for name, value in labels.items()]
     for image in await lease.engine.describe("image", Image, container.image):

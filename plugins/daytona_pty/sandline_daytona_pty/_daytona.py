@@ -6,6 +6,7 @@ import inspect
 import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from functools import partial
 from types import ModuleType
 from typing import cast
 
@@ -24,6 +25,7 @@ from sandline.plugin import (
     launch,
     uninterrupted,
 )
+from sandline_daytona_pty import _snapshots
 from sandline_daytona_pty._options import DaytonaOptions
 from sandline_daytona_pty._service import (
     HAS_V2,
@@ -78,8 +80,13 @@ async def sandline_connect(request: ConnectRequest[DaytonaOptions]) -> AsyncIter
         capabilities: set[Capability] = {"link", "private_root"}
         if options.source:
             capabilities.add("disposable")
+        snapshot = partial(_snapshots.take, remote.saver, request) if remote.saver else None
         async with launch(
-            request, open_shell, capabilities=capabilities, has_stopped=has_stopped
+            request,
+            open_shell,
+            capabilities=capabilities,
+            has_stopped=has_stopped,
+            snapshot=snapshot,
         ) as connection:
             yield connection
     except BaseException:

@@ -26,11 +26,25 @@ class NotDeleted(ConnectionLost):
     """A sandbox that we created may still exist."""
 
 
+class Saver(Protocol):
+    """Saves the files of one sandbox."""
+
+    async def start(self, keep: bool) -> str:
+        """Return the new snapshot's name."""
+
+    async def finish(self, name: str) -> dict[str, object]:
+        """Wait until the snapshot is ready, and return the options that make a copy."""
+
+    async def delete(self, name: str) -> None: ...
+
+
 class Remote(Protocol):
     """A Daytona sandbox, as the adapter for either API version presents it."""
 
     terminals_to_remove: set[str]
     """The names of terminals that we requested and whose removal is not yet confirmed."""
+    saver: Saver | None
+    """Set if we created the sandbox, and know enough of its settings to make copies."""
 
     def open_terminal(self) -> AbstractAsyncContextManager[Terminal]: ...
 

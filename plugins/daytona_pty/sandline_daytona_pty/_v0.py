@@ -13,6 +13,7 @@ from sandline_daytona_pty._service import (
     HAS_V2,
     RELEASE_SECONDS,
     REQUEST_SECONDS,
+    Saver,
     as_connection_lost,
     messages,
     new_name,
@@ -39,6 +40,7 @@ _AWAKE_SECONDS = 20  # a third of the shortest interval after which a sandbox ca
 class Sandbox:
     def __init__(self, sandbox: "sdk.AsyncSandbox") -> None:
         self.terminals_to_remove: set[str] = set()
+        self.saver: Saver | None = None
         self._sandbox = sandbox
 
     def require_running(self) -> None:

@@ -51,7 +51,10 @@ class Client:
             # Only the first connection pulls or builds. The others wait, then use the cached image.
             image = await prepare(options, ("v0", context or options.image), build)
         async with asyncio.timeout(options.create_timeout):
-            return Sandbox(await asyncio.shield(creation or start(image)))
+            sandbox = await asyncio.shield(creation or start(image))
+        remote = Sandbox(sandbox)
+        remote.saver = _Saver(self._api, sandbox, options.create_timeout)
+        return remote
 
     def _start(
         self,
@@ -123,6 +126,35 @@ class Client:
                 return ended  # otherwise it may yet appear
             return True
         return False
+
+
+class _Saver:
+    def __init__(
+        self, api: "daytona.AsyncDaytonaV0Client", sandbox: "sdk.AsyncSandbox", seconds: float
+    ) -> None:
+        self._snapshots, self._sandbox, self._seconds = api.snapshot, sandbox, seconds
+        self._one_at_a_time = asyncio.Lock()
+
+    async def start(self, keep: bool) -> str:
+        name = new_name()
+        try:
+            async with self._one_at_a_time:  # Daytona refuses while the sandbox is being saved
+                await self._sandbox.create_snapshot(name, timeout=self._seconds)
+        except daytona.DaytonaError:
+            with suppress(daytona.DaytonaError, TimeoutError):  # it may exist, even so
+                await asyncio.wait_for(self.delete(name), REQUEST_SECONDS)
+            raise
+        return name
+
+    async def finish(self, name: str) -> dict[str, object]:
+        while (snapshot := await self._snapshots.get(name)).state != "active":
+            if snapshot.state in ("error", "build_failed"):
+                raise daytona.DaytonaError(snapshot.error_reason or "it gave no reason")
+            await asyncio.sleep(_POLL_SECONDS)
+        return {"api": "v0", "snapshot": name}
+
+    async def delete(self, name: str) -> None:
+        await self._snapshots.delete(await self._snapshots.get(name))
 
 
 def _define_image(options: DaytonaOptions, context: Context | None) -> "sdk.Image":

@@ -9,6 +9,7 @@ from daytona.v2.sandbox import AsyncSandbox
 
 from sandline_daytona_pty._service import (
     RELEASE_SECONDS,
+    Saver,
     as_connection_lost,
     messages,
     new_name,
@@ -21,6 +22,7 @@ from sandline_daytona_pty._terminal import Terminal, acquire
 class Sandbox:
     def __init__(self, sandbox: AsyncSandbox, expiry: int | None = None) -> None:
         self.terminals_to_remove: set[str] = set()
+        self.saver: Saver | None = None
         self._sandbox = sandbox
         self._expiry = expiry
 

@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from functools import partial
 
 import daytona
 from daytona.v2 import errors
 from daytona.v2.sandbox import AsyncSandbox
+from daytona.v2.services import AsyncImagesService
 from daytona.v2.types import LifecyclePolicyOptions, Resources
 
 from sandline import InvalidRequest
@@ -75,7 +77,10 @@ class Client:
             sandbox = await self._request_until_accepted(request, deadline.when() or 0)
             if sandbox.state != "started":
                 await sandbox.wait(timeout=options.create_timeout)
-        return Sandbox(sandbox, expiry=options.expiry)
+        remote = Sandbox(sandbox, expiry=options.expiry)
+        if not options.snapshot:  # which has its own network and limits, unknown to us
+            remote.saver = _Saver(self._api.images, sandbox, options)
+        return remote
 
     async def _request_until_accepted(self, create: _Create, deadline: float) -> AsyncSandbox:
         backoff = 1
@@ -106,6 +111,29 @@ class Client:
 
     async def _delete(self, name: str) -> None:
         await delete_created(name, self._api.delete(name))
+
+
+@dataclass
+class _Saver:
+    """Captures an image, because a snapshot in this API would hold the processes too."""
+
+    images: AsyncImagesService
+    sandbox: AsyncSandbox
+    options: DaytonaOptions
+
+    async def start(self, keep: bool) -> str:
+        # An image without a name expires by itself, in case the client crashes.
+        return (await self.sandbox.capture_image(name=new_name() if keep else None)).id
+
+    async def finish(self, name: str) -> dict[str, object]:
+        image = await self.images.get(name, wait="ready", timeout=self.options.create_timeout + 1)
+        if image.status != "ready":
+            raise daytona.DaytonaError(image.error or "it gave no reason")
+        limits = self.options.model_dump(include={"cpus", "memory"}, exclude_none=True)
+        return {"api": "v2", "image": name} | limits
+
+    async def delete(self, name: str) -> None:
+        await self.images.delete(name)
 
 
 def _resources(options: DaytonaOptions) -> Resources:

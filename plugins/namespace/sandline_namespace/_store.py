@@ -108,7 +108,7 @@ class Layer:
     ) -> None:
         copy, source, identity = self.directory + path, f"/proc/self/fd/{handle}", new[1:3]
         if stat.S_ISDIR(new.st_mode):
-            if is_same(new, old) and not os.access(source, os.R_OK | os.X_OK):
+            if is_same(new, old) and not can_list(source):
                 return  # another user's, which the sandbox cannot have changed
             os.mkdir(copy, 0o700)
             with opened(source) as directory:
@@ -137,6 +137,13 @@ def opened(path: str) -> Iterator[int]:
         yield number
     finally:
         os.close(number)
+
+
+def can_list(directory: str) -> bool:
+    """os.access would ignore the capabilities that we have in the sandbox's user namespace."""
+    with suppress(PermissionError), opened(f"{directory}/."):
+        return True
+    return False
 
 
 def is_ours(directory: str) -> bool:

@@ -7,7 +7,7 @@ import sys
 
 from aiohttp import web
 
-from . import images, v0, v2
+from . import images, snapshots, v0, v2
 from .world import WORLD, Controls, Refusal, World, refusal
 
 
@@ -38,7 +38,7 @@ async def main():
         return web.json_response(action(**await request.json()))
 
     app = web.Application(middlewares=[gate], client_max_size=5 << 20)
-    app.add_routes([*v0.routes, *v2.routes, *images.routes])
+    app.add_routes([*v0.routes, *v2.routes, *images.routes, *snapshots.routes])
     app.add_routes([web.post("/control/{action}", control)])
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()

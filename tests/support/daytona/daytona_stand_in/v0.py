@@ -18,6 +18,8 @@ def _state(world, sandbox):
     if image and image.status != "ready":
         state = "build_failed" if image.error else "building_snapshot"
         return {"state": state, "errorReason": image.error}
+    if sandbox.saving:
+        return {"state": "snapshotting"}
     if sandbox.starting:
         return {"state": "starting" if sandbox.refused_deletions < 2 else "error"}
     return {"state": "started" if sandbox.running else "stopped"}
@@ -47,6 +49,10 @@ async def create(request):
     if world.quota_spent:
         raise refusal(400, None, "Total CPU limit exceeded. Maximum allowed: 10.\nUpgrade.")
     image = _image(world, body["buildInfo"]).id if body.get("buildInfo") else None
+    if (body.get("snapshot") or "").startswith("sandline-"):  # the tests make up other names
+        if (saved := world.find_image(body["snapshot"])).status != "ready":
+            raise refusal(400, None, f"Snapshot {saved.name} is {saved.status}")
+        image = saved.id
     return _record(request, await world.create(body, image=image))
 
 
@@ -64,7 +70,11 @@ def _image(world, build):
 @routes.delete("/sandbox/{sandbox}")
 async def delete(request):
     sandbox = request[WORLD].find(request)
-    if _state(request[WORLD], sandbox)["state"] in ("building_snapshot", "starting"):
+    if _state(request[WORLD], sandbox)["state"] in (
+        "building_snapshot",
+        "starting",
+        "snapshotting",
+    ):
         sandbox.refused_deletions += 1
         raise refusal(409, None, "Sandbox state change in progress")
     request[WORLD].delete(sandbox)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import secrets
+import shutil
 import signal
 import subprocess
 import time
@@ -35,6 +36,7 @@ class Sandbox:
     name: str = ""
     running: bool = True
     starting: bool = False
+    saving: bool = False
     request: dict = field(default_factory=dict)
     policy: dict = field(default_factory=dict)
     renewed: float = field(default_factory=time.monotonic)
@@ -65,8 +67,12 @@ class Terminal:
             for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
                 signal.signal(number, signal.SIG_DFL)
 
+        argv = [world.shell, "-i", "-l"]
+        if (disk := world.disks / sandbox.id).exists():
+            environment["TMPDIR"] = str(world.disks)
+            argv = [world.bwrap, "--dev-bind", "/", "/", "--bind", disk, world.disks, *argv]
         self.process = subprocess.Popen(
-            [world.shell, "-i", "-l"], env=environment, cwd=world.home, preexec_fn=take_terminal
+            argv, env=environment, cwd=world.home, preexec_fn=take_terminal
         )
         os.close(slave)
         os.set_blocking(self._master, False)
@@ -134,6 +140,7 @@ class Terminal:
 class World:
     def __init__(self, shell, home, key, run):
         self.shell, self.home, self.key, self.run = shell, home, key, run
+        self.disks = Path(home).with_name("disks")
         self.terminals, self.opened = {}, set()
         self.flowing, self.answering = asyncio.Event(), asyncio.Event()
         self.building = asyncio.Event()
@@ -190,7 +197,14 @@ class World:
         sandbox = Sandbox(name, body.get("name") or "", request=body, **fields)
         sandbox.policy, sandbox.starting = dict(body.get("lifecycle_policy", {})), self.never_start
         self.sandboxes[sandbox.id] = sandbox
+        self.copy_disk(sandbox.image or "none", sandbox.id)
         return sandbox
+
+    def copy_disk(self, source, destination):
+        if self.bwrap:
+            for name in (source, destination):
+                (self.disks / name).mkdir(parents=True, exist_ok=True)
+            subprocess.run(["cp", "-a", f"{source}/.", destination], cwd=self.disks, check=True)
 
     def delete(self, sandbox):
         del self.sandboxes[sandbox.id]
@@ -212,7 +226,8 @@ class Controls:
     def reset(self):
         world = self._world
         world.sandboxes = {"box": Sandbox("box"), "stopped": Sandbox("stopped", running=False)}
-        world.drop = world.recording = world.refusal = None
+        shutil.rmtree(world.disks, ignore_errors=True)
+        world.bwrap = world.drop = world.recording = world.refusal = None
         world.creations = world.overflows = world.longest_queue = 0
         world.never_start = world.quota_spent = False
         world.images = {"img_base": Image("img_base", "base", status="ready")}
@@ -234,6 +249,10 @@ class Controls:
             "longest_queue": world.longest_queue,
             "recording": (world.recording or b"").decode("latin-1"),
         }
+
+    def give_disks(self, bwrap):
+        """Give each new sandbox a TMPDIR that no other sees. A snapshot saves that directory."""
+        self._world.bwrap = bwrap
 
     def record(self):
         """Keep all terminal output, and every request's line, headers and body."""
