@@ -10,7 +10,7 @@ from tests.support.programs import need
 pytestmark = pytest.mark.slow
 BRISK = {"keepalive": 2, "lease": 10}
 # What the choice of engine can affect.
-_ENGINE = ("S1_every", "S2", "S8", "W3", "W5_a_timeout", "L3", "D1", "D2_a_copy")
+_ENGINE = ("S1_every", "S2", "S8", "W3", "W5_a_timeout", "L3", "D1", "D2_a_snapshot")
 
 
 @pytest.mark.both_engines

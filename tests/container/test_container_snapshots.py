@@ -68,7 +68,7 @@ async def test_a_copy_is_like_its_original_and_outlasts_the_block(engine, tmp_pa
         assert copy.launcher == box.launcher == "python"
 
 
-@pytest.mark.parametrize("internal", [False, True])
+@pytest.mark.parametrize("internal", [pytest.param(False, marks=pytest.mark.matrix), True])
 async def test_a_copy_of_a_service_is_one_container_with_no_more_network(
     engine, tmp_path, internal
 ):
@@ -86,7 +86,6 @@ async def test_a_copy_of_a_service_is_one_container_with_no_more_network(
             )
 
 
-@pytest.mark.both_engines
 async def test_a_kept_snapshot_of_an_attached_container_is_pruned_only_on_request(engine):
     with engine.container() as name:
         async with sandline.connect(engine.target(name)) as box:

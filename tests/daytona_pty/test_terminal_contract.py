@@ -45,6 +45,7 @@ class TestDaytona(TransportContract):
 
 
 @pytest.mark.slow
+@variant("D2_a_copy", "D2_a_snapshot")
 class TestNewSandbox(part_of_the_contract("D2")):
     @pytest.fixture
     def target(self, api):

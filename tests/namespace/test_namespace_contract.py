@@ -22,6 +22,7 @@ class TestPrivateBusyBoxRoot(TransportContract):
 
 
 @pytest.mark.slow
+@variant("D2_a_copy")
 class TestSnapshotsOfTheHostsSystem(part_of_the_contract("D2")):
     @pytest.fixture(params=["here", "as an ordinary user"])
     def target(self, request):

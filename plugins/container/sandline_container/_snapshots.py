@@ -66,7 +66,7 @@ async def _target(lease: Lease, container: Container, tag: str) -> str:
     """The environment is not in the target, since it may be secret. The image has it."""
     engine, place = lease.engine, lease.engine.request.target
     given = engine.options.model_fields_set & {*LauncherOptions.model_fields, "start_timeout"}
-    query = {"image": tag} | container.limits | engine.options.model_dump(include=given)
+    query = container.limits | engine.options.model_dump(include=given) | {"image": tag}
     if await _has_network(engine, container):
         query["network"] = "true"
     if engine.command != (engine.brand,):
