@@ -31,7 +31,7 @@ async def test_commands_get_the_containers_settings_and_not_the_hosts(target, na
     async with sandline.connect(target(name)) as box:
         result = await box.run('echo "$FROM_IMAGE ${FROM_HOST-no} $PWD"; readlink /bin/sh')
         assert result.stdout == b"yes no /tmp\nbusybox\n"
-        assert box.capabilities == {"terminal", "user", "link", "private_root"}
+        assert box.capabilities == {"terminal", "user", "link", "private_root", "snapshot"}
 
 
 async def test_the_target_names_a_user_and_a_directory(target, name):

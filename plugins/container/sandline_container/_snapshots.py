@@ -66,7 +66,8 @@ async def _target(lease: Lease, container: Container, tag: str) -> str:
     """The environment is not in the target, since it may be secret. The image has it."""
     engine, place = lease.engine, lease.engine.request.target
     given = engine.options.model_fields_set & {*LauncherOptions.model_fields, "start_timeout"}
-    query = container.limits | engine.options.model_dump(include=given) | {"image": tag}
+    query: dict[str, Any] = {"image": tag, **container.limits}
+    query |= engine.options.model_dump(include=given)
     if await _has_network(engine, container):
         query["network"] = "true"
     if engine.command != (engine.brand,):
