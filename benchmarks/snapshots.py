@@ -31,4 +31,4 @@ async def snapshot_copy():
                         times["sandline"].append(time.perf_counter() - started)
                         assert int((await copy.run(_COUNT)).stdout) == FILES * SIZE
     seconds = {name: statistics.median(values) for name, values in times.items()}
-    return Row("copy of a namespace with 100 MB in 2,000 files", 0.2, seconds)
+    return Row(f"copy of a namespace with 100 MB in {FILES:,} files", 0.2, seconds)

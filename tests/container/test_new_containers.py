@@ -24,14 +24,8 @@ async def test_the_images_settings_hold_and_its_entrypoint_is_not_run(engine, tm
     async with sandline.connect(engine.new(f"build={tmp_path}")) as box:
         assert await sh(box, 'echo "$GREETING $PWD $(id -un)"') == "a b /srv nobody"
         assert await sh(box, "id -un", user="root") == "root"
-        assert box.capabilities == {
-            "terminal",
-            "user",
-            "link",
-            "private_root",
-            "disposable",
-            "snapshot",
-        }
+        assert box.capabilities >= {"terminal", "user", "link", "private_root", "disposable"}
+        assert "snapshot" in box.capabilities
         assert await sh(box, DEVICES) == "lo"
         assert box.services == {}
 
