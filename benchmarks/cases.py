@@ -14,6 +14,7 @@ from pathlib import Path
 import sandline
 from benchmarks.measure import Row, expect
 from benchmarks.peers import program
+from benchmarks.snapshots import snapshot_copy
 from benchmarks.terminal import terminal_daytona, terminal_input, terminal_output
 from benchmarks.workspace import forwarding_near, session_far, session_near
 
@@ -260,3 +261,4 @@ NEAR = [
     forwarding_near,
 ]
 ALONE = [short_command_local, importing, terminal_output, terminal_input, terminal_daytona]
+ALONE += [snapshot_copy]

@@ -33,6 +33,7 @@ RUN_ELSEWHERE = {
     "docs/providers.md": (2, "openai/test_requests.py"),
     "docs/serve.md": (1, "serve/test_admission.py"),
     "docs/workspace.md": (4, "test_workspace_docs.py"),
+    "docs/snapshots.md": (1, "namespace/test_namespace_snapshots.py"),
     "plugins/anthropic/README.md": (1, "openai/test_requests.py"),
     "plugins/openai/README.md": (1, "openai/test_requests.py"),
 }

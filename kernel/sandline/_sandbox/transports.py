@@ -32,7 +32,7 @@ class PruneRequest(ConnectRequest[OptionsT]):
     dry_run: bool = False
     """Report, but remove nothing."""
     images: bool = False
-    """Also remove cached images."""
+    """Also remove cached images and kept snapshots."""
 
 
 async def load_transport(

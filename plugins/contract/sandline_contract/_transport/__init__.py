@@ -12,6 +12,7 @@ from sandline_contract._transport.memory import Memory
 from sandline_contract._transport.ports import Ports
 from sandline_contract._transport.resuming import Resuming
 from sandline_contract._transport.sessions import Sessions
+from sandline_contract._transport.snapshots import Snapshots
 from sandline_contract._transport.streams import Streams
 from sandline_contract._transport.trees import Trees
 from sandline_contract._transport.waiting import Waiting
@@ -30,6 +31,7 @@ class TransportContract(
     Listings,
     Ports,
     Disposal,
+    Snapshots,
     Links,
     Resuming,
     Jobs,
