@@ -37,7 +37,7 @@ def decode(data: bytes) -> str:
     return data.decode("utf-8", "surrogateescape")
 
 
-def check_word(value: object, what: str) -> str:
+def check_word(value: object, what: str, limit: int = WORD_LIMIT) -> str:
     word = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(word, str):
         raise InvalidRequest(f"{what} must be a str, not {type(word).__name__}")
@@ -47,9 +47,11 @@ def check_word(value: object, what: str) -> str:
         size = len(encode(word))
     except UnicodeEncodeError:
         raise InvalidRequest(f"{what} holds a lone surrogate, which UTF-8 cannot carry") from None
-    if size > WORD_LIMIT:
+    if size > limit:
         raise InvalidRequest(
-            f"{what} is {size:,} bytes and the OS allows {WORD_LIMIT:,}; use stdin or a file"
+            f"{what} is {size:,} bytes and the OS allows {limit:,}; use stdin or a file"
+            if limit == WORD_LIMIT
+            else f"{what} is {size:,} bytes and the limit is {limit:,}; put its data in a file"
         )
     return word
 

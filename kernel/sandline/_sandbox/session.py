@@ -17,6 +17,7 @@ import dataclasses
 import functools
 import itertools
 import random
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -44,26 +45,25 @@ from sandline._sandbox.streams import DEFAULT_LIMIT
 # Scripts travel in the environment, so that no `pkill -f` matches their words.
 _EVAL = ("/bin/sh", "-c", 'eval "$sl_script"')
 _SETUP = (
-    "unset HISTFILE MAILCHECK; trap '' PROF; trap : INT; set +m; sl_return() { return $1; }; "
-    "sl_disarm() { set -- $?; command trap '' PROF; return $1; }; "
+    "unset HISTFILE MAILCHECK; trap '' PROF; trap : INT; set +m; "
     '[ -z "$BASH_VERSION" ] || set +H +o history'
 )
 # What the shell runs. The backslashes keep aliases out, and `command` keeps functions out. PROF
 # becomes INT between two commands, since a shell that is waiting for one may take INT for handled.
 # It must not do so at the prompt, where that corrupts bash's input. A second PROF wakes `read`.
-_TO_SHELL = (
-    (
-        r"\unset -f command; "
-        r"\command trap '\command trap : PROF; \command trap - INT; \command kill -INT $$' PROF; "
-        r"\command ulimit -S -m {kibibytes}; \sl_return {status} && \:; "
-        r"\command . /proc/PID/fd/4 </dev/null >|/proc/PID/fd/5 2>|/proc/PID/fd/6; \sl_disarm"
-        "\n"
-        r"\sl_disarm && \:; \command echo {number} $? >|/proc/{controller}/fd/4; "
-        r"\command echo {number} >|/proc/{controller}/fd/8"
-    )
-    .replace("'", "'\\''")
-    .replace("PID", "'$$'")
-)
+_TO_SHELL = r"""
+\unset -f command; sl_status=0; sl_return() {{ \command trap "$2" PROF; \return "$1"; }}
+\command ulimit -S -m {kibibytes}; \
+\sl_return {status} '\command trap : PROF; \command trap - INT; \command kill -INT "$$"' && \:; \
+\command . /proc/PID/fd/4 </dev/null >|/proc/PID/fd/5 2>|/proc/PID/fd/6; \
+sl_source=$?; \command trap "" PROF
+\command echo {number} "$?" "${{sl_source-}}" "${{sl_status-}}" >|/proc/{controller}/fd/4; \
+\command trap "" PROF; sl_source=; \command echo {number} >|/proc/{controller}/fd/8"""
+_TO_SHELL = _TO_SHELL.replace("\\\n", "").replace("'", "'\\''").replace("PID", "'$$'")
+# With this after a command, `.` itself succeeds. So `set -e` still spares `false && true`.
+_SAVE_STATUS = "\n{ sl_status=$?; } 2>/dev/null\n"
+_MAY_GO_ON = re.compile(r"<<|(&&|\||\\|\(\s*\))\s*(#[^\n]*\s*)?\Z")
+_MAX_COMMAND = 64 << 20
 _STAND_IN = f"""
 exec 4<&0 5>&1 6>&2 </proc/{{controller}}/fd/8 || exit
 ended() {{{{ while read -r n && [ "$n" != {{number}} ]; do :; done; }}}}
@@ -133,7 +133,8 @@ class Session(SuggestsAlternatives):
         """
         if not isinstance(command, str):
             raise InvalidRequest("a session runs shell code; pass a str, as from shlex.join(argv)")
-        code = validation.encode(validation.check_word(command, "the command") + "\n")
+        validation.check_word(command, "the command", limit=_MAX_COMMAND)
+        code = validation.encode(command + ("\n" if _MAY_GO_ON.search(command) else _SAVE_STATUS))
         limits = RunLimits.checked(timeout, max_output, overflow)
         async with self._turn:
             self._processes.require()
@@ -194,8 +195,9 @@ class Session(SuggestsAlternatives):
                     self._end(f"the session's shell has exited with {news}")
                 elif subject == str(self._number) and news == "aborted":
                     self._aborted.set(None)
-                elif subject == str(self._number) and news.isdecimal():
-                    self._status.set(int(news))
+                elif subject == str(self._number):
+                    # At most one of these is not 0, depending on how the command ended.
+                    self._status.set(max(map(int, re.findall("[0-9]+", news)), default=0))
             self._end("the session's shell was killed")
         except SandlineError as error:
             self._status.fail(error)

@@ -6,7 +6,7 @@
 #     abort NUMBER MARK    end that command             NUMBER aborted
 #     (end-of-file)        make the shell exit          exit STATUS
 #
-# The first line of output has the controller's pid. The shell itself writes "NUMBER STATUS".
+# The first line of output has the controller's pid. The shell itself writes "NUMBER STATUS...".
 
 # Sets $found to the live processes with the mark $1, and their descendants.
 find_marked() {
@@ -38,7 +38,7 @@ abort() {
 		[ $rounds -lt 40 ] || kill -KILL $found
 		kill -CONT "$shell" && kill -PROF "$shell" || is_idle=yes
 		# The shell runs this once it is back at its prompt.
-		printf '\n%s\n' "\\sl_disarm && \\:; \\command trap : INT; \\command kill -USR1 $self"
+		printf '\n%s\n' "\\command trap '' PROF; \\command trap : INT; \\command kill -USR1 $self"
 		sleep 0.05
 		find_marked "$2"
 	done

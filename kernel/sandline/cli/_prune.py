@@ -20,7 +20,7 @@ from sandline.cli._runner import run_async
 @click.option("--on", metavar="TARGET", help="The engine, such as podman:. By default, each one.")
 @click.option("--via", metavar="TARGET", help="Reach the engine through this sandbox.")
 @click.option("--dry-run", is_flag=True, help="List what would be removed, and remove nothing.")
-@click.option("--images", is_flag=True, help="Also remove the images that Sandline built.")
+@click.option("--images", is_flag=True, help="Also remove built images and kept snapshots.")
 def prune(on: str | None, via: str | None, dry_run: bool, images: bool) -> None:
     """List and remove what dead clients left behind.
 

@@ -162,6 +162,7 @@ async def test_the_end_of_a_huge_log_is_read_without_the_rest(tmp_path, launcher
     async with sandline.connect(f"local:{tmp_path}?launcher={launcher}") as box:
         assert await box.read_file("log", offset=-8) == b"\0the end"
         assert await box.read_file("/proc/sys/kernel/ostype", offset=1, length=3) == b"inu"
+        assert await box.read_file("/proc/sys/kernel/ostype", offset=-3) == b"ux\n"
 
 
 async def test_a_directory_that_exists_keeps_its_mode(tmp_path):

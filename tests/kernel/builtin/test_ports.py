@@ -3,11 +3,15 @@
 import asyncio
 import hashlib
 import socket
+import struct
 import subprocess
+import threading
+from contextlib import suppress
 
 import pytest
 
 import sandline
+from sandline.plugin import together
 from tests.support.plugins import SANDLINE, assert_one_line, sandline_cli
 from tests.support.programs import need
 from tests.support.sshd import free_port
@@ -74,6 +78,32 @@ async def test_a_lost_link_resets_connections_and_the_block_says_so(server, prox
             ):
                 with pytest.raises(ConnectionError):
                     await ask(port, b"x", between=proxy.cut)
+
+
+async def test_a_reset_during_an_upload_is_no_end_of_file():
+    def answer_and_reset(server):
+        with server.accept()[0] as connection:
+            connection.recv(1)
+            connection.sendall(b"partial")
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            is_stalled.wait(20)
+
+    def upload(port):
+        with socket.create_connection(("127.0.0.1", port), timeout=0.5) as connection:
+            with suppress(TimeoutError):
+                connection.sendall(bytes(64 << 20))
+            is_stalled.set()
+            connection.settimeout(20)
+            while connection.recv(100):
+                pass
+
+    is_stalled = threading.Event()
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        async with sandline.connect() as box, box.forward_local(server.getsockname()[1]) as port:
+            with pytest.raises(ConnectionResetError):
+                await together(
+                    asyncio.to_thread(answer_and_reset, server), asyncio.to_thread(upload, port)
+                )
 
 
 async def test_only_the_named_port_of_the_host_is_open():

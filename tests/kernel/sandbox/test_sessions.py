@@ -62,6 +62,30 @@ async def test_too_much_output_ends_that_command_alone(shell):
     assert await is_intact(shell)
 
 
+async def test_set_e_spares_what_a_shell_spares(shell):
+    await shell.run("set -eu")
+    for command in ("[ -f nope ] && echo y", "! true"):
+        assert (await shell.run(command)).returncode == 1
+    assert await is_intact(shell)
+
+
+@pytest.mark.parametrize("odd", ["IFS=0123456789", "unset -f sl_return sl_disarm"])
+async def test_the_status_stays_true(shell, odd):
+    await asyncio.wait_for(shell.run(odd), 10)
+    for status in (12, 0, 1):
+        assert (await asyncio.wait_for(shell.run(f"(exit {status})"), 10)).returncode == status
+
+
+@pytest.mark.parametrize("cut", ["true &&", "true | # more", "f()", "true ||\n"])
+async def test_an_unfinished_command_is_an_error(shell, cut):
+    assert (await shell.run(cut)).returncode == 2
+
+
+async def test_a_large_here_document_arrives_whole(shell):
+    text = ("x" * 99 + "\n") * 3000
+    assert (await shell.run(f"cat <<'END'\n{text}END")).stdout.decode() == text
+
+
 async def test_concurrent_calls_take_turns(shell):
     results = await asyncio.gather(*(shell.run("echo $((n += 1))") for _ in range(5)))
     assert [int(result.stdout) for result in results] == [1, 2, 3, 4, 5]

@@ -153,6 +153,7 @@ def _resetting(connection: socket.socket) -> Iterator[None]:
 
 async def _relay(connection: socket.socket, call: Call) -> None:
     loop, has_replied = asyncio.get_running_loop(), asyncio.Event()
+    has_failed = False
 
     async def outward() -> None:
         try:
@@ -161,11 +162,18 @@ async def _relay(connection: socket.socket, call: Call) -> None:
         except SandlineError:
             await has_replied.wait()  # the other end may have answered before it hung up
             raise
-        call.send(protocol.STDIN)
+        await asyncio.sleep(0)  # if a write has just taken the socket's reset, let it say so
+        if not has_failed:
+            call.send(protocol.STDIN)
 
     async def inward() -> None:
-        while data := await call.stdout.read(CHUNK):
-            await loop.sock_sendall(connection, data)
+        nonlocal has_failed
+        try:
+            while data := await call.stdout.read(CHUNK):
+                await loop.sock_sendall(connection, data)
+        except ConnectionResetError:
+            has_failed = True
+            raise
         connection.shutdown(socket.SHUT_WR)
         has_replied.set()
         await call.result.get()

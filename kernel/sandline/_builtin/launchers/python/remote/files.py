@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _MAX_LINKS = 40
 _DIGEST_LINE = 65
+_MISREPORTED_SIZE = 64 << 10
+"""The most that a file under /proc or /sys claims to hold."""
 _LISTING_STEP = 32 << 10
 _NOT_ALLOWED = (errno.EACCES, errno.EPERM, errno.EROFS)
 
@@ -89,6 +91,9 @@ async def read(
     digest = sha256()
     with open_regular(path) as file:
         size = os.fstat(file.fileno()).st_size
+        if int(offset) < 0 and size <= _MISREPORTED_SIZE:
+            size = len(file.readall())
+            file.seek(0)
         at = max(int(offset) + (size if int(offset) < 0 else 0), 0)
         end = at + int(length or 1 << 62)
         if limit and min(size, end) - at > int(limit):

@@ -33,6 +33,8 @@ class Output:
         """Set if nobody is waiting to answer this output."""
         self.on_error: Callable[[int], None] | None = None
         """Set for a socket, which ends at end-of-file. A command's output ends when it exits."""
+        self.earlier_error = 0
+        """A socket reports a reset only once. If a write got it, reads see end-of-file."""
         self.held_since: float | None = None
         """When the output began to wait for credit or for room, if it is waiting."""
         self._session, self._loop, self._call, self._kind = session, session.loop, call, kind
@@ -120,10 +122,11 @@ class Output:
             pass
         except (EOFError, OSError) as error:  # a terminal ends with EIO
             self._close_descriptor()
-            if self.on_error and isinstance(error, OSError):
+            code = error.errno if isinstance(error, OSError) else self.earlier_error
+            if self.on_error and code:
                 if data:
                     self._session.send(self._kind, self._call, data)
-                self.on_error(error.errno or 0)
+                self.on_error(code)
                 return b""
         return data
 
@@ -144,6 +147,7 @@ class Input:
     def __init__(self, session: Session, call: int, descriptor: int, is_terminal: bool) -> None:
         self.descriptor: int | None = descriptor
         self.on_end: Callable[[], None] = lambda: None
+        self.on_error: Callable[[int], None] = lambda code: None
         self._session, self._loop, self._call = session, session.loop, call
         self._is_terminal = is_terminal
         self._pending = bytearray()
@@ -180,7 +184,8 @@ class Input:
                 self._taken += size
         except BlockingIOError:
             self._loop.watch(self.descriptor, self._write, writing=True)
-        except OSError:  # the command has closed its end
+        except OSError as error:  # the command has closed its end
+            self.on_error(error.errno or 0)
             self._pending.clear()
             self._session.send(CREDIT, self._call, pack(STDIN, 0))
         if self._taken >= protocol.INPUT_CREDIT // 4:

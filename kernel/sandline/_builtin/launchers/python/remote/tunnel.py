@@ -28,7 +28,7 @@ class Tunnel:
     def __init__(self, session: Session, number: int, connection: socket.socket) -> None:
         self._session, self._number, self._connection = session, number, connection
         self._input = Input(session, number, os.dup(connection.fileno()), is_terminal=False)
-        self._input.on_end = self._on_input_end
+        self._input.on_end, self._input.on_error = self._on_input_end, self._on_write_error
         self._output = Output(
             session, number, protocol.STDOUT, os.dup(connection.fileno()), self._check
         )
@@ -47,6 +47,10 @@ class Tunnel:
         done(True)
 
     abandon = stop
+
+    def _on_write_error(self, code: int) -> None:
+        if code != errno.EPIPE:  # which means that the peer had already sent end-of-file
+            self._output.earlier_error = code
 
     def _on_input_end(self) -> None:
         try:
