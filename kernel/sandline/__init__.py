@@ -23,6 +23,7 @@ from sandline._core.errors import (
 )
 from sandline._core.model_values import (
     AgentStep,
+    Image,
     Message,
     StopReason,
     SystemMessage,
@@ -51,6 +52,7 @@ __all__ = [
     "ConnectionLost",
     "FileError",
     "FileInfo",
+    "Image",
     "IntegrityError",
     "InvalidRequest",
     "Job",

@@ -1,16 +1,38 @@
 """What goes to a model and what comes back, in terms that fit every provider."""
 
+import base64
 from collections.abc import Iterable
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_serializer, model_validator
 
 from sandline._core.values import Value
 
 StopReason = Literal[
-    "done", "tool_calls", "length", "paused", "blocked", "malformed_tool_call", "empty", "error"
+    "done",
+    "tool_calls",
+    "length",
+    "paused",
+    "blocked",
+    "malformed_tool_call",
+    "empty",
+    "context_overflow",
+    "error",
 ]
-FAILURES: frozenset[StopReason] = frozenset(["blocked", "malformed_tool_call", "empty", "error"])
+FAILURES: frozenset[StopReason] = frozenset(
+    ["blocked", "malformed_tool_call", "empty", "context_overflow", "error"]
+)
+
+
+class Image(Value):
+    """A picture for the model to see."""
+
+    data: bytes = Field(repr=False, min_length=1)
+    media_type: Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
+
+    @field_serializer("data", when_used="json")
+    def _as_base64(self, data: bytes) -> str:
+        return base64.b64encode(data).decode()
 
 
 class ToolCall(Value):
@@ -64,6 +86,11 @@ class AgentStep(Value):
     """
     attempts: int = 1
     """How many requests were made, including retries."""
+    prompt_token_ids: tuple[int, ...] | None = Field(default=None, repr=False)
+    """These three are set if they were asked for and the server gave them."""
+    token_ids: tuple[int, ...] | None = Field(default=None, repr=False)
+    logprobs: tuple[float, ...] | None = Field(default=None, repr=False)
+    """One for each token of the reply."""
     turn: Any = Field(default=None, repr=False)
     """The reply in the provider's own JSON, to send back in later requests. Only its plugin reads
     it.
@@ -91,6 +118,7 @@ class SystemMessage(Value):
 class UserMessage(Value):
     text: str
     role: Literal["user"] = "user"
+    images: tuple[Image, ...] = ()
 
 
 class ToolResult(Value):
@@ -99,6 +127,7 @@ class ToolResult(Value):
     call_id: str
     text: str
     is_error: bool = False
+    images: tuple[Image, ...] = ()
 
 
 class ToolSpec(Value):

@@ -5,7 +5,7 @@ import logging
 import random
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from sandline._core import discovery
 from sandline._core.errors import InvalidRequest, PluginError, SandlineError
@@ -35,11 +35,19 @@ class ModelClient:
     def __repr__(self) -> str:
         return f"<ModelClient {self.provider}:{self.name}>"
 
-    async def step(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> AgentStep:
+    async def step(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSpec] = (),
+        *,
+        on_text: Callable[[str], object] | None = None,
+    ) -> AgentStep:
         """Ask for the next reply. A failed request returns an error step; only misuse raises.
 
         Error steps in `messages` are not sent to the model. Nor are tool calls that have no
         results.
+
+        `on_text` is called with each piece of the reply's text, as it arrives.
         """
         history = replayable(messages, self.provider)
         if not all(isinstance(tool, ToolSpec) for tool in tools):
@@ -62,6 +70,8 @@ class ModelClient:
             _log.warning("%s; trying again in %.1f s", self.secrets.redact(step.error or ""), delay)
             abandoned.append(step)
             await asyncio.sleep(delay)
+        if on_text and step.text:
+            on_text(step.text)
         return step.model_copy(
             update={
                 "provider": self.provider,
