@@ -143,7 +143,7 @@ def _was_denied(program: str, result: CommandResult) -> bool:
     """Whether the program itself could not be executed, rather than one that it tried to run."""
     if result.returncode != _CANNOT_EXECUTE or result.stdout:
         return False
-    complaint = rf"(.*/)?(setsid|sh): (.* )?'?{re.escape(program)}'?: Permission denied\n"
+    complaint = rf"(.*/)?(sandline|setsid|sh): (.* )?'?{re.escape(program)}'?: Permission denied\n"
     return bool(re.match(complaint, result.stderr.decode(errors="replace")))
 
 
