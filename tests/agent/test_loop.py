@@ -51,7 +51,9 @@ def run(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("stop_reason", ["blocked", "malformed_tool_call", "empty", "error"])
+@pytest.mark.parametrize(
+    "stop_reason", ["blocked", "malformed_tool_call", "empty", "context_overflow", "error"]
+)
 async def test_A1_an_error_step_ends_the_run(run, stop_reason):
     result = await run(says("Done", stop_reason, error="why"), DONE, responder=pytest.fail)
     assert (result.status, result.answer, result.error, result.steps) == ("error", None, "why", 1)
@@ -150,7 +152,7 @@ async def test_counts_are_bytes_and_cuts_are_visible(run):
     await run(step, DONE, max_tool_output=100)
     written, long, _, lines = (result.text for result in run.results)
     assert written == "Wrote 8 bytes to a/b"
-    assert long == "y\n" * 25 + "\n[... 999,900 bytes cut ...]\n" + "y\n" * 25
+    assert long == "y\n" * 17 + "\n[... 999,932 bytes cut ...]\n" + "y\n" * 17
     assert lines.startswith("2\n[lines 2 to 2 of 3")
     await run(calls(("shell", {"command": "sleep 99"})), DONE, command_timeout=0.05)
     assert "timeout" in run.results[0].text

@@ -39,7 +39,7 @@ def test_failures_have_no_score_and_limits_are_checked(rig, capsys):
         "length": ("output_limit", 0),
         "unchecked": ("completed", None),
         "refused": ("provider_error", None),
-        "garbled": ("provider_error", None),
+        "garbled": ("model_error", 0),
         "down": ("sandbox_error", None),
     }
     rows = rig.rows
@@ -48,8 +48,8 @@ def test_failures_have_no_score_and_limits_are_checked(rig, capsys):
     assert (right.metadata, rows["wrong"].check.stderr) == ({"level": [1]}, "no\n")
     assert all(read_trace(rig.output / row.trace)[-1].type == "end" for row in rows.values())
     summary = capsys.readouterr().out
-    assert "mean 0.5 over 4 scored tasks" in summary
-    assert "failed   2 provider_error, 1 sandbox_error; not scored" in summary
+    assert "mean 0.4 over 5 scored tasks, 3 left out" in summary
+    assert "failed   1 provider_error, 1 sandbox_error; not scored" in summary
 
 
 def test_a_check_without_a_verdict_gives_no_score(rig):

@@ -1,5 +1,6 @@
 """What a release stored opens whole in every later one. The samples are never edited."""
 
+import base64
 import json
 import shutil
 from datetime import datetime
@@ -24,6 +25,8 @@ def assert_holds(read, stored):
     elif isinstance(stored, list):
         for item, value in zip(read, stored, strict=True):
             assert_holds(item, value)
+    elif isinstance(read, bytes):
+        assert read == base64.b64decode(stored)
     else:
         assert read == (datetime.fromisoformat(stored) if isinstance(read, datetime) else stored)
 
@@ -63,5 +66,7 @@ def test_a_batch_opens_and_resumes_with_nothing_out_of_date(path, tmp_path):
     model = f"openai:small?base_url=http://{rows[0].endpoint}/v1&temperature=0"
     settings = ["--prices=input=2,output=10", "-eMODE=fast", "-eAPI_TOKEN=rotated"]
     arguments = [str(copy / "tasks.jsonl"), "--on=namespace:", f"--model={model}", *settings]
+    if (attempts := max(row.attempt for row in rows)) > 1:
+        arguments.append(f"--attempts={attempts}")
     assert batch.main(arguments, standalone_mode=False) == 1  # one of the rows is a failure
     assert stored.read_bytes() == before

@@ -8,9 +8,10 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from sandline import CommandResult, CommandTimeout, Sandbox
+from sandline import CommandResult, CommandTimeout, Image, Sandbox
 from sandline_agent._edit import replace
-from sandline_agent._output import Output
+from sandline_agent._images import image_in
+from sandline_agent._output import Output, shown_size
 
 # Without --norc, bash runs ~/.bashrc when it detects sshd, and that file may print something.
 _EXEC_SHELL = 'command -v bash >/dev/null 2>&1 && exec bash --norc -c "$1"; exec sh -c "$1"'
@@ -19,7 +20,7 @@ _REDACTION_MARGIN = 16 * 1024
 
 
 class ToolFailed(Exception):
-    """A tool failed. The message is the complete result, already redacted and truncated."""
+    """A tool failed. The message is the complete result."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class SandboxTools:
     env: Mapping[str, str]
     command_timeout: float | None
     cwd: str = ""
+    shows_images: bool = False
 
     async def check_settings(self) -> None:
         """Raise now for a bad `cwd` or `env`. In a tool call, only the model would be told."""
@@ -74,8 +76,10 @@ class SandboxTools:
         if result.oom_killed:
             ending = _lines(ending or "", "[out of memory: the sandbox's limit killed a process]")
 
-        limit = self.output.limit
-        for_stderr = min(len(result.stderr), max(limit // 2, limit - len(result.stdout)))
+        labels = filter(None, [note, "\n[stderr]" if result.stderr else "", ending])
+        limit = max(0, self.output.limit - sum(len(label.encode()) + 1 for label in labels))
+        left_over = limit - shown_size(result.stdout, limit)
+        for_stderr = shown_size(result.stderr, max(limit // 2, left_over))
         stdout = self.output.fit(
             result.stdout, dropped=result.stdout_dropped, limit=limit - for_stderr
         )
@@ -91,11 +95,13 @@ class SandboxTools:
         path: str,
         offset: Annotated[int, Field(ge=1, description="The first line, counted from 1")] = 1,
         limit: Annotated[int | None, Field(ge=1, description="How many lines")] = None,
-    ) -> str:
+    ) -> str | Image:
         """Read a text file, or some of its lines."""
         content = await self.box.read_file(self._resolve(path))
         if not content:
             return "[the file is empty]"
+        if self.shows_images and (image := image_in(content)) and not self._has_a_key(content):
+            return image
         total = content.count(b"\n") + (not content.endswith(b"\n"))
         if offset > total:
             raise ValueError(f"offset is {offset:,}, and the file has {total:,} lines")
@@ -107,10 +113,11 @@ class SandboxTools:
         for _ in range(last - offset + 1):
             stream.readline()
         chosen = content[start : stream.tell()]
-        if len(chosen) == len(content) <= self.output.limit:
+        room = self.output.limit
+        if len(chosen) == len(content) and shown_size(chosen, room + 1) <= room:
             return self.output.fit(chosen)
         note = f"[lines {offset:,} to {last:,} of {total:,}; offset and limit choose lines]"
-        return _lines(self.output.fit(chosen), note)
+        return _lines(self.output.fit(chosen, limit=room - len(note) - 1), note)
 
     async def write_file(self, path: str, content: str) -> str:
         """Create or replace a file. Missing directories are made."""
@@ -138,9 +145,12 @@ class SandboxTools:
 
     async def _holds_a_key(self, path: str) -> bool:
         try:
-            text = (await self.box.read_file(self._resolve(path))).decode(errors="replace")
+            return self._has_a_key(await self.box.read_file(self._resolve(path)))
         except FileNotFoundError:
             return False
+
+    def _has_a_key(self, content: bytes) -> bool:
+        text = content.decode(errors="replace")
         return self.output.secrets.redact(text) != text
 
 

@@ -1,11 +1,18 @@
 """Validates the arguments of `run_agent` before any model request costs money."""
 
+import inspect
+
 from sandline import InvalidRequest, Sandbox
 from sandline_agent._prices import Prices
 
 
 def check_arguments(
-    prompt: object, model: object, sandbox: object, responder: object, prices: object
+    prompt: object,
+    model: object,
+    sandbox: object,
+    responder: object,
+    prices: object,
+    on_text: object,
 ) -> None:
     if not isinstance(prompt, str):
         raise InvalidRequest(f"the prompt is a str, not {type(prompt).__name__}")
@@ -27,6 +34,8 @@ def check_arguments(
         )
     if not isinstance(prices, Prices | None):
         raise InvalidRequest("prices is Prices(input=..., output=...), in USD per million tokens")
+    if inspect.iscoroutinefunction(on_text):
+        raise InvalidRequest("on_text is never awaited; pass a plain function, not an async one")
 
 
 def _is_a_model(model: object) -> bool:

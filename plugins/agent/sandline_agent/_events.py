@@ -83,6 +83,8 @@ class RunResult(_Record):
     cost: Cost | None = None
     """None unless the cost of every request is known."""
     seconds: float
+    score: float | None = None
+    """What the check gave, in the trace of a batch's task."""
 
 
 Event = Start | Step | Result | FollowUp | Retry | RunResult

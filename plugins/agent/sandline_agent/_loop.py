@@ -21,6 +21,7 @@ from sandline_agent._models import label, load_prices, secrets_of
 from sandline_agent._output import Output
 from sandline_agent._prices import Prices, cost_of
 from sandline_agent._session import SessionShell
+from sandline_agent._streaming import Streaming
 from sandline_agent._tools import Toolbox
 from sandline_agent._trace import SANDBOX_LOST, TraceWriter
 
@@ -53,6 +54,7 @@ async def run_agent(
     trace: str | os.PathLike[str] | None = None,
     on_event: Callable[[Event], object] | None = None,
     session: bool = False,
+    on_text: Callable[[str], object] | None = None,
 ) -> RunResult:
     """Let `model` work on `prompt` in `sandbox`, and return how the run ended.
 
@@ -63,11 +65,13 @@ async def run_agent(
 
     With `session`, the shell tool keeps its directory and variables from one call to the next.
 
+    `on_text` receives the text of the model's replies as it arrives, with keys redacted.
+
     `responder` decides whether to continue each time the model stops without calling a tool. It
     is either a model or a function. The function takes the messages so far, and returns the next
     user message, or None to end the run.
     """
-    check_arguments(prompt, model, sandbox, responder, prices)
+    check_arguments(prompt, model, sandbox, responder, prices, on_text)
     limits = Limits.checked(
         max_steps=max_steps,
         timeout=timeout,
@@ -87,7 +91,10 @@ async def run_agent(
         if isinstance(sandbox, str):
             sandbox = await stack.enter_async_context(sandline.connect(sandbox))
         output = Output(limits.max_tool_output, secrets)
-        builtin = SandboxTools(sandbox, output, env or {}, limits.command_timeout, cwd or "")
+        shows_images = getattr(model, "takes_images", False)
+        builtin = SandboxTools(
+            sandbox, output, env or {}, limits.command_timeout, cwd or "", shows_images
+        )
         shell = await stack.enter_async_context(SessionShell(builtin)) if session else None
         toolbox = Toolbox(builtin, tools, shell)
         with TraceWriter(
@@ -103,7 +110,7 @@ async def run_agent(
             run = _Run(
                 prompt,
                 messages,
-                model,
+                Streaming(model, secrets, on_text) if on_text else model,
                 prices,
                 responder,
                 responder_prices,

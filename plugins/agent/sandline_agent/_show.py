@@ -1,6 +1,7 @@
 """Formats a trace's records for a terminal."""
 
 import json
+from collections.abc import Callable
 
 from sandline import Usage
 from sandline.cli import plain
@@ -24,6 +25,26 @@ def describe(event: Event, *, full: bool = False) -> str:
         if rest := len(text) - len(shown):
             lines.append(f"    [{rest:,} more characters]")
     return "\n".join(lines)
+
+
+class Progress:
+    """Shows a run as it happens. Text that has streamed is not repeated under its step."""
+
+    def __init__(self, write: Callable[[str], object]) -> None:
+        self._write = write
+        self._streaming = False
+
+    def on_text(self, text: str) -> None:
+        # Indented like any passage, so that the model cannot imitate a heading.
+        shown = plain(text.replace("\r\n", "\n")).replace("\n", "\n    ")
+        self._write(shown if self._streaming else f"    {shown}")
+        self._streaming = True
+
+    def on_event(self, event: Event) -> None:
+        if self._streaming and isinstance(event, Step):
+            event = event.model_copy(update={"step": event.step.model_copy(update={"text": ""})})
+        self._write("\n" * self._streaming + describe(event) + "\n")
+        self._streaming = False
 
 
 def _parts(event: Event, full: bool) -> tuple[str, list[str | None]]:
@@ -64,6 +85,7 @@ def _parts(event: Event, full: bool) -> tuple[str, list[str | None]]:
                 _tokens(event.usage),
                 f"{_dollars(event.cost)} ({event.cost.source})" if event.cost else "cost unknown",
                 _seconds(event.seconds),
+                None if event.score is None else f"score {event.score:g}",
             )
             return heading, [event.error]
 

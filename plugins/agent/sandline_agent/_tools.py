@@ -10,12 +10,13 @@ from typing import Any
 import pydantic
 import pydantic_core
 
-from sandline import InvalidRequest, ToolCall, ToolResult, ToolSpec
+from sandline import Image, InvalidRequest, ToolCall, ToolResult, ToolSpec
 from sandline_agent._builtin import SandboxTools, ToolFailed
 from sandline_agent._session import SessionShell
 from sandline_agent._trace import SANDBOX_LOST
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_SHOWS_IMAGES = "A PNG, JPEG, GIF or WebP file is shown to you as an image."
 
 
 class _Tool:
@@ -37,7 +38,7 @@ class _Tool:
             name=name, description=inspect.getdoc(function) or "", parameters=schema
         )
 
-    async def __call__(self, arguments: dict[str, Any]) -> str:
+    async def __call__(self, arguments: dict[str, Any]) -> str | Image:
         try:
             valid = self._arguments.model_validate(arguments)
         except pydantic.ValidationError as error:
@@ -53,7 +54,7 @@ class _Tool:
             value = await value
         if isinstance(value, bytes):
             return value.decode(errors="backslashreplace")
-        if isinstance(value, str):
+        if isinstance(value, str | Image):
             return value
         return pydantic_core.to_json(value, fallback=str).decode()
 
@@ -94,8 +95,13 @@ class Toolbox:
         names = [tool.spec.name for tool in own]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise InvalidRequest(f"two tools are named {repeated[0]}; rename one")
-        self._tools = {tool.spec.name: tool for tool in (*map(_Tool, builtin), *own)}
-        self._already_fit = {"shell", "read_file"} - set(names)
+        self._tools = {tool.spec.name: tool for tool in map(_Tool, builtin)}
+        self._shows_images = sandbox.shows_images
+        if self._shows_images:
+            reader = self._tools["read_file"]
+            description = f"{reader.spec.description} {_SHOWS_IMAGES}"
+            reader.spec = reader.spec.model_copy(update={"description": description})
+        self._tools |= {tool.spec.name: tool for tool in own}
         self._output = sandbox.output
         self.specs = [tool.spec for tool in self._tools.values()]
 
@@ -104,15 +110,19 @@ class Toolbox:
         try:
             if call.name not in self._tools:
                 raise ValueError(f"no tool is named {call.name!r}; use {', '.join(self._tools)}")
-            text = await self._tools[call.name](call.arguments)
+            value = await self._tools[call.name](call.arguments)
         except SANDBOX_LOST:
             raise
         except ToolFailed as failure:
-            return ToolResult(call_id=call.id, text=str(failure), is_error=True)
+            return ToolResult(call_id=call.id, text=self._fit(str(failure)), is_error=True)
         except Exception as error:
             return ToolResult(call_id=call.id, text=self._fit(_explain(error)), is_error=True)
-        fitted = text if call.name in self._already_fit else self._fit(text)
-        return ToolResult(call_id=call.id, text=fitted or "[no output]")
+        if isinstance(value, str):
+            return ToolResult(call_id=call.id, text=self._fit(value) or "[no output]")
+        text = f"[{value.media_type}, {len(value.data):,} bytes]"
+        if not self._shows_images:
+            return ToolResult(call_id=call.id, text=f"{text}, which this model cannot be shown")
+        return ToolResult(call_id=call.id, text=text, images=(value,))
 
     def _fit(self, text: str) -> str:
         return self._output.fit(text.encode(errors="backslashreplace"))

@@ -1,8 +1,10 @@
 """Writing and reading traces."""
 
 import asyncio
+import base64
 import inspect
 import json
+import mmap
 import os
 import time
 from collections.abc import Callable
@@ -144,8 +146,15 @@ class TraceWriter:
         self._record(Retry(attempt=attempt, limit=limit))
 
     def end(
-        self, status: RunStatus, *, answer: str | None = None, error: str | None = None
+        self,
+        status: RunStatus,
+        *,
+        answer: str | None = None,
+        error: str | None = None,
+        usage: Usage | None = None,
+        cost: Cost | None = None,
     ) -> RunResult:
+        """End the trace. Pass `usage` or `cost` if you know the run's total but not each step's."""
         self._ended = True
         result = RunResult(
             status=status,
@@ -155,8 +164,8 @@ class TraceWriter:
             finish_reason=self._last.finish_reason if self._last else None,
             steps=self._steps,
             tool_calls=self._tool_calls,
-            usage=Usage.total(self._usages),
-            cost=self.cost,
+            usage=usage or Usage.total(self._usages),
+            cost=cost or self.cost,
             seconds=time.monotonic() - self._began,
         )
         return self._record(result)
@@ -165,8 +174,7 @@ class TraceWriter:
         fields = {"type": event.type, **self._redacted(event.model_dump())}
         fields["time"] = event.time.isoformat()
         if self._file:
-            line = json.dumps(fields, ensure_ascii=False) + "\n"
-            self._file.write(line.encode(errors="backslashreplace"))  # gives valid JSON escapes
+            self._file.write(_as_line(fields))
             self._file.flush()
         safe: Any = type(event).model_validate(fields)
         if self._on_event:
@@ -177,6 +185,8 @@ class TraceWriter:
         match value:
             case str():
                 return self._secrets.redact(value)
+            case bytes():
+                return base64.b64encode(value).decode()
             case dict():
                 return {self._redacted(key): self._redacted(item) for key, item in value.items()}
             case list() | tuple():
@@ -186,6 +196,22 @@ class TraceWriter:
     def _close(self) -> None:
         if self._file:
             self._file.close()
+
+
+def _as_line(fields: dict[str, Any]) -> bytes:
+    line = json.dumps(fields, ensure_ascii=False) + "\n"
+    return line.encode(errors="backslashreplace")  # gives valid JSON escapes
+
+
+def add_score(path: Path, score: float) -> None:
+    """Put a score in a finished trace's `end` record, which readers expect to be the last."""
+    with path.open("r+b") as file:
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            start = content.rfind(b"\n", 0, -1) + 1
+            fields = json.loads(content[start:])
+        file.seek(start)
+        file.write(_as_line(fields | {"score": score}))
+        file.truncate()
 
 
 def _prepare_path(path: Path) -> None:

@@ -14,11 +14,11 @@ from sandline import SandlineError
 from sandline.cli import plain, run_async
 from sandline.plugin import Target
 from sandline_agent._batch import digests, on_ray, report
-from sandline_agent._batch.run import Batch, Changed
-from sandline_agent._batch.settings import Settings
+from sandline_agent._batch.run import Attempt, Batch, Changed
+from sandline_agent._batch.settings import ModelErrors, Settings
 from sandline_agent._batch.store import open_store
 from sandline_agent._batch.targets import locate_paths
-from sandline_agent._batch.tasks import Task, read_tasks, resolve_in_place
+from sandline_agent._batch.tasks import read_tasks, resolve_in_place
 from sandline_agent._batch.worker import Executor, open_worker
 from sandline_agent._limits import Limits
 from sandline_agent._options import remove_keys_from_environ, run_options
@@ -46,6 +46,19 @@ class _Batch(click.Command):
 )
 @click.option(
     "-j", "--concurrency", type=click.IntRange(min=1), default=4, help="How many tasks run at once."
+)
+@click.option(
+    "-n",
+    "--attempts",
+    type=click.IntRange(min=1),
+    default=1,
+    help="How many times to try each task.",
+)
+@click.option(
+    "--model-errors",
+    type=click.Choice(get_args(ModelErrors)),
+    default="score",
+    help="Whether a run that the model itself breaks is scored, or counts as a provider's failure.",
 )
 @click.option("--retry-failed", is_flag=True, help="Also rerun the tasks that failed.")
 @click.option(
@@ -89,18 +102,23 @@ def batch(
     directory = output or tasks.with_suffix(".results")
     task_digests = digests.task_digests(listed, directory)
     if ray is None:
-        _raise_open_file_limit(min(concurrency, len(listed)) * _OPEN_FILES_PER_TASK)
+        _raise_open_file_limit(
+            min(concurrency, len(listed) * settings.attempts) * _OPEN_FILES_PER_TASK
+        )
 
     async def main() -> int:
         open_executor = _open_local_worker if ray is None else on_ray.open_ray_worker
         async with open_executor(settings) as executor:
             digest = digests.settings_digest(settings, executor.endpoint)
             with open_store(directory) as store:
-                job = Batch(resolve_in_place(listed, on), on, task_digests, digest, executor, store)
+                resolved = resolve_in_place(listed, on)
+                job = Batch(resolved, on, task_digests, digest, executor, store, settings)
                 await _run(job, await job.prepare(retry_failed, changed), concurrency, quiet)
-        rows = [store.rows[task.id] for task in listed]
+        rows = job.rows
         out_of_date = sum(bool(job.change_in(row)) for row in rows)
-        click.echo(f"{report.summary(rows, out_of_date)}\nresults  {plain(str(store.path))}")
+        unused = sum(row.attempt > settings.attempts for row in store.rows.values())
+        summary = report.summary(rows, settings.attempts, out_of_date, unused)
+        click.echo(f"{summary}\nresults  {plain(str(store.path))}")
         return int(any(row.failed for row in rows))
 
     with nullcontext() if ray is None else on_ray.connected(ray):
@@ -114,16 +132,18 @@ async def _open_local_worker(settings: Settings) -> AsyncIterator[Executor]:
         yield worker
 
 
-async def _run(job: Batch, pending: list[Task], concurrency: int, quiet: bool) -> None:
-    def state() -> str:
-        done = sum(task.id in job.store.rows for task in job.tasks)
-        return f"{done:,} of {len(job.tasks):,} tasks are in {plain(str(job.store.path))}"
+async def _run(job: Batch, pending: list[Attempt], concurrency: int, quiet: bool) -> None:
+    total, repeats = len(job.attempts), job.settings.attempts > 1
 
-    done = len(job.tasks) - len(pending)
+    def state() -> str:
+        what = "attempts" if repeats else "tasks"
+        return f"{len(job.rows):,} of {total:,} {what} are in {plain(str(job.store.path))}"
+
+    done = total - len(pending)
     if done and not quiet:
         click.echo(state(), err=True)
     try:
-        with report.progress(done, len(job.tasks), quiet) as show:
+        with report.progress(done, total, quiet) as show:
             await job.run(pending, concurrency, show)
     except OSError as error:
         why = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error

@@ -13,12 +13,16 @@ from sandline.plugin import Value
 from sandline_agent._jsonl import numbered_lines
 from sandline_agent._prices import Cost
 
-VERSION = 1
+VERSION = 2
 FILE_NAME = "results.jsonl"
 _PREFIX = b'{"version": '
 
-Ending = Literal["completed", "output_limit", "step_limit", "time_limit", "cost_limit"]
+Ending = Literal[
+    "completed", "output_limit", "step_limit", "time_limit", "cost_limit", "model_error"
+]
 Failure = Literal["provider_error", "sandbox_error", "check_error", "worker_error"]
+Key = tuple[str, int]
+"""A task's id and the number of an attempt at it."""
 
 
 class Check(Value):
@@ -28,10 +32,11 @@ class Check(Value):
 
 
 class TaskResult(Value):
-    """How one task of a batch ended."""
+    """How one attempt at a task of a batch ended."""
 
-    version: int = VERSION
+    version: int = 1
     id: str
+    attempt: int = Field(default=1, ge=1)
     status: Ending | Failure
     score: float | None = None
     """None if the task failed or has no check."""
@@ -62,6 +67,22 @@ class TaskResult(Value):
         return self.status in get_args(Failure)
 
 
+def key_of(row: TaskResult) -> Key:
+    return row.id, row.attempt
+
+
+def with_version(row: TaskResult) -> TaskResult:
+    """Give a row the lowest version that can hold it, so that older releases read all they can."""
+    is_new = row.attempt > 1 or row.status == "model_error" or row.stop_reason == "context_overflow"
+    return row.model_copy(update={"version": 2 if is_new else 1})
+
+
+def is_the_models_fault(stop_reason: StopReason | None, finish_reason: str | None) -> bool:
+    """Whether the model failed by its own doing. A provider's filter has other finish reasons."""
+    refused = stop_reason == "blocked" and finish_reason in ("refusal", "stop", "completed")
+    return refused or stop_reason in ("malformed_tool_call", "empty", "context_overflow")
+
+
 def read_results(path: str | os.PathLike[str]) -> list[TaskResult]:
     """Read the rows from a batch's output directory or `results.jsonl`, even while it runs."""
     file = Path(path, FILE_NAME) if os.path.isdir(path) else Path(path)
@@ -75,7 +96,7 @@ def as_line(row: TaskResult) -> bytes:
 
 def read_lines(path: Path) -> list[tuple[TaskResult, bytes]]:
     """Return each row with its raw line, skipping a last line that a crash truncated."""
-    rows: dict[str, tuple[TaskResult, bytes]] = {}
+    rows: dict[Key, tuple[TaskResult, bytes]] = {}
     for number, line in numbered_lines(path):
         if not line.strip():
             continue
@@ -88,19 +109,19 @@ def read_lines(path: Path) -> list[tuple[TaskResult, bytes]]:
                 break
             fields = None
         row = _row(fields, f"{path}: line {number}")
-        if row.id in rows:
+        if key_of(row) in rows:
             raise InvalidRequest(
                 f"{path}: line {number} repeats the id {row.id!r:.100}; remove one row"
             )
-        rows[row.id] = row, line.removesuffix(b"\n") + b"\n"
+        rows[key_of(row)] = row, line.removesuffix(b"\n") + b"\n"
     return list(rows.values())
 
 
 def _row(fields: object, place: str) -> TaskResult:
-    if isinstance(fields, dict) and fields.get("version", VERSION) != VERSION:
+    if isinstance(fields, dict) and fields.get("version", 1) not in range(1, VERSION + 1):
         raise InvalidRequest(
             f"{place} has version {fields['version']!r:.20}, but this release reads "
-            f"version {VERSION}; upgrade sandline-agent"
+            f"versions 1 to {VERSION}; upgrade sandline-agent"
         )
     try:
         return TaskResult.model_validate(fields)

@@ -6,13 +6,15 @@ from typing import Literal
 
 from sandline import InvalidRequest, SandlineError
 from sandline.plugin import Target, together
-from sandline_agent._batch.results import TaskResult
+from sandline_agent._batch.results import TaskResult, key_of, with_version
+from sandline_agent._batch.settings import Settings
 from sandline_agent._batch.store import Store
 from sandline_agent._batch.tasks import Task
 from sandline_agent._batch.worker import CONFIGURATION_ERRORS, Executor
 from sandline_agent._show import count
 
 Changed = Literal["refuse", "rerun", "keep"]
+Attempt = tuple[Task, int]
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,18 @@ class Batch:
     settings_digest: str
     executor: Executor
     store: Store
+    settings: Settings
+
+    @property
+    def attempts(self) -> list[Attempt]:
+        """Round by round, so that a batch which stops early has covered its tasks evenly."""
+        return [(task, n) for n in range(1, self.settings.attempts + 1) for task in self.tasks]
+
+    @property
+    def rows(self) -> list[TaskResult]:
+        """The rows of those of `attempts` that have finished."""
+        stored = self.store.rows
+        return [stored[task.id, n] for task, n in self.attempts if (task.id, n) in stored]
 
     def change_in(self, row: TaskResult) -> str | None:
         """Return why this row is out of date, or None if it is current."""
@@ -34,12 +48,16 @@ class Batch:
             return "was run with other options or another endpoint"
         if row.task_digest != self.task_digests[row.id]:
             return "has changed, or its target or its files have"
+        if row.status == "model_error" and self.settings.model_errors == "skip":
+            return "is a model error that was scored"
         return None
 
-    async def prepare(self, retry_failed: bool, changed: Changed) -> list[Task]:
-        """Return the tasks that need to run. If this raises, no row has been moved."""
-        rows = self.store.rows
-        replacing = [row.id for row in rows.values() if retry_failed and row.failed]
+    async def prepare(self, retry_failed: bool, changed: Changed) -> list[Attempt]:
+        """Return the attempts that need to run. If this raises, no row has been moved."""
+        rows = {
+            k: row for k, row in self.store.rows.items() if row.attempt <= self.settings.attempts
+        }
+        replacing = [key for key, row in rows.items() if retry_failed and row.failed]
         stale = [r for r in rows.values() if self.change_in(r) and not (retry_failed and r.failed)]
         if stale and changed == "refuse":
             raise InvalidRequest(
@@ -48,10 +66,10 @@ class Batch:
                 "add --changed rerun or --changed keep"
             )
         if changed == "rerun":
-            replacing += [row.id for row in stale]
+            replacing += map(key_of, stale)
         finished = rows.keys() - replacing
-        pending = [task for task in self.tasks if task.id not in finished]
-        await self._probe(pending)
+        pending = [(task, n) for task, n in self.attempts if (task.id, n) not in finished]
+        await self._probe([task for task, _ in pending])
         self.store.begin(replacing)
         return pending
 
@@ -60,7 +78,8 @@ class Batch:
         samples: dict[tuple[object, ...], Task] = {}
         for task in tasks:
             place, options = Target.parse(task.target)
-            samples.setdefault((task.target == self.default_target, place.scheme, *options), task)
+            kind = task.target == self.default_target, place.scheme, *options
+            samples.setdefault((*kind, self.settings.attempts > 1 and task.in_place), task)
         only_one = len({task.target for task in self.tasks}) == 1
         for first in samples.values():
             try:
@@ -78,23 +97,24 @@ class Batch:
                     ) from None
 
     async def run(
-        self, tasks: list[Task], concurrency: int, on_row: Callable[[TaskResult], object]
+        self, attempts: list[Attempt], concurrency: int, on_row: Callable[[TaskResult], object]
     ) -> None:
-        waiting = iter(tasks)
+        waiting = iter(attempts)
 
         async def run_waiting_tasks() -> None:
-            for task in waiting:
-                row = await self._attempt(task)
+            for task, number in waiting:
+                row = with_version(await self._attempt(task, number))
                 self.store.add(row)
                 on_row(row)
 
-        await together(*(run_waiting_tasks() for _ in range(min(concurrency, len(tasks)))))
+        await together(*(run_waiting_tasks() for _ in range(min(concurrency, len(attempts)))))
 
-    async def _attempt(self, task: Task) -> TaskResult:
+    async def _attempt(self, task: Task, number: int) -> TaskResult:
         trace = self.store.new_trace(task.id)
         return TaskResult(
             **await self.executor.attempt(task, self.store.directory / trace),
             id=task.id,
+            attempt=number,
             model=self.executor.model,
             endpoint=self.executor.endpoint,
             trace=trace,

@@ -1,10 +1,14 @@
 """The settings that all the tasks of a batch share."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from sandline.plugin import Value
 from sandline_agent._limits import Limits
 from sandline_agent._prices import Prices
+
+ModelErrors = Literal["score", "skip"]
 
 
 class Settings(Value):
@@ -16,3 +20,5 @@ class Settings(Value):
     prices: Prices | None
     limits: Limits
     session: bool = False
+    attempts: int = 1
+    model_errors: ModelErrors = "score"

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sandline import InvalidRequest
-from sandline_agent._batch.results import FILE_NAME, TaskResult, as_line, read_lines
+from sandline_agent._batch.results import FILE_NAME, Key, TaskResult, as_line, key_of, read_lines
 from sandline_agent._jsonl import numbered_lines
 
 
@@ -32,11 +32,12 @@ class Store:
         self.directory = directory
         self.path = directory / FILE_NAME
         found = read_lines(self.path) if self.path.exists() else []
-        self.rows = {row.id: row for row, _ in found}
-        self._lines = {row.id: line for row, line in found}
+        self.rows = {key_of(row): row for row, _ in found}
+        self._lines = {key_of(row): line for row, line in found}
+        self._traces: set[str] = set()
 
-    def begin(self, replacing: Collection[str]) -> None:
-        """Move these tasks' rows to `replaced.jsonl`, and drop a truncated last line."""
+    def begin(self, replacing: Collection[Key]) -> None:
+        """Move these rows to `replaced.jsonl`, and drop a truncated last line."""
         (self.directory / "traces").mkdir(exist_ok=True)
         if replacing:
             archive = self.directory / "replaced.jsonl"
@@ -55,14 +56,18 @@ class Store:
             except OSError:
                 file.truncate(whole)  # or the next row would join the broken one
                 raise
-        self.rows[row.id] = row
+        self.rows[key_of(row)] = row
 
     def new_trace(self, task_id: str) -> str:
         """Return an unused trace name. The hash separates ids that sanitise to the same text."""
         readable = re.sub(r"[^A-Za-z0-9]+", "-", task_id)[:40].strip("-") or "task"
         stem = f"traces/{readable}-{hashlib.sha256(task_id.encode()).hexdigest()[:16]}"
-        names = (f"{stem}.{attempt}.jsonl" for attempt in itertools.count(1))
-        return next(name for name in names if not os.path.lexists(self.directory / name))
+        names = (f"{stem}.{number}.jsonl" for number in itertools.count(1))
+        # An attempt that is still running may not have created its file yet.
+        free = (name for name in names if name not in self._traces)
+        name = next(name for name in free if not os.path.lexists(self.directory / name))
+        self._traces.add(name)
+        return name
 
 
 def _write(descriptor: int, data: bytes) -> None:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import sandline
 from sandline import CommandResult, CommandTimeout, ModelClient, Sandbox, SandlineError
-from sandline_agent._batch.results import Check, Failure
+from sandline_agent._batch.results import Check, Failure, is_the_models_fault
 from sandline_agent._batch.settings import Settings
 from sandline_agent._batch.tasks import Task
 from sandline_agent._batch.workspace import Workspace, score_of
@@ -20,7 +20,7 @@ from sandline_agent._events import Event, RunResult
 from sandline_agent._loop import run_agent
 from sandline_agent._models import label, load_prices, open_models, secrets_of
 from sandline_agent._output import Output
-from sandline_agent._trace import TraceWriter
+from sandline_agent._trace import TraceWriter, add_score
 
 _log = logging.getLogger("sandline")
 
@@ -77,6 +77,15 @@ class Worker:
     async def probe(self, task: Task) -> None:
         """Raise if the task's sandbox cannot support an attempt. Leaves the sandbox unchanged."""
         async with self.connect(task) as box:
+            if (
+                self.settings.attempts > 1
+                and task.in_place
+                and "disposable" not in box.capabilities
+            ):
+                raise sandline.InvalidRequest(
+                    "its attempts would all work in the target's own directory; give it "
+                    '"in_place": false and its "files", or a target that creates a new sandbox'
+                )
             await box.run("true", env=self.settings.env)
             await (await Workspace.claim(box, in_place=False)).release()
             if task.check and not task.keep_processes:
@@ -99,6 +108,8 @@ class Worker:
             attempt.fail("worker_error", f"{type(error).__name__}: {error}")
         if not trace.exists():
             trace_failure(trace, task, self.model, attempt.outcome["error"])
+        if (score := attempt.outcome.get("score")) is not None:
+            add_score(trace, score)
         return attempt.outcome | {"seconds": time.monotonic() - began}
 
 
@@ -170,6 +181,13 @@ class _Attempt:
         )
         if result.status == "sandbox_lost":
             self.fail("sandbox_error", result.error)
+        elif (
+            result.status == "error"
+            and settings.model_errors == "score"
+            and is_the_models_fault(result.stop_reason, result.finish_reason)
+        ):
+            self.outcome["status"] = "model_error"
+            return True
         elif _is_the_providers_fault(result):
             self.fail("provider_error", result.error)
             if not result.tool_calls:
