@@ -162,6 +162,16 @@ def gemini_cli(session: nox.Session) -> None:
     run(session, "pytest", "tests/acp/check_gemini_cli.py", *session.posargs, GEMINI_CLI=program)
 
 
+@in_shared(tags=["ci"])
+def codex(session: nox.Session) -> None:
+    """The real Codex adapter as an ACP agent, against an endpoint that fails. Needs Node.js 20."""
+    prefix = SHARED / "codex"
+    flags = ["--ignore-scripts", "--no-audit", "--no-fund", f"--prefix={prefix}"]
+    session.run("npm", "install", *flags, "@agentclientprotocol/codex-acp@2.13.0", external=True)
+    modules = f"{prefix}/node_modules"
+    run(session, "pytest", "tests/acp/check_codex.py", *session.posargs, CODEX_MODULES=modules)
+
+
 @nox.session(tags=["ci"])
 def inspect(session: nox.Session) -> None:
     """Inspect's own sandbox checks and real evals, and strict mypy on the plugin."""
@@ -176,6 +186,7 @@ def harbor(session: nox.Session) -> None:
 
 def harness(session: nox.Session, name: str, *pins: str) -> None:
     plugins = ["container", "contract", "daytona_pty", "namespace", "ssh", name]
+    plugins += ["acp", "agent"] if name == "harbor" else []  # for the traces that it validates
     install(session, "test", "lint", plugins=plugins, pins=pins)
     session.run("mypy", source(name))
     session.run("pytest", *checks(name), *(session.posargs or PARALLEL))

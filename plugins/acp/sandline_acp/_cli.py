@@ -4,7 +4,7 @@ import asyncio
 import json
 import sys
 import termios
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 from acp import schema
@@ -12,8 +12,17 @@ from acp import schema
 from sandline.cli import OpenSandbox, env_option, plain, read_prompt, run_async, sandbox_options
 from sandline.plugin import Secrets
 from sandline_acp._agent import run_prompt, secrets_in
+from sandline_acp._setup import McpServer, parse_servers
 from sandline_acp._turn import repair_surrogates, text_of
 from sandline_agent import Event, RunResult, describe
+
+
+def _read_servers(context: object, parameter: object, file: BinaryIO | None) -> list[McpServer]:
+    try:
+        servers = json.load(file) if file else []
+    except (ValueError, RecursionError) as error:
+        raise click.BadParameter(f"the file must hold a JSON list ({error}).") from None
+    return parse_servers(servers)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -29,6 +38,13 @@ from sandline_agent import Event, RunResult, describe
 )
 @click.option("--trace", type=click.Path(dir_okay=False), help="Record the run here, as JSONL.")
 @click.option("--cwd", metavar="DIR", help="The session's directory in the sandbox.")
+@click.option("--auth", metavar="METHOD", help="Sign in by this method of the agent's.")
+@click.option(
+    "--mcp-servers",
+    type=click.File("rb"),
+    callback=_read_servers,
+    help="A file with a JSON list of MCP servers for the agent.",
+)
 @env_option
 @click.argument("command", nargs=-1, required=True)
 def acp(
@@ -41,6 +57,7 @@ def acp(
     """
     prompt = read_prompt(prompt)
     on_terminal = sys.stdout.isatty()
+    secrets = secrets_in(settings["env"], settings["mcp_servers"])
     pending_surrogate = ""
 
     def show_answer(update: Any) -> None:
@@ -62,7 +79,7 @@ def acp(
                 prompt,
                 sandbox=box,
                 command=command if len(command) > 1 else command[0],
-                permission=allow or _PermissionPrompt(secrets_in(settings["env"])),
+                permission=allow or _PermissionPrompt(secrets),
                 on_update=show_answer,
                 on_event=show_activity,
                 **settings,

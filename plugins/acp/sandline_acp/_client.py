@@ -14,6 +14,7 @@ from sandline import Sandbox, SandlineError
 from sandline_acp._terminals import Terminal
 
 Permission = bool | Callable[[schema.ToolCallUpdate], bool | Awaitable[bool]]
+_RELEASED_KEPT = 16
 
 
 @contextmanager
@@ -42,11 +43,16 @@ class Client:
         self._env = env
         self._permission = permission
         self._terminals: dict[str, Terminal] = {}
+        self._released: dict[str, Terminal] = {}
         self._numbers = itertools.count(1)
 
     async def aclose(self) -> None:
         while self._terminals:
             await self._terminals.popitem()[1].release()
+
+    def transcript(self, terminal_id: str) -> tuple[str, int | None]:
+        terminal = self._terminals.get(terminal_id) or self._released.get(terminal_id)
+        return terminal.transcript() if terminal else ("", None)
 
     async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
         try:
@@ -136,7 +142,11 @@ class Client:
     async def release_terminal(self, session_id: str, terminal_id: str, **_: Any) -> None:
         with _as_request_error():
             await self._terminal(terminal_id).release()
-        self._terminals.pop(terminal_id, None)
+        # An agent may release a terminal before it reports the end of the call that shows it.
+        if terminal := self._terminals.pop(terminal_id, None):
+            self._released[terminal_id] = terminal
+        if len(self._released) > _RELEASED_KEPT:
+            del self._released[next(iter(self._released))]
 
     def _terminal(self, name: str) -> Terminal:
         if name not in self._terminals:

@@ -55,6 +55,10 @@ class Terminal:
             exit_status=exited,
         )
 
+    def transcript(self) -> tuple[str, int | None]:
+        """The output so far, and the exit status if there is one yet."""
+        return self._output.decode(errors="replace"), self._code
+
     async def release(self) -> None:
         await cancel(self._task)
         self.status.fail(ValueError("the terminal was released before its command exited"))

@@ -29,8 +29,8 @@ class StdioTransport:
     def __init__(self, process: Process, limit: int, redact: Callable[[str], str]) -> None:
         self.error: SandlineError | None = None
         """Why the transport failed, which the SDK does not report. None if the agent exited."""
-        self.stop_reason: object = None
-        """The agent's latest stop reason. Kept here because the SDK rejects unknown ones."""
+        self.turn_result: Json = {}
+        """The latest prompt's result. Kept here because the SDK rejects unknown stop reasons."""
         self._arrived: deque[Json] = deque()
         self._process = process
         self._limit = limit
@@ -69,7 +69,7 @@ class StdioTransport:
             return None
         message = self._arrived.popleft()
         if isinstance(result := message.get("result"), dict) and "stopReason" in result:
-            self.stop_reason = result["stopReason"]
+            self.turn_result = result
         return message
 
     def _messages_in(self, line: bytes) -> Iterator[Json]:
@@ -93,8 +93,9 @@ class StdioTransport:
         self._skip(text[done:])
 
     def _is_understood(self, message: Json) -> bool:
-        """False for an update that the SDK does not know, which it would quote in a traceback."""
-        if message.get("method") == "session/update":
+        """False for a notification that the SDK does not know, and would log a traceback for."""
+        method = str(message.get("method", ""))
+        if method == "session/update":
             try:
                 schema.SessionNotification.model_validate(message.get("params"))
             except ValidationError:
@@ -102,6 +103,9 @@ class StdioTransport:
                     "skipped an unknown update: %s", self._excerpt(str(message.get("params")))
                 )
                 return False
+        elif method and "id" not in message and not method.startswith(("_", "$/")):
+            logger.debug("skipped the notification %s", self._excerpt(method))
+            return False
         return True
 
     def _skip(self, text: str) -> None:
