@@ -144,7 +144,7 @@ async def test_an_mcp_server_that_cannot_work_is_refused(play, server, words):
 
 async def test_the_manuals_mcp_servers_reach_the_agent(play, tmp_path):
     page = (Path(__file__).parents[2] / "docs/acp.md").read_text()
-    servers = json.loads(re.search(r"^```json\n(.*?)^```", page, re.M | re.S)[1])
+    servers = json.loads(re.search(r"^```text\n(.*?)^```", page, re.M | re.S)[1])
     hello = {"agentCapabilities": {"mcpCapabilities": {"http": True}}}
     await play(ends(), hello=hello, mcp_servers=servers)
     assert json.loads((tmp_path / "session.json").read_text())["mcpServers"] == servers

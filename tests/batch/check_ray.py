@@ -83,7 +83,7 @@ def comparable(rig):
     return {
         name: (
             row.model_dump(exclude=varying),
-            [e.type for e in read_trace(rig.output / row.trace)],
+            [(e.type, getattr(e, "score", None)) for e in read_trace(rig.output / row.trace)],
         )
         for name, row in rig.rows.items()
     }
@@ -95,7 +95,9 @@ def test_a_new_instance_gives_the_same_rows_and_traces(rig, tmp_path):
     (tree / "run").write_text("#!/bin/sh\necho $WHO\n")
     (tree / "run").chmod(0o755)
     (tree / "link").symlink_to("run")
+    rig.endpoint.replies["nothing"] = rig.endpoint.says("")
     rig.write(
+        empty={"prompt": "nothing", "check": "false"},
         files={"prompt": "true", "files": {".": "tree"}, "check": "test -L link && ./link"},
         refused={"prompt": "refuse", "check": "true"},
         down={"prompt": "true", "target": "local:/absent"},
@@ -106,6 +108,7 @@ def test_a_new_instance_gives_the_same_rows_and_traces(rig, tmp_path):
     assert result.returncode == 1, result.stderr
     assert comparable(rig) == here
     assert rig.rows["files"].check.stdout == "me\n"
+    assert rig.verdicts["empty"] == ("model_error", 0)
 
 
 def test_a_build_context_travels_with_its_task(rig, tmp_path, docker):
