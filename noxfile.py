@@ -162,6 +162,14 @@ def gemini_cli(session: nox.Session) -> None:
     run(session, "pytest", "tests/acp/check_gemini_cli.py", *session.posargs, GEMINI_CLI=program)
 
 
+@nox.session
+def llama_cpp(session: nox.Session) -> None:
+    """A small real model on llama.cpp. Needs `llama-server` on the PATH, and fetches the model."""
+    install(session, "test", plugins=["agent", "anthropic", "contract", "openai"])
+    session.install("gguf", "huggingface_hub", "ml_dtypes", "safetensors")
+    session.run("pytest", "--timeout=600", *checks("openai"), *session.posargs)
+
+
 @nox.session(tags=["ci"])
 def inspect(session: nox.Session) -> None:
     """Inspect's own sandbox checks and real evals, and strict mypy on the plugin."""

@@ -7,8 +7,9 @@ import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from sandline import Usage, normalize_step
+from sandline._models.verdicts import with_leaked_call
+from sandline.plugin import ModelOptions
 from sandline_contract._provider.samples import provider_samples
-from sandline_openai._reply import normalize
 from tests.support import bodies
 from tests.support.chat import OpenAI
 
@@ -57,7 +58,9 @@ def test_a_collected_body(name):
         ("function_call_filter: MALFORMED_FUNCTION_CALL", None, "malformed_tool_call"),
         ("stop: something new", None, "error"),
         ("abort", None, "error"),
-        ("", None, "error"),
+        ("", None, "tool_calls"),
+        (None, None, "tool_calls"),
+        (None, "MAX_TOKENS", "length"),
     ],
 )
 def test_what_a_finish_makes_of_a_good_call(word, native, meaning):
@@ -189,7 +192,7 @@ def test_a_message_beside_a_delta_is_read_once():
     ],
 )
 def test_markup_that_opens_a_call(text):
-    assert normalize([says(text)], has_tools=True).stop_reason == "malformed_tool_call"
+    assert with_leaked_call(openai(says(text)), ModelOptions()).stop_reason == "malformed_tool_call"
 
 
 @pytest.mark.parametrize(
@@ -208,7 +211,7 @@ def test_markup_that_opens_a_call(text):
     ],
 )
 def test_markup_that_an_answer_only_mentions(text):
-    assert normalize([says(text)], has_tools=True).stop_reason == "done"
+    assert with_leaked_call(openai(says(text)), ModelOptions()).stop_reason == "done"
 
 
 def test_only_the_first_choice_is_read():

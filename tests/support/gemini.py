@@ -46,6 +46,8 @@ class Raw:
     """Close the connection before the promised end of the body."""
     hang: bool = False
     """Send nothing until the endpoint closes."""
+    pause: tuple[int, threading.Event] | None = None
+    """Send this many bytes, and the rest only if the event is set in time."""
 
 
 def failure(status, message="It failed", retry_delay=None, headers=None):
@@ -181,7 +183,10 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in sent.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(answer.body)
+        first, proceed = answer.pause or (len(answer.body), None)
+        self.wfile.write(answer.body[:first])
+        if proceed and proceed.wait(10):
+            self.wfile.write(answer.body[first:])
 
     def log_message(self, *arguments):
         pass

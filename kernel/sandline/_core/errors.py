@@ -63,7 +63,7 @@ class InvalidRequest(SandlineError, ValueError):
 
 
 class Unsupported(SandlineError):
-    """The sandbox lacks the capability that the call needs."""
+    """The sandbox or the provider lacks the capability that the call needs."""
 
 
 class PluginError(SandlineError):

@@ -1,14 +1,24 @@
 """What a provider plugin is given, and what it gives back."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, Self, TypeVar
 
-from pydantic import BaseModel, Field, SecretStr, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    Field,
+    SecretStr,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from sandline._core.model_values import AgentStep, Message, ToolSpec
 from sandline._core.target import Options
+
+_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+\0(?! )[ -~]*(?<! )", re.ASCII)
 
 
 class ModelOptions(Options):
@@ -25,7 +35,12 @@ class ModelOptions(Options):
     temperature: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     stream: bool = False
     extra_body: dict[str, Any] = Field(default_factory=dict, repr=False)
-    """Extra fields for the request body, as a dict or JSON text. They override the plugin's."""
+    """Extra fields for the request body, as a dict or JSON text. They override the plugin's.
+
+    `tools` is the exception: it adds to the caller's tools.
+    """
+    extra_headers: dict[str, SecretStr] = Field(default_factory=dict, repr=False)
+    """Extra HTTP headers, as a dict or JSON text. They override the plugin's."""
     timeout: float = Field(default=600, gt=0, allow_inf_nan=False)
     """The time limit for one request, in seconds, including all of its reply."""
     retries: int = Field(default=4, ge=0)
@@ -41,6 +56,21 @@ class ModelOptions(Options):
             return json.loads(text)
         except (ValueError, TypeError, RecursionError):
             raise ValueError('it must be a JSON object, such as {"top_k":20}') from None
+
+    @field_validator("extra_headers", mode="wrap")
+    @classmethod
+    def _decode_headers(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        if cls.model_fields["extra_headers"].annotation != dict[str, SecretStr]:
+            return validate(value)  # the plugin has an option of its own by this name
+        try:
+            headers = validate(json.loads(value) if isinstance(value, str) else value)
+        except (ValueError, RecursionError):
+            raise ValueError('it must be a JSON object of texts, such as {"X-Team":"a"}') from None
+        for name, secret in headers.items():
+            # An HTTP library would refuse such a header with an error that quotes it.
+            if not _HEADER.fullmatch(f"{name}\0{secret.get_secret_value()}"):
+                raise ValueError("use printable ASCII, with no space in a name or around a value")
+        return headers
 
     @model_validator(mode="after")
     def _has_one_key(self) -> Self:
@@ -93,6 +123,9 @@ class Model(Protocol):
         The kernel prepares `messages`. There is at most one `SystemMessage`, and it comes first.
         There are no error steps. Each step is followed by one result for each of its calls, in the
         same order. A step's `turn` is None unless this provider produced it.
+
+        A provider that lists `tool_choice` or `on_text` in its `model_features` also takes a
+        keyword argument of that name. The kernel passes it only when it is set.
         """
 
 

@@ -1,6 +1,7 @@
 """What goes to a model and what comes back, in terms that fit every provider."""
 
 import base64
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Literal, Self
 
@@ -39,7 +40,7 @@ class ToolCall(Value):
     """A complete tool call that the model wants run."""
 
     id: str
-    """Unique within its step. Sandline generates one if the provider gave none."""
+    """Sandline generates one if the provider gave none, or gave one that is in use."""
     name: str
     arguments: dict[str, Any] = Field(default_factory=dict)
 
@@ -56,13 +57,23 @@ class Usage(Value):
     output_tokens: int | None = None
     """All output, reasoning included."""
     reasoning_tokens: int | None = None
+    by_kind: dict[str, int] | None = None
+    """The parts of these counts that may have a price of their own, where there are any.
+
+    The keys are `cache_write_1h`, `input_KIND`, `output_KIND` and `cache_KIND_read`. KIND is
+    `audio`, `image` or `video`.
+    """
 
     @classmethod
     def total(cls, usages: Iterable["Usage"]) -> Self:
         """Sum the counts. A total is None if any of its parts is None, or if there are no parts."""
         rows = [usage.model_dump() for usage in usages]
-        columns = {name: [row[name] for row in rows] for name in cls.model_fields}
-        return cls(**{name: sum(c) for name, c in columns.items() if c and None not in c})
+        kinds: Counter[str] = Counter()
+        for row in rows:
+            kinds.update(row["by_kind"])
+        columns = {n: [row[n] for row in rows] for n in cls.model_fields if n != "by_kind"}
+        sums = {name: sum(c) for name, c in columns.items() if c and None not in c}
+        return cls(**sums, by_kind=dict(kinds) if kinds and sums else None)
 
 
 class AgentStep(Value):
@@ -84,6 +95,10 @@ class AgentStep(Value):
     """The host that served the request, unless it is the vendor's. If set, list prices do not
     apply.
     """
+    service_tier: str | None = None
+    """The tier that the reply says it was served in, such as `priority`."""
+    speed: str | None = None
+    """The speed that the reply says it was served at, such as `fast`."""
     attempts: int = 1
     """How many requests were made, including retries."""
     prompt_token_ids: tuple[int, ...] | None = Field(default=None, repr=False)

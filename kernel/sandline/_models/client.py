@@ -6,14 +6,18 @@ import random
 import re
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from sandline._core import discovery
 from sandline._core.errors import InvalidRequest, PluginError, SandlineError
 from sandline._core.model_requests import Model, ModelOptions, ModelRequest, RequestFailed
 from sandline._core.model_values import AgentStep, Message, ToolSpec, Usage
 from sandline._models.credentials import key_advice
-from sandline._models.history import replayable
+from sandline._models.features import Features, header_values
+from sandline._models.history import replayable, with_unique_ids, with_unused_ids
+from sandline._models.live_text import LiveText
 from sandline._models.secrets import Secrets
+from sandline._models.verdicts import with_leaked_call, with_overflow
 
 _log = logging.getLogger("sandline")
 
@@ -22,12 +26,22 @@ class ModelClient:
     """A model opened by `open_model`. Calls may run concurrently."""
 
     def __init__(
-        self, provider: str, model: Model, request: ModelRequest[ModelOptions], secrets: Secrets
+        self,
+        provider: str,
+        model: Model,
+        request: ModelRequest[ModelOptions],
+        secrets: Secrets,
+        features: Features,
     ) -> None:
         self.provider = provider
         self.name = request.name
         self.endpoint = request.endpoint
         self.secrets = secrets
+        self.takes_images = "images" in features
+        """Whether the provider can send images. The model behind it may still refuse them."""
+        self._features = features
+        # A server's error may quote any header.
+        self._redact = (secrets | Secrets(header_values(request.options, only_keys=False))).redact
         self._model = model
         self._options = request.options
         self._lacks_key = bool(request.base_url) and not request.api_key
@@ -40,6 +54,7 @@ class ModelClient:
         messages: Sequence[Message],
         tools: Sequence[ToolSpec] = (),
         *,
+        tool_choice: str | None = None,
         on_text: Callable[[str], object] | None = None,
     ) -> AgentStep:
         """Ask for the next reply. A failed request returns an error step; only misuse raises.
@@ -47,31 +62,49 @@ class ModelClient:
         Error steps in `messages` are not sent to the model. Nor are tool calls that have no
         results.
 
-        `on_text` is called with each piece of the reply's text, as it arrives.
+        `tool_choice` is `auto`, `none`, `required` or the name of one of `tools`.
+
+        `on_text` is called with each piece of the reply's text, as it arrives. If a request is
+        retried, the pieces start again from the beginning. Only the step says what the reply was.
         """
         history = replayable(messages, self.provider)
         if not all(isinstance(tool, ToolSpec) for tool in tools):
             raise InvalidRequest("tools is a list of sandline.ToolSpec")
+        self._features.check_step(history, tools, tool_choice)
+        if "call_ids" in self._features:
+            history = with_unique_ids(history)
+        has_tools = bool(tools or self._options.extra_body.get("tools"))
         attempts = 0
         abandoned: list[AgentStep] = []
         while True:
             attempts += 1
+            live = LiveText(on_text) if on_text else None
             try:
-                step = await self._request(history, tools)
+                # APIs refuse a choice in a request that has no tools.
+                step = await self._request(history, tools, tool_choice if has_tools else None, live)
                 break
             except RequestFailed as failure:
+                failure.step = with_overflow(failure.step, failure.status)
                 step, delay = self._explained(failure), self._delay(failure, attempts)
+            finally:
+                if live and live.error:
+                    raise live.error from None
             if delay is None:
                 break
             if delay > self._options.max_retry_delay:
                 why = f"{step.error} (the server asks to wait {delay:g} s, past max_retry_delay)"
                 step = step.model_copy(update={"error": why})
                 break
-            _log.warning("%s; trying again in %.1f s", self.secrets.redact(step.error or ""), delay)
+            _log.warning("%s; trying again in %.1f s", self._redact(step.error or ""), delay)
             abandoned.append(step)
             await asyncio.sleep(delay)
-        if on_text and step.text:
-            on_text(step.text)
+        if live:
+            live.finish(step.text)
+        if has_tools:
+            step = with_leaked_call(step, self._options)
+        if "call_ids" in self._features:
+            earlier = [m for m in (*messages, *history) if isinstance(m, AgentStep)]
+            step = with_unused_ids(step, {call.id for m in earlier for call in m.tool_calls})
         return step.model_copy(
             update={
                 "provider": self.provider,
@@ -79,22 +112,32 @@ class ModelClient:
                 "endpoint": self.endpoint,
                 "attempts": attempts,
                 "usage": _total_usage(step, abandoned),
-                "error": step.error and self.secrets.redact(step.error),
+                "error": step.error and self._redact(step.error),
             }
         )
 
-    async def _request(self, history: list[Message], tools: Sequence[ToolSpec]) -> AgentStep:
+    async def _request(
+        self,
+        history: list[Message],
+        tools: Sequence[ToolSpec],
+        tool_choice: str | None,
+        live: LiveText | None,
+    ) -> AgentStep:
+        keywords: dict[str, Any] = {"tool_choice": tool_choice} if tool_choice else {}
+        may_stream = self._options.stream or "stream" not in self._options.model_fields_set
+        if live and may_stream and "on_text" in self._features:
+            keywords["on_text"] = live.feed
         try:
             async with asyncio.timeout(self._options.timeout) as limit:
-                step = await self._model.step(history, tools)
+                step = await self._model.step(history, tools, **keywords)
         except (RequestFailed, SandlineError):
             raise
         except Exception as error:  # SDKs raise all sorts on a reply that they cannot parse
             why = f"the request failed ({type(error).__name__}: {error})"
             if limit.expired():
                 why = f"no complete reply came within the timeout of {self._options.timeout:g} s"
-            return AgentStep(stop_reason="error", error=why)
-        return checked_step(step, self.provider)
+            step = AgentStep(stop_reason="error", error=why)
+        return with_overflow(checked_step(step, self.provider))
 
     def _explained(self, failure: RequestFailed) -> AgentStep:
         step = failure.step

@@ -2,15 +2,19 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from sandline._core.model_values import FAILURES, AgentStep, StopReason, ToolCall, Usage
 from sandline._models.growing_text import GrowingText
-from sandline._models.json_fields import as_object, as_text
+from sandline._models.json_fields import as_count, as_object, as_text
+from sandline._models.markup import split_reasoning
 
 _MAX_DEPTH = 100
+# Some servers stream an empty object as a placeholder, and then the real arguments.
+_PLACEHOLDER = re.compile(r'\s*(?:\{\s*\}|null)\s*(?=\{\s*")')
 _NORMAL = ("done", "tool_calls", "paused")
 _EXPLANATIONS = {
     "blocked": "the provider blocked the reply",
@@ -27,7 +31,7 @@ class CallDraft:
     name: Any = None
     id: Any = None
     arguments: Any = None
-    """An object, or JSON text. None and empty text mean no arguments."""
+    """An object, or JSON text. None, `null` and empty text mean no arguments."""
     complete: bool = True
 
 
@@ -42,6 +46,12 @@ class StepDraft:
     """Whether it holds an image or the like, and so is not empty without text."""
     usage: Usage = field(default_factory=Usage)
     model: str | None = None
+    service_tier: str | None = None
+    speed: str | None = None
+    prompt_token_ids: list[Any] = field(default_factory=list)
+    token_ids: list[Any] = field(default_factory=list)
+    logprobs: list[Any] = field(default_factory=list)
+    """Each of these three is left out of the step if it holds anything but numbers."""
     turn: Any = None
     _finish_reason: str | None = field(default=None, init=False)
     _stop_reason: StopReason | None = field(default=None, init=False)
@@ -80,31 +90,41 @@ class StepDraft:
     def note_error(self, error: object, meanings: Mapping[str, StopReason] | None = None) -> None:
         """Record the provider's error object. `meanings` maps its codes to other stop reasons."""
         fields = as_object(error)
-        words = [str(fields[name]) for name in ("code", "status", "type") if fields.get(name)]
+        words = [
+            str(fields[name]) for name in ("code", "status", "type", "param") if fields.get(name)
+        ]
         label = " ".join(dict.fromkeys(words))
         message = fields.get("message") or ("" if label else error)
+        if cause := as_text(as_object(fields.get("metadata")).get("raw")):  # from behind a router
+            message = f"{message} ({cause[:1000]})"
         why = "the provider reported an error" + (f" ({label})" if label else "")
         meaning = (meanings or {}).get(str(fields.get("code")).lower(), "error")
         self.fail(f"{why}: {message}" if message else why, meaning)
 
     def build(self) -> AgentStep:
-        text = _well_formed("".join(self.text))
+        thought, text = split_reasoning(well_formed("".join(self.text)))
         stop_reason, error, calls = self._classify(text)
         # Providers reject a history that has an unanswered tool call, so such a turn is dropped.
         replayable = error is None and len(calls) == len(self.calls)
+        replayable &= bool(text or calls or not thought)
         try:
             turn = _json_safe(self.turn, exact=False) if replayable else None
         except ValueError as fault:
             stop_reason, error, calls, turn = "error", f"the reply holds {fault}", (), None
         return AgentStep(
             stop_reason=stop_reason,
-            finish_reason=self._finish_reason and _well_formed(self._finish_reason),
+            finish_reason=_label(self._finish_reason),
             text=text,
-            reasoning=_well_formed("".join(self.reasoning)),
+            reasoning=well_formed("".join(self.reasoning)) + thought,
             tool_calls=calls,
-            error=error and _well_formed(error),
+            error=error and well_formed(error),
             usage=self.usage,
-            model=self.model and _well_formed(self.model),
+            model=_label(self.model),
+            service_tier=_label(self.service_tier),
+            speed=_label(self.speed),
+            prompt_token_ids=_token_ids(self.prompt_token_ids),
+            token_ids=_token_ids(self.token_ids),
+            logprobs=_logprobs(self.logprobs),
             turn=turn,
         )
 
@@ -128,12 +148,25 @@ class StepDraft:
         return "empty", f"{_EXPLANATIONS['empty']} ({self._finish_reason})", ()
 
 
+def _label(word: str | None) -> str | None:
+    return well_formed(word) if word else None
+
+
+def _token_ids(values: list[Any]) -> tuple[int, ...] | None:
+    return tuple(values) if values and None not in map(as_count, values) else None
+
+
+def _logprobs(values: list[Any]) -> tuple[float, ...] | None:
+    sound = all(type(value) in (int, float) and abs(value) < 1e308 for value in values)
+    return tuple(values) if values and sound else None
+
+
 def _checked(drafts: list[CallDraft]) -> tuple[ToolCall, ...]:
     calls: dict[str, ToolCall] = {}
     for number, draft in enumerate(drafts, 1):
-        if not (name := _well_formed(as_text(draft.name))):
+        if not (name := well_formed(as_text(draft.name))):
             raise ValueError("it names no tool")
-        call_id = _well_formed(draft.id) if isinstance(draft.id, str) else ""
+        call_id = well_formed(draft.id) if isinstance(draft.id, str) else ""
         while not call_id or call_id in calls:
             call_id = f"{call_id or 'call'}_{number}"
         try:
@@ -150,10 +183,14 @@ def _arguments(draft: CallDraft) -> Any:
     if arguments is None or arguments == "":
         return {}
     if isinstance(arguments, str | GrowingText):
+        text = as_text(arguments)
+        placeholder = _PLACEHOLDER.match(text)
         try:
-            arguments = json.loads(as_text(arguments))
+            arguments = json.loads(text[placeholder.end() :] if placeholder else text)
         except (ValueError, RecursionError) as fault:
             raise ValueError(f"are not JSON ({fault})") from None
+    if arguments is None:
+        return {}
     if not isinstance(arguments, dict):
         raise ValueError("are not an object")
     try:
@@ -162,7 +199,7 @@ def _arguments(draft: CallDraft) -> Any:
         raise ValueError(f"hold {fault}") from None
 
 
-def _well_formed(text: str) -> str:
+def well_formed(text: str) -> str:
     """Join surrogate pairs that a stream split, and replace lone halves."""
     if text.isascii():
         return text
@@ -181,7 +218,7 @@ def _json_safe(value: Any, *, exact: bool, depth: int = 0) -> Any:
         case GrowingText():
             return _json_safe(str(value), exact=exact)
         case str():
-            repaired = _well_formed(value)
+            repaired = well_formed(value)
             if exact and repaired.count("\ufffd") != value.count("\ufffd"):
                 raise ValueError("a lone surrogate")
             return repaired

@@ -1,5 +1,6 @@
 """Preparing a conversation to be sent back to a model."""
 
+import hashlib
 from collections.abc import Sequence
 
 from sandline._core.errors import InvalidRequest
@@ -34,6 +35,34 @@ def replayable(messages: Sequence[Message], provider: str) -> list[Message]:
     if not kept:
         raise InvalidRequest("there is nothing to send; add a UserMessage")
     return [SystemMessage(text="\n\n".join(system)), *kept] if any(system) else kept
+
+
+def with_unique_ids(history: list[Message]) -> list[Message]:
+    """Rename each call whose id an earlier call has, in a history from `replayable`."""
+    used: set[str] = set()
+    renamed: list[Message] = []
+    ids: list[str] = []
+    for message in history:
+        if isinstance(message, AgentStep):
+            message = with_unused_ids(message, used)
+            ids = [call.id for call in reversed(message.tool_calls)]
+        elif isinstance(message, ToolResult):
+            message = message.model_copy(update={"call_id": ids.pop()})
+        renamed.append(message)
+    return renamed
+
+
+def with_unused_ids(step: AgentStep, used: set[str]) -> AgentStep:
+    """Rename the calls whose ids are in `used`, and add the step's ids to it."""
+    calls = []
+    for call in step.tool_calls:
+        call_id = call.id
+        while call_id in used:
+            # Nine letters and digits suit every server. A hash keeps cached prompts valid.
+            call_id = "c" + hashlib.sha256(f"{len(used)} {call_id!a}".encode()).hexdigest()[:8]
+        used.add(call_id)
+        calls.append(call.model_copy(update={"id": call_id}))
+    return step.model_copy(update={"tool_calls": tuple(calls)})
 
 
 def _exchange(step: AgentStep, results: list[ToolResult], provider: str) -> list[Message]:

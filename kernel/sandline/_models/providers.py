@@ -18,8 +18,10 @@ from sandline._core.target import parse_options, parse_query
 from sandline._core.usage_errors import explains_misuse
 from sandline._models.client import ModelClient, checked_step
 from sandline._models.credentials import model_request
+from sandline._models.features import Features, header_values
 from sandline._models.reply import decode
 from sandline._models.secrets import Secrets
+from sandline._models.verdicts import with_overflow
 
 _MODEL = re.compile(r"(?P<provider>[\w.-]+):(?P<name>[^?\s]+)(?:\?(?P<query>.*))?")
 
@@ -44,7 +46,7 @@ def normalize_step(provider: str, body: object) -> AgentStep:
             f"the {provider} plugin cannot read the reply ({type(error).__name__}: {error!s:.300})"
         )
         step = AgentStep(stop_reason="error", error=why.encode(errors="replace").decode())
-    return checked_step(step, provider).model_copy(update={"provider": provider})
+    return with_overflow(checked_step(step, provider)).model_copy(update={"provider": provider})
 
 
 @explains_misuse("async with sandline.open_model(...) as model:")
@@ -64,11 +66,14 @@ async def open_model(
     hooks = _hooks(provider, plugin)
     values = parse_query(match["query"] or "") | dict(options or {})
     settings = parse_options(getattr(plugin, "options_model", ModelOptions), values, provider)
+    features = Features(provider, plugin)
+    features.check_options(settings)
     request = model_request(plugin, name, settings)
     keys = [v.get_secret_value() for _, v in request.options if isinstance(v, SecretStr)]
+    keys += header_values(settings, only_keys=True)
     secrets = Secrets(keys, getattr(plugin, "key_variables", ()))
     async with hooks.call(sandline_model, request) as opened:
-        yield ModelClient(provider, opened, request, secrets)
+        yield ModelClient(provider, opened, request, secrets, features)
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """From the bytes of an HTTP reply to a step, or to a failure that may be worth a retry."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from sandline._models.json_fields import as_count, as_list, as_object
 
 _NO_PAYLOAD = (b":", b"event:", b"id:", b"retry:")
 _QUOTED = 300
+_EVENT_END = re.compile(rb"\n\r?\n|\r\r")
 
 
 class RawReply:
@@ -18,26 +20,39 @@ class RawReply:
     The reply may be JSON or server-sent events, regardless of which was requested. `normalize`
     receives the list of decoded chunks. An HTTP error, or a piece that is not JSON, appears in that
     list as `{"error": {...}}`. `statuses` maps an error's code or type to the HTTP status that it
-    stands for.
+    stands for. `on_chunk` is called with each event of a stream as soon as it is complete.
     """
 
     def __init__(
-        self, normalize: Callable[[list[Any]], AgentStep], statuses: Mapping[str, int] | None = None
+        self,
+        normalize: Callable[[list[Any]], AgentStep],
+        statuses: Mapping[str, int] | None = None,
+        *,
+        on_chunk: Callable[[dict[str, Any]], object] | None = None,
     ) -> None:
         self._normalize = normalize
         self._statuses = statuses or {}
+        self._on_chunk = on_chunk
         self._body = bytearray()
+        self._announced = 0
 
     def feed(self, data: bytes) -> None:
+        unsearched = max(self._announced, len(self._body) - 2)
         self._body += data
+        if not self._on_chunk:
+            return
+        for end in [found.end() for found in _EVENT_END.finditer(self._body, unsearched)]:
+            event, self._announced = bytes(self._body[self._announced : end]), end
+            for chunk in decode(event):
+                self._on_chunk(as_object(chunk))
 
     def finish(self, status: int = 200, headers: Mapping[str, str] | None = None) -> AgentStep:
         """Return the step for a complete reply, or raise `RequestFailed` if it holds an error."""
         chunks = decode(bytes(self._body)) if status < 300 else [self._refusal(status)]
         step = self._normalize(chunks)
         for chunk in map(as_object, chunks):
-            if step.error and chunk.get("error"):
-                error = as_object(chunk["error"])
+            if step.error and (found := _error_in(chunk)):
+                error = as_object(found)
                 delay = _asked_delay(error, headers or {})
                 raise RequestFailed(step, self._real_status(status, error), delay)
         return step
@@ -68,6 +83,12 @@ class RawReply:
                     return self._statuses[word]
         code = as_count(error.get("code")) or 0
         return code if status < 300 and 400 <= code < 600 else status
+
+
+def _error_in(chunk: dict[str, Any]) -> object:
+    """An error is in the chunk, is in the response that the chunk holds, or is the chunk."""
+    nested = chunk.get("error") or as_object(chunk.get("response")).get("error")
+    return nested or (chunk if chunk.get("type") == "error" else None)
 
 
 def _asked_delay(error: dict[str, Any], headers: Mapping[str, str]) -> str | None:

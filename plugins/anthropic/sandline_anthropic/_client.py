@@ -1,7 +1,8 @@
 """Sends requests through the SDK. Sandline does the retrying and parses the raw reply itself."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from urllib.parse import parse_qsl
 
 import anthropic
 import httpx2
@@ -9,7 +10,7 @@ import httpx2
 from sandline import AgentStep, InvalidRequest, Message, ToolSpec
 from sandline.plugin import ModelRequest, RawReply
 from sandline_anthropic._options import AnthropicOptions
-from sandline_anthropic._reply import normalize
+from sandline_anthropic._reply import normalize, streamed_text
 from sandline_anthropic._requests import request_body
 
 _STATUSES = {
@@ -25,9 +26,11 @@ class Messages:
         if not request.api_key and not request.base_url:
             raise InvalidRequest("anthropic has no API key; set ANTHROPIC_API_KEY")
         key = request.api_key.get_secret_value() if request.api_key else None
+        url, _, query = (request.base_url or "https://api.anthropic.com").partition("?")
         self.sdk = anthropic.AsyncAnthropic(
             api_key="unused",  # stops the SDK looking for a login; the header below has the key
-            base_url=request.base_url or "https://api.anthropic.com",
+            base_url=url,
+            default_query=dict(parse_qsl(query, keep_blank_values=True)),
             max_retries=0,
             timeout=None,
         )
@@ -38,16 +41,26 @@ class Messages:
         self._headers: dict[str, str | anthropic.Omit] = {
             **{line.partition(":")[0].strip(): anthropic.omit for line in custom},
             "Authorization": f"Bearer {key}" if key else anthropic.omit,
+            **{name: v.get_secret_value() for name, v in request.options.extra_headers.items()},
         }
 
-    async def step(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> AgentStep:
-        reply = RawReply(normalize, _STATUSES)
+    async def step(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[ToolSpec] = (),
+        *,
+        tool_choice: str | None = None,
+        on_text: Callable[[str], object] | None = None,
+    ) -> AgentStep:
+        body = request_body(self._request.options, messages, tools, tool_choice, bool(on_text))
+        on_chunk = (lambda chunk: on_text(streamed_text(chunk))) if on_text else None
+        reply = RawReply(normalize, _STATUSES, on_chunk=on_chunk)
         try:
             async with self._messages.create(
                 model=self._request.name,
                 max_tokens=self._request.options.max_output_tokens,
                 messages=[],
-                extra_body=request_body(self._request.options, messages, tools),
+                extra_body=body,
                 extra_headers=self._headers,
             ) as response:
                 async for data in response.iter_bytes():

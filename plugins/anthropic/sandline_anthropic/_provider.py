@@ -14,6 +14,7 @@ from sandline_anthropic._samples import contract_samples as contract_samples
 options_model = AnthropicOptions
 key_variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 url_variables = ("ANTHROPIC_BASE_URL",)
+model_features = ("call_ids", "extra_headers", "images", "on_text", "tool_choice")
 vendor_domain = "api.anthropic.com"
 
 

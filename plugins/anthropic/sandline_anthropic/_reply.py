@@ -56,7 +56,14 @@ def normalize(chunks: list[Any]) -> AgentStep:
     truncated = STOP_REASONS.get(reason) == "length"
     draft.turn = [block for block in message.blocks.values() if _is_replayable(block, truncated)]
     draft.usage = _usage(message.tokens)
+    draft.service_tier = as_text(message.tokens.get("service_tier"))
+    draft.speed = as_text(message.tokens.get("speed"))
     return draft.build()
+
+
+def streamed_text(event: Json) -> str:
+    part = as_object(event.get("delta") or event.get("content_block"))
+    return as_text(part.get("text")) if part.get("type") in ("text", "text_delta") else ""
 
 
 class _Message:
@@ -146,10 +153,12 @@ def _usage(tokens: Json) -> Usage:
     if not (fresh or read or written or tokens.get("output_tokens")):
         return Usage()
     outputs = as_object(tokens.get("output_tokens_details"))
+    for_an_hour = as_count(as_object(tokens.get("cache_creation")).get("ephemeral_1h_input_tokens"))
     return Usage(
         input_tokens=None if fresh is None else fresh + (read or 0) + (written or 0) or None,
         cached_tokens=read,
         cache_write_tokens=written,
         output_tokens=as_count(tokens.get("output_tokens")),
         reasoning_tokens=as_count(outputs.get("thinking_tokens")),
+        by_kind={"cache_write_1h": for_an_hour} if for_an_hour else None,
     )

@@ -2,7 +2,7 @@
 
 from sandline import Usage
 from sandline.plugin import CallDraft, GrowingText, StepDraft, as_list, as_object, as_text
-from sandline_gemini._json import Json, camel, counts
+from sandline_gemini._json import Json, by_kind, camel, counts
 from sandline_gemini._partial_args import PartialArgs
 from sandline_gemini._reasons import ERROR_CODES, FINISH_REASONS
 
@@ -12,12 +12,19 @@ _UNSPECIFIED = "FINISH_REASON_UNSPECIFIED"
 def read_content(chunks: list[Json], draft: StepDraft) -> None:
     parts = _Parts(draft)
     tokens: dict[str, int] = {}
+    metadata: Json = {}
     reasons = set()
     continuation = None
     for chunk in map(camel, chunks):
         draft.model = as_text(chunk.get("modelVersion")) or draft.model
+        metadata |= camel(chunk.get("usageMetadata"))
         tokens |= counts(camel(chunk.get("usageMetadata")))  # running totals; may be partial
-        candidate = _first_candidate(chunk)
+        candidate = first_candidate(chunk)
+        for token in map(
+            camel, as_list(camel(candidate.get("logprobsResult")).get("chosenCandidates"))
+        ):
+            draft.logprobs.append(token.get("logProbability", 0))  # Gemini omits zeros
+            draft.token_ids.append(token.get("tokenId"))
         parts.add(as_list(as_object(candidate.get("content")).get("parts")))
         continuation = candidate.get("continuationToken") or continuation
         if reason := str(candidate.get("finishReason") or ""):
@@ -31,7 +38,8 @@ def read_content(chunks: list[Json], draft: StepDraft) -> None:
             draft.note_error(chunk["error"], ERROR_CODES)
     if reasons == {_UNSPECIFIED}:  # if another reason came too, this only meant "not finished"
         draft.finish(_UNSPECIFIED, FINISH_REASONS)
-    draft.usage = _usage(tokens)
+    draft.usage = _usage(tokens, metadata)
+    draft.service_tier = as_text(metadata.get("serviceTier") or metadata.get("trafficType"))
     if parts.kept or continuation:
         draft.turn = {"parts": parts.kept, "continuation": continuation}
 
@@ -40,7 +48,7 @@ def _prompt_block(feedback: Json) -> str:
     return f"the prompt was refused. {as_text(feedback.get('blockReasonMessage'))}".strip(". ")
 
 
-def _first_candidate(chunk: Json) -> Json:
+def first_candidate(chunk: Json) -> Json:
     candidates = map(camel, as_list(chunk.get("candidates")))
     found = [candidate for candidate in candidates if not candidate.get("index")]
     return found[0] if found else {}
@@ -109,7 +117,7 @@ def _can_join(before: Json, part: Json) -> bool:
     )
 
 
-def _usage(tokens: dict[str, int]) -> Usage:
+def _usage(tokens: dict[str, int], metadata: Json) -> Usage:
     prompt, answer, thoughts = (
         tokens.get(f"{name}TokenCount") for name in ("prompt", "candidates", "thoughts")
     )
@@ -124,4 +132,7 @@ def _usage(tokens: dict[str, int]) -> Usage:
         cached_tokens=tokens.get("cachedContentTokenCount", zero),
         output_tokens=zero if answer is None and thoughts is None else generated,
         reasoning_tokens=zero if thoughts is None else thoughts,
+        by_kind=by_kind(
+            *(metadata.get(f"{n}TokensDetails") for n in ("prompt", "cache", "candidates"))
+        ),
     )

@@ -4,7 +4,7 @@ import json
 
 from sandline import Usage
 from sandline.plugin import CallDraft, GrowingText, StepDraft, as_list, as_object, as_text
-from sandline_gemini._json import Json, counts
+from sandline_gemini._json import Json, by_kind, counts
 from sandline_gemini._reasons import ERROR_CODES, STATUSES
 
 _MEDIA = ("image", "audio", "video", "document")
@@ -34,7 +34,8 @@ def read_interaction(chunks: list[Json], draft: StepDraft) -> None:
     if status := whole.get("status"):
         draft.finish(str(status), STATUSES)
     draft.model = as_text(whole.get("model")) or None
-    draft.usage = _usage(counts(as_object(whole.get("usage"))))
+    draft.usage = _usage(as_object(whole.get("usage")))
+    draft.service_tier = as_text(whole.get("service_tier"))
     draft.turn = {"steps": steps, "continuation": whole.get("continuation_token")}
 
 
@@ -124,7 +125,8 @@ def _append(step: Json, field: str, item: Json) -> None:
         items.append(item)
 
 
-def _usage(tokens: dict[str, int]) -> Usage:
+def _usage(usage: Json) -> Usage:
+    tokens = counts(usage)
     sent, answer, thoughts = (
         tokens.get(f"total_{name}_tokens") for name in ("input", "output", "thought")
     )
@@ -133,4 +135,7 @@ def _usage(tokens: dict[str, int]) -> Usage:
         cached_tokens=tokens.get("total_cached_tokens"),
         output_tokens=None if answer is thoughts is None else (answer or 0) + (thoughts or 0),
         reasoning_tokens=thoughts,
+        by_kind=by_kind(
+            *(usage.get(f"{n}_tokens_by_modality") for n in ("input", "cached", "output"))
+        ),
     )

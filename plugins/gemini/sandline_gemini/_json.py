@@ -8,13 +8,25 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from sandline.plugin import as_count, as_object
+from sandline.plugin import as_count, as_list, as_object, as_text
 
 Json = dict[str, Any]
 
 
 def counts(value: Json) -> dict[str, int]:
     return {name: count for name, count in value.items() if as_count(count) is not None}
+
+
+def by_kind(sent: object, cached: object, generated: object) -> dict[str, int] | None:
+    """Convert either API's lists of token counts by modality to `Usage.by_kind`."""
+    kinds: dict[str, int] = {}
+    for key, entries in {"input_{}": sent, "cache_{}_read": cached, "output_{}": generated}.items():
+        for entry in map(camel, as_list(entries)):
+            modality = as_text(entry.get("modality")).lower().replace("document", "image")
+            count = as_count(entry.get("tokenCount", entry.get("tokens")))
+            if count and modality in ("audio", "image", "video"):
+                kinds[key.format(modality)] = kinds.get(key.format(modality), 0) + count
+    return kinds or None
 
 
 def camel(value: object) -> Json:

@@ -1,6 +1,8 @@
 """What `gemini:NAME?option=value` accepts."""
 
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import model_validator
 
 from sandline.plugin import ModelOptions
 
@@ -14,3 +16,10 @@ class GeminiOptions(ModelOptions):
     location: str | None = None
     thinking_level: Literal["minimal", "low", "medium", "high"] | None = None
     include_thoughts: bool = False
+    logprobs: bool = False
+
+    @model_validator(mode="after")
+    def _suits_the_api(self) -> Self:
+        if self.logprobs and self.api == "interactions":
+            raise ValueError("the Interactions API has no logprobs; use api=generate_content")
+        return self

@@ -14,6 +14,7 @@ from sandline_gemini._samples import contract_samples as contract_samples
 options_model = GeminiOptions
 key_variables = ("GOOGLE_API_KEY", "GEMINI_API_KEY")  # in the SDK's order
 url_variables = ("GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL")
+model_features = ("call_ids", "extra_headers", "images", "on_text", "tool_choice")
 vendor_domain = "googleapis.com"
 
 

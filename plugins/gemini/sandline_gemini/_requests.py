@@ -1,13 +1,24 @@
 """Converts a conversation to the request format of each of the two APIs."""
 
+import base64
 from collections.abc import Sequence
 
-from sandline import AgentStep, Message, SystemMessage, ToolResult, UserMessage
+from sandline import AgentStep, Image, Message, SystemMessage, ToolCall, ToolResult, UserMessage
 from sandline.plugin import as_object
 from sandline_gemini._json import Json
 
 # Gemini accepts this in place of a signature on a tool call that another model made.
 _UNSIGNED = "skip_thought_signature_validator"
+_MODES = {"auto": "auto", "none": "none", "required": "any"}
+
+
+def tool_config(choice: str) -> Json:
+    named = {} if choice in _MODES else {"allowedFunctionNames": [choice]}
+    return {"functionCallingConfig": {"mode": _MODES.get(choice, "any").upper(), **named}}
+
+
+def interaction_choice(choice: str) -> str | Json:
+    return _MODES.get(choice) or {"allowed_tools": {"mode": "any", "tools": [choice]}}
 
 
 def system_text(messages: Sequence[Message]) -> str | None:
@@ -42,7 +53,8 @@ def contents(messages: Sequence[Message]) -> list[Json]:
     for message in messages:
         match message:
             case UserMessage():
-                role, parts = "user", [{"text": message.text}]
+                role, parts = "user", [{"text": message.text}] if _has_text(message) else []
+                parts += map(_inline, message.images)
             case AgentStep():
                 role, parts = "model", _parts(message)
                 calls = [as_object(p["functionCall"]) for p in parts if "functionCall" in p]
@@ -60,7 +72,13 @@ def contents(messages: Sequence[Message]) -> list[Json]:
 
 def _parts(step: AgentStep) -> list[Json]:
     if "parts" in as_object(step.turn):
-        return list(step.turn["parts"])
+        made = iter(step.tool_calls)
+        return [
+            part | {"functionCall": _own_call(part["functionCall"], next(made))}
+            if "functionCall" in part
+            else part
+            for part in step.turn["parts"]
+        ]
     calls: list[Json] = [
         {"functionCall": {"name": call.name, "args": call.arguments}} for call in step.tool_calls
     ]
@@ -69,10 +87,29 @@ def _parts(step: AgentStep) -> list[Json]:
     return [{"text": step.text}, *calls] if step.text else calls
 
 
+def _own_call(given: Json, call: ToolCall) -> Json:
+    """The call as Gemini sent it, except for an id or arguments that the kernel has changed."""
+    checked = {"id": call.id, "args": call.arguments}
+    return given | {name: value for name, value in checked.items() if given.get(name)}
+
+
+def _has_text(message: UserMessage | ToolResult) -> bool:
+    return bool(message.text or not message.images)
+
+
+def _encoded(image: Image) -> str:
+    return base64.b64encode(image.data).decode()
+
+
+def _inline(image: Image) -> Json:
+    return {"inlineData": {"mimeType": image.media_type, "data": _encoded(image)}}
+
+
 def _response(call: Json, result: ToolResult) -> Json:
     named = {field: call[field] for field in ("id", "name") if call.get(field)}
     outcome = {"error" if result.is_error else "output": result.text}
-    return {"functionResponse": named | {"response": outcome}}
+    images = {"parts": list(map(_inline, result.images))} if result.images else {}
+    return {"functionResponse": named | {"response": outcome} | images}
 
 
 def steps(messages: Sequence[Message]) -> list[Json]:
@@ -82,7 +119,7 @@ def steps(messages: Sequence[Message]) -> list[Json]:
     for message in messages:
         match message:
             case UserMessage():
-                sent.append({"type": "user_input", "content": _text(message.text)})
+                sent.append({"type": "user_input", "content": _items(message)})
             case AgentStep():
                 names = {call.id: call.name for call in message.tool_calls}
                 sent += _steps(message)
@@ -92,7 +129,7 @@ def steps(messages: Sequence[Message]) -> list[Json]:
                         "type": "function_result",
                         "call_id": message.call_id,
                         "name": names[message.call_id],
-                        "result": message.text,
+                        "result": _items(message) if message.images else message.text,
                         "is_error": message.is_error,
                     }
                 )
@@ -101,13 +138,21 @@ def steps(messages: Sequence[Message]) -> list[Json]:
 
 def _steps(step: AgentStep) -> list[Json]:
     if "steps" in as_object(step.turn):
-        ids = iter(call.id for call in step.tool_calls)  # Gemini's ids, or ours if it gave none
+        checked = ({"id": call.id, "arguments": call.arguments} for call in step.tool_calls)
         return [
-            own | {"id": next(ids)} if own.get("type") == "function_call" else own
+            own | next(checked) if own.get("type") == "function_call" else own
             for own in step.turn["steps"]
         ]
     calls: list[Json] = [{"type": "function_call", **call.model_dump()} for call in step.tool_calls]
     return [{"type": "model_output", "content": _text(step.text)}, *calls] if step.text else calls
+
+
+def _items(message: UserMessage | ToolResult) -> list[Json]:
+    images = [
+        {"type": "image", "mime_type": image.media_type, "data": _encoded(image)}
+        for image in message.images
+    ]
+    return [*(_text(message.text) if _has_text(message) else []), *images]
 
 
 def _text(text: str) -> list[Json]:

@@ -19,6 +19,9 @@ ERROR_CODES: dict[str, StopReason] = {
     "tool_use_failed": "malformed_tool_call",
     "content_filter": "blocked",
     "content_policy_violation": "blocked",
+    "bio_policy": "blocked",
+    "image_content_policy_violation": "blocked",
+    "misalignment_policy_violation": "blocked",
 }
 
 ERROR_STATUSES = {"insufficient_quota": 402, "rate_limit_exceeded": 429, "server_error": 500}

@@ -1,6 +1,5 @@
 """Parses a chat completion, streamed or not."""
 
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,41 +8,24 @@ from sandline.plugin import CallDraft, StepDraft, as_count, as_list, as_object, 
 from sandline_openai._message import REASONING_FIELDS, Json, MessageBuilder, as_parts
 from sandline_openai._reasons import ERROR_CODES, meaning_of
 
-_THINK = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
-# The markup with which chat templates start a tool call. An ordinary answer may mention such
-# markup, so it only counts if the text after it also looks like a call.
-_CALL_MARKUP = re.compile(
-    r"""
-    ^[ \t]*(?P<fence>`{3,}+|~{3,}+).*?(?:^[ \t]*(?P=fence)|\Z)  # code, matched only to skip it
-    | ``[^`\n]*`` | `[^`\n]*`
-    | (?P<starts_line>^)?(?P<markup>
-        <tool_call> | <function=[\w.-]+> | \[TOOL_CALLS\] | <\|python_tag\|>
-        | <[|\uff5c]tool[_\u2581]calls?(?:_section)?[_\u2581]begin[|\uff5c]>
-    )
-    (?=
-        \s*(?:\[?\{|<[^/]|\Z)  # JSON, a further tag or the end
-        | \n?\w[\w.:-]*\n?[<{(\[] | </function>  # a name and its arguments, or none
-        | (?(starts_line)\n|(?!))  # anything, if the markup is alone on its line
-    )
-    """,
-    re.DOTALL | re.MULTILINE | re.VERBOSE,
-)
 _NORMAL = ("done", "tool_calls")
 
 
-def normalize(chunks: list[Any], *, limit: int | None = None, has_tools: bool = False) -> AgentStep:
-    """Build a step. `limit` (of output tokens) and `has_tools` describe the request, if known."""
+def normalize(chunks: list[Any], *, limit: int | None = None) -> AgentStep:
+    """Build a step. `limit` is the request's limit on output tokens, if known."""
     draft, builder = StepDraft(), MessageBuilder()
     tokens: Json = {}
     reason = ""
+    choice: Json = {}
     for chunk in draft.objects(chunks):
         draft.model = as_text(chunk.get("model")) or draft.model
         tokens = as_object(chunk.get("usage")) or tokens
-        choices = map(as_object, as_list(chunk.get("choices")))
-        choice = next((choice for choice in choices if not choice.get("index")), {})
+        draft.service_tier = as_text(chunk.get("service_tier")) or draft.service_tier
+        choice = _first_choice(chunk)
         whole = len(chunks) == 1 or "delta" not in choice  # some send message and delta together
         delta = as_object((whole and choice.get("message")) or choice.get("delta"))
         builder.add(delta, whole=whole)
+        _read_tokens(draft, chunk, choice, bool(delta.get("content")))
         if delta.get("content") or delta.get("tool_calls"):
             draft.resume()
         for error in (chunk.get("error"), choice.get("error")):
@@ -57,19 +39,35 @@ def normalize(chunks: list[Any], *, limit: int | None = None, has_tools: bool = 
 
     _read_message(draft, builder)
     draft.usage = _usage(tokens)
-    if reason and meaning_of(reason) in _NORMAL:
-        spent = as_count(tokens.get("completion_tokens")) or 0
-        leaked = has_tools and not draft.calls and _leaked_markup("".join(draft.text))
-        if (
-            limit
-            and spent >= limit
-            and (draft.calls or leaked or meaning_of(reason) == "tool_calls")
-        ):
-            draft.finish(reason, {reason: "length"})  # vLLM repairs truncated arguments, even to {}
-        elif leaked:
-            why = f"the server returned the call as text ({leaked}); check its tool-call parser"
-            draft.finish(reason, {reason: "malformed_tool_call"}, why)
+    meaning = meaning_of(reason)
+    if not reason and draft.calls and len(chunks) == 1 and "delta" not in choice:
+        # Ollama omits the reason. Unlike a stream, a whole body cannot have been cut on the way.
+        meaning = meaning_of(as_text(choice.get("native_finish_reason"))) or "tool_calls"
+        draft.finish("", {"": meaning})
+    spent = as_count(tokens.get("completion_tokens")) or 0
+    if limit and spent >= limit and meaning in (_NORMAL if draft.calls else ["tool_calls"]):
+        draft.finish(reason, {reason: "length"})  # vLLM repairs truncated arguments, even to {}
     return draft.build()
+
+
+def streamed_text(chunk: Json) -> str:
+    return _answer(as_parts(as_object(_first_choice(chunk).get("delta")).get("content")))
+
+
+def _first_choice(chunk: Json) -> Json:
+    choices = map(as_object, as_list(chunk.get("choices")))
+    return next((choice for choice in choices if not choice.get("index")), {})
+
+
+def _read_tokens(draft: StepDraft, chunk: Json, choice: Json, has_text: bool) -> None:
+    """vLLM, SGLang and llama.cpp each put token ids in a different place."""
+    entries = list(map(as_object, as_list(as_object(choice.get("logprobs")).get("content"))))
+    prompt = as_list(chunk.get("prompt_token_ids") or choice.get("prompt_token_ids"))
+    ids = as_list(choice.get("token_ids") or choice.get("response_token_ids"))
+    gap = [None] if has_text else []  # makes the kernel discard a list that misses some tokens
+    draft.prompt_token_ids = prompt or draft.prompt_token_ids
+    draft.token_ids += ids or [entry.get("id") for entry in entries] or gap
+    draft.logprobs += [entry.get("logprob") for entry in entries] or gap
 
 
 def _finish(draft: StepDraft, reason: str, native: str) -> None:
@@ -83,11 +81,9 @@ def _finish(draft: StepDraft, reason: str, native: str) -> None:
 def _read_message(draft: StepDraft, builder: MessageBuilder) -> None:
     message = builder.message
     parts = as_parts(message.get("content"))
-    answer = _text_of((part for part in parts if part.get("type") in ("text", None)), "text")
+    answer = _answer(parts)
     thought = _text_of((each for part in parts for each in as_parts(part.get("thinking"))), "text")
     refusal = as_text(message.pop("refusal", None)) + _text_of(parts, "refusal")
-    if tagged := _THINK.match(answer):
-        answer, thought = answer[tagged.end() :], thought + tagged[1].strip()
     details = as_parts(message.get("reasoning_details"))
     copies = [as_text(message.get(name)) for name in REASONING_FIELDS]
     copies.append("".join(as_text(part.get("text") or part.get("summary")) for part in details))
@@ -110,8 +106,8 @@ def _text_of(parts: Iterable[Json], field: str) -> str:
     return "".join(as_text(part.get(field)) for part in parts)
 
 
-def _leaked_markup(text: str) -> str | None:
-    return next((found["markup"] for found in _CALL_MARKUP.finditer(text) if found["markup"]), None)
+def _answer(parts: list[Json]) -> str:
+    return _text_of((part for part in parts if part.get("type") in ("text", None)), "text")
 
 
 def _usage(tokens: Json) -> Usage:
@@ -125,7 +121,15 @@ def _usage(tokens: Json) -> Usage:
         generated = max(generated, total - sent)
     inputs = as_object(tokens.get("prompt_tokens_details"))
     outputs = as_object(tokens.get("completion_tokens_details"))
+    sides = {"input": inputs, "output": outputs}
+    kinds = {
+        f"{side}_{kind}": count
+        for side, details in sides.items()
+        for kind in ("audio", "image")
+        if (count := as_count(details.get(f"{kind}_tokens")))
+    }
     return Usage(
+        by_kind=kinds or None,
         input_tokens=sent,
         cached_tokens=as_count(inputs.get("cached_tokens", tokens.get("prompt_cache_hit_tokens"))),
         cache_write_tokens=as_count(inputs.get("cache_write_tokens")),

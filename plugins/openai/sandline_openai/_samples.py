@@ -2,6 +2,7 @@
 
 from sandline.plugin import Sample, Samples
 from sandline_openai._message import Json
+from sandline_openai._responses_samples import responses_samples
 
 _TEXT = {"reasoning_content": "Look outside.", "content": "Il fait beau ☀"}
 _ERROR = {"error": {"message": "Out of order", "type": "invalid_request_error", "code": None}}
@@ -37,6 +38,7 @@ def contract_samples() -> list[Samples]:
     return [
         Samples(name="chat completions", replies=replies),
         Samples(name="streamed", replies=replies, options={"stream": True}, streams=True),
+        *responses_samples(),
     ]
 
 
