@@ -7,11 +7,11 @@ import threading
 import pytest
 
 import sandline
-from sandline import ToolResult, ToolSpec, UserMessage
+from sandline import AgentStep, ToolCall, ToolResult, ToolSpec, UserMessage
 from tests.support import small_model
 
 APIS = ["chat_completions", "responses", "anthropic"]
-HELLO = [UserMessage(text="What is the capital of France?")]
+HELLO = [UserMessage(text="What is the capital of France? Answer in one sentence.")]
 FILE = {"type": "string", "enum": ["password.txt"]}
 READ = ToolSpec(
     name="read",
@@ -37,17 +37,32 @@ def url(tmp_path_factory):
 
 
 def model(url, api, **options):
-    options = {"temperature": 0, "max_output_tokens": 80, **options}
+    options = {"temperature": 0, "max_output_tokens": 50, **options}
     if api == "anthropic":
         return sandline.open_model(f"anthropic:small?base_url={url}", options=options)
     return sandline.open_model(f"openai:small?base_url={url}/v1&api={api}", options=options)
 
 
+def example(name, word):
+    """llama.cpp lets text precede a required call, and this model needs to be shown the way."""
+    call = ToolCall(id=name, name="read", arguments={"path": f"{name}.txt"})
+    return [
+        UserMessage(text=f"Read {name}.txt"),
+        AgentStep(stop_reason="tool_calls", tool_calls=[call]),
+        ToolResult(call_id=name, text=word),
+        AgentStep(stop_reason="done", text=f"The file says {word}."),
+    ]
+
+
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("api", APIS)
 async def test_a_call_is_made_and_its_result_is_used(url, api, stream, tmp_path):
-    (tmp_path / "password.txt").write_text("The password is marigold. What is the password?")
-    messages = [UserMessage(text="Use <tool_call> to read password.txt.")]
+    (tmp_path / "password.txt").write_text("marigold")
+    messages = [
+        *example("a", "tiger"),
+        *example("b", "window"),
+        UserMessage(text="Read password.txt"),
+    ]
     async with (
         model(url, api, stream=stream) as small,
         sandline.connect(f"local:{tmp_path}") as box,
@@ -58,7 +73,7 @@ async def test_a_call_is_made_and_its_result_is_used(url, api, stream, tmp_path)
         for call in step.tool_calls:
             result = await box.run(["cat", call.arguments["path"]])
             messages.append(ToolResult(call_id=call.id, text=result.stdout.decode()))
-        last = await small.step(messages)
+        last = await small.step(messages, [READ])
     assert last.stop_reason == "done", last
     assert "marigold" in last.text.lower()
 

@@ -88,6 +88,13 @@ async def test_a_conversation_moves_between_the_apis(one, other):
             assert (await model.step(history, TOOLS)).text == "Done"
 
 
+async def test_a_reply_that_used_up_the_limit_is_cut_whatever_its_status():
+    with Responses(says("Half"), calls(f={})) as endpoint:
+        async with endpoint.model(max_output_tokens=100) as model:
+            steps = [await model.step(HELLO, TOOLS) for _ in range(2)]
+    assert [(s.stop_reason, s.finish_reason) for s in steps] == [("length", "completed")] * 2
+
+
 async def test_failures_with_http_200_are_retried():
     flat = {"type": "error", "code": "rate_limit_exceeded", "message": "Slow down"}
     with Responses(failed("server_error"), [flat], failed("invalid_prompt")) as endpoint:

@@ -148,6 +148,8 @@ class Responses(_Endpoint):
         owed, seen, reasoned = [], set(), False
         for item in body["input"]:
             kind = item.get("type", "message")
+            if item.get("role") == "assistant" and "type" not in item:  # as llama.cpp does
+                return "Cannot determine type of 'item'"
             if kind == "reasoning":
                 reasoned = True
                 if item.get("encrypted_content") != gemini.SIGNATURE:

@@ -18,12 +18,13 @@ _CALL = re.compile(
         <(?:\w+:)?tool_calls?> | <function_calls> | <function=[\w.-]+> | \[TOOL_CALLS\]
         | <\|python_tag\|> | <\|tool_call> | <start_function_call> | <invoke\ name="[\w.-]+">
         | <[|\uff5c]tool[_\u2581]calls?(?:_section)?[_\u2581]begin[|\uff5c]>
-        | <[|\uff5c\ ]{1,8}DSML[|\uff5c\ ]{1,8}[^<>\n]{0,200}>
+        | <[|\uff5c\ ]{1,8}DSML[|\uff5c\ ]{1,8}[^<>\n]{0,200}(?:>|\Z)
     )
     (?=
         \s*+(?:\[?\{|<[^/]|\]<\]minimax)  # JSON or a further tag
         | \s*+\Z | \n?\w[\w.:-]*+\n?[<{(\[]  # the end, or a name and its arguments
         | \s*+call:[\w.:-]++(?:\{|\Z) | \s*+</(?:function|invoke|[|\uff5c\ ]++DSML)
+        | (?<=">)\w  # a value, straight after a tag with a name
         | (?(starts_line)[ \t\r]*+\n|(?!))  # anything, if the tag is alone on its line
     )
     | (?P<header>  # Harmony's, with or without its special tokens
@@ -31,6 +32,7 @@ _CALL = re.compile(
         (?=(?:\s|json|code|commentary|analysis|<\|(?:constrain|channel)\|>){0,12}
             (?:\{|<\|message\|>))
         | <\|channel\|>\s*+(?:commentary|analysis)\s*+to=[\w.-]++(?=\s*+(?:<\||json|code|\{|\Z))
+        | <\|channel\|>commentary(?=<\|message\|>\w)
         | (?:<\|channel\|>|assistant|\A)commentary
         (?=\ ?(?:<\|constrain\|>)?\ ?(?:json)?(?:<\|message\|>)?\s*+\{)
     )
@@ -93,6 +95,9 @@ def split_reasoning(text: str) -> tuple[str, str]:
 
     Some templates open the thought in the prompt, so a closing tag needs no opening one.
     """
+    if text.startswith("analysis") and "assistantfinal" in text:  # Harmony, without its tokens
+        thought, _, rest = text.removeprefix("analysis").partition("assistantfinal")
+        return thought.strip(), rest.lstrip()
     thoughts: list[str] = []
     answer: list[str] = []
     start = position = 0  # where the present stretch of text began, and how far it has been read
@@ -111,9 +116,10 @@ def split_reasoning(text: str) -> tuple[str, str]:
                 answer.append(text[start : found.start()])
                 start = position
         elif found["closer"]:
-            is_word = _IN_SENTENCE.search(around) or (spoken_of and not before.endswith("\n"))
+            starts_line = before.endswith("\n")
+            is_word = _IN_SENTENCE.search(around) or (spoken_of and not starts_line)
             spoken_of = False
-            if not is_word:
+            if not is_word or (is_open and starts_line):
                 thoughts += [*([] if is_open else answer), text[start : found.start()]]
                 answer = answer if is_open else []
                 start = first = position = _skip_space(text, position)
@@ -133,6 +139,8 @@ def _is_subject(text: str, end: int) -> bool:
     if not re.match(r" [a-z]|\.\.\.[<\[]", text[end : end + 4]):
         return False
     closer = _ANY_CLOSER.search(text, end)
+    if closer and text[closer.start() - 1] == "\n":
+        return False
     return not closer or bool(re.match(r" [a-z]|[.,]", text[closer.end() : closer.end() + 2]))
 
 

@@ -75,13 +75,11 @@ class OpenAIModel:
         return failure
 
     async def _send(self, body: Json, on_text: Callable[[str], object] | None) -> AgentStep:
-        limit = as_count(body.get("max_completion_tokens", body.get("max_tokens")))
-        normalize: Callable[[list[Any]], AgentStep] = partial(_reply.normalize, limit=limit)
-        text_of = _reply.streamed_text
-        if self._responses:
-            normalize, text_of = _responses_reply.normalize, _responses_reply.streamed_text
-        on_chunk = (lambda chunk: on_text(text_of(chunk))) if on_text else None
-        reply = RawReply(normalize, ERROR_STATUSES, on_chunk=on_chunk)
+        names = ("max_output_tokens", "max_completion_tokens", "max_tokens")
+        limit = next((as_count(body[name]) for name in names if name in body), None)
+        parser = _responses_reply if self._responses else _reply
+        on_chunk = (lambda chunk: on_text(parser.streamed_text(chunk))) if on_text else None
+        reply = RawReply(partial(parser.normalize, limit=limit), ERROR_STATUSES, on_chunk=on_chunk)
         try:
             async with self._create(
                 model=self._request.name, extra_body=body, extra_headers=self._headers

@@ -21,7 +21,9 @@ vendor_domain = "api.openai.com"
 @hookimpl
 def sandline_normalize_step(request: NormalizeRequest) -> AgentStep:
     chunks = request.chunks()
-    return (_responses_reply if _responses_reply.is_response(chunks) else _reply).normalize(chunks)
+    if _responses_reply.is_response(chunks):
+        return _responses_reply.normalize(chunks)
+    return _reply.normalize(chunks)
 
 
 @hookimpl

@@ -43,7 +43,8 @@ def streamed_text(event: Json) -> str:
     return as_text(event.get("delta")) if event.get("type") == "response.output_text.delta" else ""
 
 
-def normalize(chunks: list[Any]) -> AgentStep:
+def normalize(chunks: list[Any], *, limit: int | None = None) -> AgentStep:
+    """Build a step. `limit` is the request's limit on output tokens, if known."""
     draft = StepDraft()
     response: Json = {}
     done: list[object] = []
@@ -70,6 +71,8 @@ def normalize(chunks: list[Any]) -> AgentStep:
     else:
         draft.text = pieces
     draft.usage = _usage(as_object(response.get("usage")))
+    if limit and (draft.usage.output_tokens or 0) >= limit and response["status"] == "completed":
+        draft.finish("completed", {"completed": "length"})  # llama.cpp does not mark a cut reply
     draft.service_tier = as_text(response.get("service_tier"))
     draft.turn = _replayable(items) or None
     return draft.build()

@@ -58,7 +58,7 @@ def _content(text: str, images: Sequence[Image]) -> str | list[Json]:
 
 def _turn(step: AgentStep) -> list[Json]:
     items: list[Json] = as_list(step.turn) or [
-        *([{"role": "assistant", "content": step.text}] if step.text else []),
+        *([{"type": "message", "role": "assistant", "content": step.text}] if step.text else []),
         *({"type": "function_call", "name": call.name} for call in step.tool_calls),
     ]
     calls = iter(step.tool_calls)

@@ -65,7 +65,7 @@ def _call(call_id: str, arguments: str) -> Json:
 
 def events(response: Json) -> list[Json]:
     """The stream that ends in `response`."""
-    begun = response | {"status": "in_progress", "output": [], "usage": None, "error": None}
+    begun: Json = response | {"status": "in_progress", "output": [], "usage": None, "error": None}
     stream: list[Json] = [{"type": "response.created", "response": begun}]
     for index, item in enumerate(response["output"]):
         place = {"output_index": index}

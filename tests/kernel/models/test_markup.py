@@ -21,6 +21,8 @@ LEAKS = [
     "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>commentary "
     'to=functions.shell<|message|>{"a":1}<|call|>',
     'analysisWe look.assistantcommentary to=functions.shell json{"a":1}',
+    f'<{BAR}DSML{BAR}parameter name="command">ls -l',
+    "<|channel|>commentary<|message|>ls -l<|call|>",
     'commentary to=functions.shell {"a":1}',
     '<|tool_call>call:shell{command:<|"|>ls<|"|>}<tool_call|>',
     "<start_function_call>call:shell{command:<escape>ls<escape>}<end_function_call>",
@@ -100,6 +102,8 @@ async def test_a_leaked_call_that_used_up_the_limit_is_cut():
         ("<think>Add.</think>\n</think>\n4", "4"),
         ("Well.\n<think>\nAdd.\n</think>\n4", "Well.\n4"),
         ("[THINK]Add.[/THINK]4", "4"),
+        ("analysisAdd.assistantfinal4", "4"),
+        ("<think> Add.\n</think> four", "four"),
         ("Add.</mm:think>4", "4"),
         ("<|channel>thought\nAdd.<channel|>4", "4"),
         (
