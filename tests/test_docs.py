@@ -30,7 +30,7 @@ RUN_ELSEWHERE = {
     "docs/inspect.md": (1, "inspect/check_eval.py"),
     "docs/namespace.md": (2, "namespace/test_namespace_docs.py"),
     "docs/plugins.md": (2, "test_docs.py"),
-    "docs/providers.md": (2, "openai/test_requests.py"),
+    "docs/providers.md": (3, "openai/test_requests.py"),
     "docs/serve.md": (1, "serve/test_admission.py"),
     "docs/workspace.md": (4, "test_workspace_docs.py"),
     "docs/snapshots.md": (1, "namespace/test_namespace_snapshots.py"),
