@@ -19,6 +19,7 @@ from sandline_agent._batch.tasks import Task
 # Credentials, timeouts and retries do not affect a result, and users change them before a rerun.
 _IGNORED_OPTIONS = {
     *("api_key", "api_key_env", "password", "passphrase", "identity", "known_hosts"),
+    "extra_headers",
     *("retries", "max_retry_delay", "timeout", "connect_timeout", "keepalive", "lease"),
     *("build_timeout", "start_timeout", "resume"),
 }
