@@ -76,6 +76,9 @@ def main(names):
         with CANDIDATES[name]() as argument:
             path = CERTIFICATES / f"{name}.json"
             subprocess.run([SANDLINE, "certify", argument, "--json", path], check=True)
+    if missing := [name for name in CANDIDATES if not (CERTIFICATES / f"{name}.json").exists()]:
+        print(f"the manual's table also needs: {' '.join(missing)}")
+        return
     page = ROOT / "docs/contract.md"
     between = r"(?s)(?<=<!-- table -->\n).*(?=<!-- end of table -->)"
     page.write_text(re.sub(between, lambda old: f"\n{table()}\n", page.read_text()))
