@@ -17,16 +17,18 @@ _CALL = re.compile(
     | (?P<starts_line>^)?(?P<tag>
         <(?:\w+:)?tool_calls?> | <function_calls> | <function=[\w.-]+> | \[TOOL_CALLS\]
         | <\|python_tag\|> | <\|tool_call> | <start_function_call> | <invoke\ name="[\w.-]+">
+        | <\|tool_call_start\|>
         | <[|\uff5c]tool[_\u2581]calls?(?:_section)?[_\u2581]begin[|\uff5c]>
         | <[|\uff5c\ ]{1,8}DSML[|\uff5c\ ]{1,8}[^<>\n]{0,200}(?:>|\Z)
     )
     (?=
-        \s*+(?:\[?\{|<[^/]|\]<\]minimax)  # JSON or a further tag
+        \s*+(?:\[?\{|\[\w++\(|<[^/]|\]<\]minimax)  # JSON, a list of calls or a further tag
         | \s*+\Z | \n?\w[\w.:-]*+\n?[<{(\[]  # the end, or a name and its arguments
         | \s*+call:[\w.:-]++(?:\{|\Z) | \s*+</(?:function|invoke|[|\uff5c\ ]++DSML)
         | (?<=">)\w  # a value, straight after a tag with a name
         | (?(starts_line)[ \t\r]*+\n|(?!))  # anything, if the tag is alone on its line
     )
+    | ^(?P<tail></(?:function|invoke)>)\s*+</(?:\w+:)?tool_call>\s*+\Z  # its start was lost
     | (?P<header>  # Harmony's, with or without its special tokens
         to=(?:functions|browser|container|repo_browser)\.[\w.-]{1,100}
         (?=(?:\s|json|code|commentary|analysis|<\|(?:constrain|channel)\|>){0,12}
@@ -76,11 +78,11 @@ _STARTS_THOUGHT = re.compile(r"(?:^|\n)\0(?:[\r\n]|\Z)")
 
 
 def leaked_call(text: str) -> str | None:
-    """The markup with which `text` starts a tool call, if it does."""
+    """The markup of a tool call in `text`, if it holds one."""
     for found in _CALL.finditer(text):
         before = text[max(0, found.start() - 2) : found.start()]
         ends_sentence = re.fullmatch(r"[\w,] ", before) and found.end() == len(text)
-        if (markup := found["tag"] or found["header"]) and not ends_sentence:
+        if (markup := found["tag"] or found["header"] or found["tail"]) and not ends_sentence:
             return markup
     return None
 

@@ -30,6 +30,8 @@ LEAKS = [
     'Now.]<]minimax[>[<tool_call>]<]minimax[>[<invoke name="shell">]<]minimax[>[<command>ls',
     f"<think>Hm.\n{QWEN}",
     f"Hm.\n</think>\n\n{QWEN}",
+    "I will look.\nls\n</parameter>\n</function>\n</tool_call>\n",
+    '<|tool_call_start|>[shell(command="ls")]<|tool_call_end|>',
 ]
 MENTIONS = [
     "Qwen is simple: the </think> tag ends its thought.",
@@ -45,6 +47,7 @@ MENTIONS = [
     f"DeepSeek opens with <{BAR}DSML{BAR}tool_calls> and MiniMax with <minimax:tool_call>.",
     "Gemma's tag is <|tool_call>, or <start_function_call> in the small one.",
     "MiniMax opens with <minimax:tool_call>",
+    "Qwen ends a call with </function></tool_call>",
     "Harmony puts to=functions.shell after <|channel|>commentary in the header.",
     f"Like this:\n```\n{LEAKS[0]}\n{LEAKS[4]}\n```",
     f"Like `{LEAKS[11]}`.",
