@@ -2,7 +2,7 @@
 
 import pytest
 
-from sandline import AgentStep, InvalidRequest, ModelClient
+from sandline import AgentStep, InvalidRequest, ModelClient, Usage
 from sandline_agent import read_results, read_trace
 from sandline_agent._batch import report
 from sandline_agent._batch.results import TaskResult
@@ -92,3 +92,13 @@ def test_each_task_has_the_same_weight_in_the_summary():
         "pass@2   0.5 over 3 tasks, 1 left out; standard error 0.2887",
         "pass@4   0.5 over 2 tasks, 2 left out; standard error 0.5",
     ]
+
+
+@pytest.mark.parametrize(
+    ("model", "words"), [("openai:gpt-5", "service tier"), ("openai:x", "no price for openai:x")]
+)
+def test_the_summary_says_which_price_is_missing(model, words):
+    same = {"id": "a", "seconds": 1, "trace": "t", "task_digest": "", "settings_digest": ""}
+    usage = Usage(input_tokens=1, output_tokens=1)
+    row = TaskResult(status="completed", model=model, usage=usage, **same)
+    assert words in report.summary([row], attempts=1)

@@ -1,6 +1,7 @@
 """Computes a step's cost from the caller's prices or from the genai-prices table."""
 
 from datetime import UTC, datetime
+from functools import cache
 from typing import Annotated
 
 from pydantic import Field
@@ -46,9 +47,16 @@ def cost_of(step: AgentStep, prices: Prices | None) -> Cost | None:
     return Cost(usd=millionths / 1e6, source="caller")
 
 
+@cache
 def why_unpriced(model: str, endpoint: str | None) -> str:
     if endpoint:
         return f"{endpoint} is a custom endpoint, to which no vendor's prices apply"
+    provider, _, name = model.partition(":")
+    if table_cost(provider, name, Usage(input_tokens=1, output_tokens=1)):
+        return (
+            f"genai-prices lists {model}, but not the service tier, speed, kind of token or model "
+            "that one of the replies reports"
+        )
     return f"genai-prices has no price for {model}"
 
 
