@@ -6,6 +6,8 @@ import subprocess
 from contextlib import suppress
 
 from sandline_agent import run_agent
+from sandline_agent._events import Step
+from sandline_agent._show import Progress
 from tests.agent.test_loop import DONE, Scripted, says
 from tests.support import gemini
 from tests.support.plugins import SANDLINE
@@ -45,3 +47,12 @@ def test_a_terminal_shows_the_text_once_and_as_text(tmp_path):
     os.close(master)
     assert b"\n    One\\x1b[2J\r\n    two\r\nstep 1: done" in shown
     assert shown.count(b"two") == 1
+
+
+def test_the_real_text_is_shown_if_other_text_streamed():
+    shown = []
+    progress = Progress(shown.append)
+    progress.on_text("It is 5")
+    progress.on_text("It is 4")
+    progress.on_event(Step(number=1, step=says("It is 4")))
+    assert shown[-1].endswith("\n    It is 4\n")

@@ -32,19 +32,20 @@ class Progress:
 
     def __init__(self, write: Callable[[str], object]) -> None:
         self._write = write
-        self._streaming = False
+        self._streamed: list[str] = []
 
     def on_text(self, text: str) -> None:
         # Indented like any passage, so that the model cannot imitate a heading.
         shown = plain(text.replace("\r\n", "\n")).replace("\n", "\n    ")
-        self._write(shown if self._streaming else f"    {shown}")
-        self._streaming = True
+        self._write(shown if self._streamed else f"    {shown}")
+        self._streamed.append(text)
 
     def on_event(self, event: Event) -> None:
-        if self._streaming and isinstance(event, Step):
+        # After a retry or a stray closing tag, what streamed is not the step's text.
+        if isinstance(event, Step) and event.step.text == "".join(self._streamed):
             event = event.model_copy(update={"step": event.step.model_copy(update={"text": ""})})
-        self._write("\n" * self._streaming + describe(event) + "\n")
-        self._streaming = False
+        self._write("\n" * bool(self._streamed) + describe(event) + "\n")
+        self._streamed.clear()
 
 
 def _parts(event: Event, full: bool) -> tuple[str, list[str | None]]:
