@@ -1,8 +1,9 @@
 """Recognises the image files that a model can be shown."""
 
 import re
+from itertools import takewhile
 
-from sandline import Image
+from sandline import AgentStep, Image, Message, ToolResult
 
 # In base64 this is 5 MB, which is the most that every provider accepts.
 _LARGEST = 3_750_000
@@ -13,6 +14,15 @@ _FORMATS = {
     "image/gif": rb"GIF8[79]a.*\0;",
     "image/webp": rb"RIFF....WEBPVP8",
 }
+_ADVICE = "; it was sent an image, so if the model reads only text, set images=False or --no-images"
+
+
+def advice_on_images(messages: list[Message], step: AgentStep) -> str:
+    """Return what to add to a failed step's error. Servers refuse an image in many ways."""
+    results = takewhile(lambda message: isinstance(message, ToolResult), reversed(messages))
+    if step.stop_reason == "error" and any(getattr(result, "images", ()) for result in results):
+        return _ADVICE
+    return ""
 
 
 def image_in(content: bytes) -> Image | None:

@@ -16,6 +16,7 @@ from sandline_agent import _responder
 from sandline_agent._builtin import SandboxTools
 from sandline_agent._checks import check_arguments
 from sandline_agent._events import Event, RunResult, RunStatus
+from sandline_agent._images import advice_on_images
 from sandline_agent._limits import COMMAND_TIMEOUT, MAX_STEPS, MAX_TOOL_OUTPUT, Limits
 from sandline_agent._models import label, load_prices, secrets_of
 from sandline_agent._output import Output
@@ -55,6 +56,7 @@ async def run_agent(
     on_event: Callable[[Event], object] | None = None,
     session: bool = False,
     on_text: Callable[[str], object] | None = None,
+    images: bool = True,
 ) -> RunResult:
     """Let `model` work on `prompt` in `sandbox`, and return how the run ended.
 
@@ -64,6 +66,8 @@ async def run_agent(
     raising an exception.
 
     With `session`, the shell tool keeps its directory and variables from one call to the next.
+
+    With `images`, `read_file` shows images to a model whose provider takes them.
 
     `on_text` receives the text of the model's replies as it arrives, with keys redacted.
 
@@ -91,7 +95,7 @@ async def run_agent(
         if isinstance(sandbox, str):
             sandbox = await stack.enter_async_context(sandline.connect(sandbox))
         output = Output(limits.max_tool_output, secrets)
-        shows_images = getattr(model, "takes_images", False)
+        shows_images = images and getattr(model, "takes_images", False)
         builtin = SandboxTools(
             sandbox, output, env or {}, limits.command_timeout, cwd or "", shows_images
         )
@@ -163,7 +167,7 @@ class _Run:
                 self.trace.retry(retries, self.limits.malformed_retries)
                 continue
             if step.error:
-                raise _Ended("error", step.error)
+                raise _Ended("error", step.error + advice_on_images(self.messages, step))
             if step.stop_reason == "length":
                 why = f"the reply was cut off at the model's output limit ({step.finish_reason})"
                 raise _Ended("output_limit", why)

@@ -84,6 +84,11 @@ _RUN_OPTIONS: list[Callable[[Any], Any]] = [
     click.option(
         "--session", is_flag=True, help="Keep the shell's directory and variables between commands."
     ),
+    click.option(
+        "--images/--no-images",
+        default=True,
+        help="Whether read_file shows the model images. Turn it off for a text-only model.",
+    ),
     click.option("-q", "--quiet", is_flag=True, callback=_quiet, help="Show no progress."),
     env_option,
 ]

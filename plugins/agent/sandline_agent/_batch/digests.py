@@ -48,9 +48,8 @@ def settings_digest(settings: Settings, endpoint: str | None) -> str:
     # These two decide which attempts are made and scored, and not how any of them runs.
     ignored = {"attempts", "model_errors"}
     # Rows that were stored before a setting existed ran with its default.
-    fields = settings.model_dump(
-        exclude_none=True, exclude=ignored if settings.session else {*ignored, "session"}
-    )
+    ignored |= {"session", "images"} - settings.model_dump(exclude_defaults=True).keys()
+    fields = settings.model_dump(exclude_none=True, exclude=ignored)
     fields |= {role: _model(name) for role, name in named.items() if name}
     fields["env"] = {n: Secrets.is_secret_name(n) or value for n, value in settings.env.items()}
     return _digest(

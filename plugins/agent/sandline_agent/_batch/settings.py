@@ -20,5 +20,6 @@ class Settings(Value):
     prices: Prices | None
     limits: Limits
     session: bool = False
+    images: bool = True
     attempts: int = 1
     model_errors: ModelErrors = "score"

@@ -177,6 +177,7 @@ class _Attempt:
             trace=self.trace,
             on_event=self._on_event,
             session=settings.session,
+            images=settings.images,
             **settings.limits.model_dump(),
         )
         if result.status == "sandbox_lost":
