@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2034
+# shellcheck shell=sh disable=SC2034,SC1091
 # [COMMAND...]: a container's first process. It reaps orphans, starts COMMAND, and exits at
 # end-of-file on stdin. The container must survive `kill -9 -1`, which kills all but the first
 # process. An init program exits when its child is killed, so we use this shell instead.
