@@ -155,3 +155,15 @@ def job_lost(name: str) -> ConnectionLost:
 def file_error(code: int, path: str, reason: str | None = None) -> FileError:
     """Build the `FileError` that is also the built-in `OSError` for the errno `code`."""
     return _FILE_ERRORS.get(code, FileError)(code, reason or os.strerror(code), path)
+
+
+def not_atomic(code: int, path: str) -> FileError:
+    explanation = (
+        "Cannot be renamed into place with its owner kept; atomic=False (--no-atomic) allows "
+        "overwriting it where it lies"
+    )
+    return file_error(code, path, explanation)
+
+
+def too_large(path: str) -> OutputLimitExceeded:
+    return OutputLimitExceeded(f"{path!r} is larger than limit=; raise it, or use download()")

@@ -3,8 +3,8 @@
 import errno
 import hashlib
 
-from sandline._builtin.files.script import run_script, temporary_name, too_large
-from sandline._core.errors import IntegrityError, file_error
+from sandline._builtin.files.script import run_script, temporary_name
+from sandline._core.errors import IntegrityError, file_error, too_large
 from sandline._core.requests import ReadRequest, Sink, Source, WriteRequest
 from sandline._core.values import Receipt
 from sandline._sandbox.process_table import ProcessTable

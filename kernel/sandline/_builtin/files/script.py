@@ -16,6 +16,8 @@ from sandline._core.errors import (
     StdinClosed,
     Unsupported,
     file_error,
+    not_atomic,
+    too_large,
 )
 from sandline._core.hookspecs import sandline_forward_stream
 from sandline._core.requests import FileOperation, ForwardRequest, Sink, Source, SpawnRequest
@@ -192,18 +194,6 @@ def _refusal(reason: str, path: str) -> FileError | OutputLimitExceeded:
     if name == "special":
         return not_regular(path)
     return (not_atomic if is_not_atomic else file_error)(getattr(errno, name), path)
-
-
-def not_atomic(code: int, path: str) -> FileError:
-    explanation = (
-        "Cannot be renamed into place with its owner kept; atomic=False (--no-atomic) allows "
-        "overwriting it where it lies"
-    )
-    return file_error(code, path, explanation)
-
-
-def too_large(path: str) -> OutputLimitExceeded:
-    return OutputLimitExceeded(f"{path!r} is larger than limit=; raise it, or use download()")
 
 
 def destination_is_directory(path: str) -> FileError:

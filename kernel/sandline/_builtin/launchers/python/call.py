@@ -4,7 +4,6 @@ import asyncio
 import errno
 from collections.abc import Callable
 
-from sandline._builtin.files.script import not_atomic, too_large
 from sandline._builtin.launchers.python.channel import Channel
 from sandline._builtin.launchers.python.remote import protocol
 from sandline._builtin.launchers.python.remote.protocol import CREDIT, STDERR, STDIN, STDOUT, pack
@@ -17,7 +16,9 @@ from sandline._core.errors import (
     file_error,
     job_lost,
     no_such_job,
+    not_atomic,
     survivors,
+    too_large,
 )
 from sandline._core.pipe import Pipe
 from sandline._core.tasks import Outcome

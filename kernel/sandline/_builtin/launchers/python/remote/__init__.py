@@ -11,6 +11,7 @@ handover        passing a connection from one process to another
 first_process   making the launcher PID 1 of a sandbox that Sandline made
 server          the launcher itself: accepts connections, keeps the lease, and closes
 session         one client's calls; `wire` is its connection and `protocol` what travels on it
+dispatch        starts the call that each frame asks for
 command         one command and its deadline; `pipes` are its streams and `spawn` starts it
 process_trees   which process belongs to which command, and killing them
 leftovers       killing what an earlier launcher left

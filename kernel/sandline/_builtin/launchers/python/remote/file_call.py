@@ -16,14 +16,10 @@ if TYPE_CHECKING:
 
     from .session import Session
 
+    Operation = Callable[..., Coroutine[None, None, tuple[object, ...]]]
+    """Takes the call, a path and further text. Its result goes to the client."""
+
 _STEP_SECONDS = 0.01
-
-
-def _operation(name: bytes) -> Callable[..., Coroutine[None, None, tuple[object, ...]]]:
-    """An operation takes the call, a path and further text. Its result goes to the client."""
-    from . import archives, files  # compiled on first use, so that connecting is faster
-
-    return getattr(archives if name.endswith(b"pack") else files, name.decode())  # type: ignore[no-any-return]
 
 
 class _Suspend:
@@ -44,11 +40,10 @@ class FileCall:
 
     # For the session
 
-    def start(self, fields: list[bytes]) -> None:
-        user, name, path, *arguments = fields
+    def start(self, operation: Operation, user: bytes, path: bytes, *arguments: bytes) -> None:
         self._account = self._session.account(user)
         self._path = os.fsdecode(path)
-        self._operation = _operation(name)(self, self._path, *map(os.fsdecode, arguments))
+        self._operation = operation(self, self._path, *map(os.fsdecode, arguments))
         self._step()
 
     def handle(self, kind: int, payload: bytes) -> None:

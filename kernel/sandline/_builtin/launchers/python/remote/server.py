@@ -6,7 +6,7 @@ import os
 import sys
 from time import monotonic
 
-from . import handover
+from . import dispatch, handover
 from .greeting import greet
 from .loop import Loop
 from .memory import reuse_free_memory
@@ -122,7 +122,7 @@ class Server:
     def _receive(self, data: bytes) -> None:
         try:
             if self._session:
-                self._session.receive(data)
+                self._session.receive(data, dispatch.handle)
         except Damaged:
             self._on_break()
 
@@ -194,7 +194,7 @@ class Server:
                 self._stop_listening()
 
         self._cleaning += 1
-        session.abandon_calls(cleaned)
+        dispatch.abandon_calls(session, cleaned)
 
     def _expire(self) -> None:
         def give_up(all_gone: bool) -> None:
@@ -224,9 +224,9 @@ class Server:
                 self.loop.call_later(_LAST_WORDS_SECONDS, self._lose)
 
         if session.settings["keep_background"]:
-            session.abandon_calls(confirm)
+            dispatch.abandon_calls(session, confirm)
         else:
-            session.kill_everything(confirm)
+            dispatch.kill_everything(session, confirm)
 
 
 def _close_all(descriptors: list[int]) -> None:

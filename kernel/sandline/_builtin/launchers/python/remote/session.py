@@ -5,27 +5,28 @@ from __future__ import annotations
 import os
 from time import monotonic
 
-from . import protocol
 from .accounts import Account
-from .command import Command
 from .failure import Failure
-from .file_call import FileCall
 from .memory import find_kill_count, return_free_memory
 from .protocol import DONE, FAILED, Endpoint
 from .spawn import enter
-from .system import variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Protocol
 
     from .loop import Loop
-    from .ports import Dial, Listener
     from .process_trees import ProcessTrees
     from .settings import Settings
     from .spawn import Spawner
-    from .tunnel import Tunnel
     from .wire import Wire
+
+    class Call(Protocol):
+        def handle(self, kind: int, payload: bytes) -> None: ...
+        def stop(self, done: Callable[[bool], None]) -> None: ...
+        def abandon(self, done: Callable[[bool], None]) -> None: ...
+
 
 _BATCH_SECONDS = 0.005
 _IDLE_SECONDS = 0.5
@@ -47,8 +48,8 @@ class Session:
         self.endpoint = endpoint
         self._wire: Wire | None = None
         self.heard_at = self._spoke_at = monotonic()
-        self._on_close = on_close
-        self.calls: dict[int, Command | FileCall | Tunnel | Dial | Listener] = {}
+        self.on_close = on_close
+        self.calls: dict[int, Call] = {}
         self._waiting_for_room: dict[Callable[[], None], None] = {}
         self._has_turn: Callable[[], None] | None = None
         self._must_flush = True
@@ -120,14 +121,14 @@ class Session:
             return self.endpoint.all_acknowledged
         return not self._wire or (self._wire.is_drained and self.endpoint.all_written)
 
-    def receive(self, data: bytes) -> None:
+    def receive(self, data: bytes, handle: Callable[[Session, int, int, bytes], None]) -> None:
         self.heard_at = now = monotonic()
         # On a slow connection, the client's ping can be stuck behind a long frame.
         if now - self._spoke_at > self.settings["keepalive"]:
             self.endpoint.acknowledge()
         for kind, call, payload in self.endpoint.receive(data, now):
             try:
-                self._handle(kind, call, payload)
+                handle(self, kind, call, payload)
             except Failure as failure:
                 self.forget(call)
                 self.send(FAILED, call, failure.payload)
@@ -146,14 +147,6 @@ class Session:
                 self._spoke_at = now
                 self._wire.write(b"".join(pieces))
 
-    def abandon_calls(self, done: Callable[[bool], None]) -> None:
-        """Stop every call that is under way. Background processes are left running."""
-        _all_of([call.abandon for call in self.calls.values()], done)
-
-    def kill_everything(self, done: Callable[[bool], None]) -> None:
-        transfers = [call.stop for call in self.calls.values() if isinstance(call, FileCall)]
-        _all_of([self.trees.kill_all, *transfers], done)
-
     def confirm(self, call: int, all_gone: bool) -> None:
         if all_gone:
             self.send(DONE, call)
@@ -162,76 +155,3 @@ class Session:
 
     def _hurry(self) -> None:
         self._must_flush = True
-
-    def _handle(self, kind: int, number: int, payload: bytes) -> None:
-        if kind in (protocol.RUN, protocol.FILE):
-            self.calls[number] = call = (Command if kind == protocol.RUN else FileCall)(
-                self, number
-            )
-            call.start(payload.split(b"\0"))
-        elif kind == protocol.KILL:
-            self._kill(int(payload), lambda all_gone: self.confirm(number, all_gone))
-        elif kind == protocol.CLOSE:
-            self._on_close(number)
-        elif kind == protocol.ENVIRONMENT:
-            self.environment = variables(payload.split(b"\0"))
-        elif kind in (protocol.START_JOB, protocol.LIST_JOBS, protocol.REMOVE_LOST_JOB):
-            self._handle_job(kind, number, payload.split(b"\0"))
-        elif kind == protocol.SOCKET:
-            self._handle_socket(number, *payload.decode().split("\0"))
-        elif number in self.calls:
-            self.calls[number].handle(kind, payload)
-
-    def _handle_job(self, kind: int, number: int, fields: list[bytes]) -> None:
-        from . import jobs  # compiled on first use, so that connecting is faster
-
-        if kind == protocol.START_JOB:
-            jobs.start(self, number, fields)
-        elif kind == protocol.LIST_JOBS:
-            self.send(DONE, number, jobs.listing())
-        else:
-            jobs.remove_lost(self, fields[0].decode())
-            self.send(DONE, number)
-
-    def _handle_socket(self, number: int, kind: str, address: str) -> None:
-        from . import jobs
-        from .ports import Dial, Listener
-        from .tunnel import Tunnel
-
-        if kind == "job":
-            self.calls[number] = Tunnel(self, number, jobs.connect(address))
-        elif kind == "port":
-            self.calls[number] = dial = Dial(self, number, int(address))
-            dial.start()
-        elif kind == "listen":
-            self.calls[number] = Listener(self, number, int(address))
-        elif isinstance(listener := self.calls.get(int(address)), Listener):
-            self.calls[number] = Tunnel(self, number, listener.take())
-        else:
-            raise Failure("file")
-
-    def _kill(self, number: int, done: Callable[[bool], None]) -> None:
-        if not number:
-            self.kill_everything(done)
-        elif number in self.calls:
-            self.calls[number].stop(done)
-        elif tree := self.trees.get(number):  # what a finished command left
-            self.trees.kill([tree], done)
-        else:
-            done(True)
-
-
-def _all_of(
-    actions: list[Callable[[Callable[[bool], None]], None]], done: Callable[[bool], None]
-) -> None:
-    """Start the actions, and tell `done` when the last has finished whether all succeeded."""
-    outcomes = []
-
-    def note(outcome: bool) -> None:
-        outcomes.append(outcome)
-        if len(outcomes) > len(actions):
-            done(all(outcomes))
-
-    for action in actions:
-        action(note)
-    note(True)
