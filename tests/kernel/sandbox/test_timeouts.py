@@ -37,10 +37,9 @@ async def test_a_spawned_command_that_exits_or_is_left_in_time_has_not_timed_out
     assert process.returncode == 143
 
 
-async def test_the_last_output_is_awaited_for_as_long_as_it_keeps_coming(monkeypatch):
-    monkeypatch.setattr(run, "_SILENCE_SECONDS", 0.001)
+async def test_the_last_output_is_awaited_for_as_long_as_it_keeps_coming():
     work = asyncio.get_running_loop().create_future()
     counts = [1, 2, 2, 3, 3, 4, 4, 4]
     with pytest.raises(sandline.ConnectionLost, match="never arrived"):
-        await run._last_output(work, lambda: counts.pop(0))
+        await run._last_output(work, lambda: counts.pop(0), patience=0.001)
     assert counts == []
