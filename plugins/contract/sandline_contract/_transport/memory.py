@@ -35,6 +35,7 @@ class Memory:
         await _need_small_limit(rig)
         await rig.sh("mkfifo go over")
         for ending in ("true", "kill -9 $$"):
-            await rig.sh(f"(read x <go; {_EXHAUST_MEMORY}; echo >over) >/dev/null 2>&1 &")
+            neighbour = f"read x <go; {_EXHAUST_MEMORY}; echo >over; exec sleep 300"
+            await rig.sh(f"({neighbour}) >/dev/null 2>&1 &")
             result = await rig.run(f"echo >go; read x <over; {ending}")
             assert result.oom_killed is not True, ending

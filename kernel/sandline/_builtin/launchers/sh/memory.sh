@@ -12,6 +12,14 @@ sl_count_kills() {
 	done <"$sl_events"
 }
 
+# PID: sets sl_faults to the page faults of a live process and its children. They rise when it forks.
+sl_count_faults() {
+	read -r sl_line <"/proc/$1/stat" || return
+	set -- ${sl_line##*) }
+	sl_faults=${8-}+${9-}
+	[ "${1-Z}" != Z ]
+}
+
 # Records the count, and lists the processes that already exist in sl_earlier.
 sl_before_command() {
 	[ "$sl_events" ] || return 0
@@ -22,8 +30,9 @@ sl_before_command() {
 		# Listing many processes would slow every command.
 		[ $((sl_listed += 1)) -le 200 ] || { sl_earlier='' && break; }
 		# Our own helpers of these names come and go, and are too small to be victims.
-		read -r sl_word <"/proc/$sl_pid/comm" || continue
-		case $sl_word in cat | sleep) ;; *) sl_earlier="$sl_earlier $sl_pid" ;; esac
+		sl_count_faults "$sl_pid" || continue
+		case $sl_line in *'(cat) '* | *'(sleep) '*) continue ;; esac
+		sl_earlier="$sl_earlier $sl_pid:$sl_faults"
 	done <"${sl_events%/*}/cgroup.procs"
 }
 
@@ -40,11 +49,11 @@ sl_after_command() {
 }
 
 sl_others_survived() {
-	for sl_pid in $sl_earlier; do
-		read -r sl_line <"/proc/$sl_pid/stat" || return
-		case ${sl_line##*) } in Z*) return 1 ;; esac
-		# If the command itself survived, the victim may have been any other program's child.
-		[ "$sl_status" = 137 ] ||
+	for sl_word in $sl_earlier; do
+		sl_pid=${sl_word%:*}
+		sl_count_faults "$sl_pid" || return
+		# The victim may have been another program's child, unless that program has been idle.
+		[ "$sl_status $sl_faults" = "137 ${sl_word#*:}" ] ||
 			grep -aqE 'SANDLINE_[0-9a-f]+=(init|timer|supervisor|worker|launcher)' "/proc/$sl_pid/environ" ||
 			return
 	done

@@ -46,7 +46,8 @@ class MemoryWatch:
     def __init__(self, path: str) -> None:
         self._path = path
         self._kills = self._count()
-        self._earlier = read(f"{os.path.dirname(path)}/cgroup.procs").split()
+        pids = read(f"{os.path.dirname(path)}/cgroup.procs").split()
+        self._earlier = {p: _faults(p) for p in map(int, pids)} if len(pids) <= _MOST_LISTED else {}
 
     def _count(self) -> list[bytes]:
         return read(self._path).partition(b"oom_kill ")[2].split()[:1]
@@ -56,11 +57,17 @@ class MemoryWatch:
             return None
         if kills == self._kills:
             return False
-        earlier = [int(pid) for pid in self._earlier]
-        if not 0 < len(earlier) <= _MOST_LISTED or not all(Status(p).is_alive for p in earlier):
-            return None
-        # If the command itself survived, the victim may have been any other program's child.
-        return True if status == _KILLED or all(map(_is_ours, earlier)) else None
+        # The victim may have been another program's child, unless that program has been idle.
+        is_certain = self._earlier and all(
+            Status(pid).is_alive and (_is_ours(pid) or (status == _KILLED and _faults(pid) == old))
+            for pid, old in self._earlier.items()
+        )
+        return True if is_certain else None
+
+
+def _faults(pid: int) -> list[bytes]:
+    """The page faults of a process and its children, which rise when it forks."""
+    return read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()[7:9]
 
 
 def _is_ours(pid: int) -> bool:
