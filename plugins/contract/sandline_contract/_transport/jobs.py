@@ -73,7 +73,8 @@ class Jobs:
         async with rig.connect() as box:
             script = f"echo before; {_AWAIT_GO}; echo after; exit 3"
             job = await box.start(script, cwd=rig.dir, expiry=_EXPIRY)
-            await box.end_processes()
+            with suppress(sandline.Unsupported):
+                await box.end_processes()
         async with _removing(rig, job.id):
             await _finish_and_check(rig, job.id)
 
