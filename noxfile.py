@@ -239,7 +239,8 @@ def lower_bounds(session: nox.Session, plugin: str) -> None:
     """Tests on the oldest dependencies that we declare. Gemini's SDK needs a newer pydantic."""
     bounds = oldest_allowed(Path(), Path("plugins", plugin))
     # What the tests use. OpenAI's SDK needs a newer httpx2 than Gemini's oldest.
-    plugins = ["contract", "ssh", *(["namespace", "openai"] if plugin == "ssh" else [plugin])]
+    others = ["daytona_pty", "namespace", "openai"] if plugin == "ssh" else [plugin]
+    plugins = ["contract", "ssh", *others]
     install(session, "test", plugins=plugins, pins=[f"{n}=={v}" for n, v in bounds.items()])
     script = "import importlib.metadata as m, sys; print(*map(m.version, sys.argv[1:]))"
     found = session.run("python", "-c", script, *bounds, silent=True, stderr=None)
@@ -247,6 +248,9 @@ def lower_bounds(session: nox.Session, plugin: str) -> None:
         session.error(f"wanted {bounds}, but got {found}")
     folders = ["kernel", "ssh", "serve"] if plugin == "ssh" else [plugin]
     once = ["-m", "not slow and not variant"]  # variants change nothing on the client
+    # These need every provider at once, which the oldest versions do not allow.
+    for name in ("features", "linear_work", "markup", "overflow"):
+        once.append(f"--ignore=tests/kernel/models/test_{name}.py")
     session.run("pytest", *(f"tests/{f}" for f in folders), *once, *(session.posargs or PARALLEL))
 
 
