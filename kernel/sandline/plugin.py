@@ -3,6 +3,7 @@
 from sandline._builtin.launchers.launch import launch
 from sandline._builtin.launchers.python.lending import lend_interpreter
 from sandline._builtin.launchers.shell import LauncherOptions, Shell, ShellRequest
+from sandline._builtin.local_shell import open_local_shell
 from sandline._core.config_files import read_config_file
 from sandline._core.hookspecs import hookimpl
 from sandline._core.model_requests import (
@@ -102,6 +103,7 @@ __all__ = [
     "hookimpl",
     "launch",
     "lend_interpreter",
+    "open_local_shell",
     "read_config_file",
     "together",
     "uninterrupted",
