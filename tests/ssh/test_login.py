@@ -31,13 +31,10 @@ def address(server, dot_ssh):
 
 @pytest.fixture
 def agent(server, monkeypatch):
-    path = server.directory / "agent.sock"
-    with subprocess.Popen([need("ssh-agent"), "-D", "-a", path], stdout=subprocess.PIPE) as process:
-        process.stdout.readline()
+    with sshd.agent(server.directory / "agent.sock") as path:
         monkeypatch.setenv("SSH_AUTH_SOCK", str(path))
         subprocess.run([need("ssh-add"), "-q", server.identity], check=True)
         yield
-        process.terminate()
 
 
 async def who(target, via=None, **options):

@@ -65,12 +65,23 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def write_key(path):
-    key = asyncssh.generate_private_key("ssh-ed25519")
+def write_key(path, algorithm="ssh-ed25519"):
+    key = asyncssh.generate_private_key(algorithm)
     key.write_private_key(path)
     key.write_public_key(f"{path}.pub")
     path.chmod(0o600)
     return key
+
+
+@contextmanager
+def agent(path):
+    """An empty SSH agent, whose socket is `path`."""
+    with subprocess.Popen([need("ssh-agent"), "-D", "-a", path], stdout=subprocess.PIPE) as process:
+        try:
+            process.stdout.readline()
+            yield path
+        finally:
+            process.terminate()
 
 
 @contextmanager

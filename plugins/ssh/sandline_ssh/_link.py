@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from sandline.plugin import Target
 from sandline_contract import FaultProxy, Subject  # only certify imports this module
-from sandline_ssh._config import Address
-from sandline_ssh._dial import route_to
+from sandline_ssh._config.host import route_to
+from sandline_ssh._config.settings import Address
 from sandline_ssh._options import SshOptions
 
 
@@ -16,7 +16,7 @@ def breakable(subject: Subject) -> Iterator[Subject]:
     target, query = Target.parse(subject.target)
     options = SshOptions.model_validate(query | dict(subject.options))
     first = route_to(Address(target.host or "", target.port, target.user), options)[0]
-    if subject.via or options.connect_to or first.get("ProxyCommand"):
+    if subject.via or options.connect_to or first.proxy_command:
         yield subject  # already routed another way, so the proxy cannot be inserted
         return
     with FaultProxy(first.port, host=first.host) as proxy:

@@ -1,5 +1,6 @@
 """The options of `ssh://` targets."""
 
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +12,8 @@ HostKeyPolicy = Literal["strict", "accept-new", "ignore"]
 
 
 class SshOptions(LauncherOptions):
+    client: Literal["auto", "asyncssh", "openssh"] = "auto"
+    """`auto` is `asyncssh`, unless the config needs something that only the system's `ssh` has."""
     identity: Repeated[Path] = ()
     """Private key files, used instead of the config's and the agent's."""
     passphrase: SecretStr | None = None
@@ -25,3 +28,11 @@ class SshOptions(LauncherOptions):
     """
     config: Path | None = None
     """The SSH config file to read instead of ~/.ssh/config and /etc/ssh/ssh_config."""
+
+    @property
+    def key_passphrase(self) -> str | None:
+        return secret(self.passphrase, "SANDLINE_SSH_PASSPHRASE")
+
+
+def secret(option: SecretStr | None, variable: str) -> str | None:
+    return option.get_secret_value() if option is not None else os.environ.get(variable)

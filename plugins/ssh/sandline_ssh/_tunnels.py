@@ -7,8 +7,6 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-import asyncssh
-
 from sandline import ConnectFailed, Process, Sandbox, SandlineError
 from sandline.plugin import cancel, together, uninterrupted
 
@@ -30,7 +28,7 @@ async def socket_through(via: Sandbox, host: str, port: int) -> AsyncIterator[so
             pump = asyncio.create_task(_pump(relay, ours, answered))
             try:
                 yield theirs
-            except (asyncssh.ConnectionLost, ConnectionError) as error:
+            except ConnectionError as error:
                 if answered.is_set():  # so it was the server that hung up
                     raise
                 await relay.terminate()
@@ -47,11 +45,12 @@ async def socket_through(via: Sandbox, host: str, port: int) -> AsyncIterator[so
 async def socket_to_command(command: str) -> AsyncIterator[socket.socket]:
     """Run a ProxyCommand as ssh does: in a shell, with its stderr left for the user to see."""
     its_end, our_end = socket.socketpair()
+    shell = os.environ.get("SHELL") or "/bin/sh"
     with our_end:
         with its_end:
             stdio = its_end.fileno()
-            process = await asyncio.create_subprocess_shell(
-                f"exec {command}", stdin=stdio, stdout=stdio, start_new_session=True
+            process = await asyncio.create_subprocess_exec(
+                shell, "-c", f"exec {command}", stdin=stdio, stdout=stdio, start_new_session=True
             )
         try:
             yield our_end
@@ -85,7 +84,7 @@ async def _pump(relay: Process, ours: socket.socket, answered: asyncio.Event) ->
         await relay.stdout.forward(deliver)
         raise EOFError
 
-    # Nothing is raised here: shutting the socket down makes asyncssh report a lost connection.
+    # Nothing is raised here: shutting the socket down makes the client report a lost connection.
     with suppress(EOFError, OSError, SandlineError):
         await together(send(), receive())
     with suppress(OSError):

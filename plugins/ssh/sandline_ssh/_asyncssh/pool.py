@@ -14,7 +14,7 @@ import asyncssh
 
 from sandline import ConnectFailed, ConnectionLost
 from sandline.plugin import Outcome, Shell, ShellRequest, cancel
-from sandline_ssh._channel import Channel
+from sandline_ssh._asyncssh.channel import Channel
 
 Dial = Callable[[], AbstractAsyncContextManager[asyncssh.SSHClientConnection]]
 

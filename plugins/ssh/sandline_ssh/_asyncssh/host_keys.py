@@ -1,5 +1,6 @@
 """Verifies a server's host key, and explains why a key was rejected."""
 
+import logging
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -8,37 +9,46 @@ import asyncssh
 
 from sandline import ConnectFailed
 from sandline.plugin import read_config_file
-from sandline_ssh._config import HostConfig
+from sandline_ssh._asyncssh.algorithms import allowed
+from sandline_ssh._asyncssh.support import needs_openssh
+from sandline_ssh._config.host import HostConfig
 
-# In OpenSSH's order. asyncssh would put RSA first, and dropbear offers RSA even when it has no RSA
-# key.
-_ALGORITHMS = {
-    "ssh-ed25519": "ssh-ed25519",
-    **{f"ecdsa-sha2-nistp{bits}": f"ecdsa-sha2-nistp{bits}" for bits in (256, 384, 521)},
-    "rsa-sha2-512": "ssh-rsa",
-    "rsa-sha2-256": "ssh-rsa",
-}
+_logger = logging.getLogger("sandline")
 
 
 class HostKeyCheck(asyncssh.SSHClient):
     def __init__(self, config: HostConfig) -> None:
         self.refusal: ConnectFailed | None = None
+        self.changed: ConnectFailed | None = None
+        """Set if the key has changed. Should we go on, the host gets no password and no agent."""
         self._config = config
-        if config.options.known_hosts:
-            self._own_files, shared = [config.options.known_hosts.expanduser()], []
-        else:
-            self._own_files = config.paths("UserKnownHostsFile", "~/.ssh/known_hosts")
-            shared = config.paths("GlobalKnownHostsFile", "/etc/ssh/ssh_known_hosts")
+        self._own_files, shared = config.known_hosts
         known = _read([*self._own_files, *shared])
 
-        alias = config.get("HostKeyAlias")
+        alias = config.settings.get("HostKeyAlias").lower()
         plain = alias or config.host.lower()
         self._name = plain if alias or config.port == 22 else f"[{plain}]:{config.port}"
         self._keys, authorities, revoked, *_ = known.match(self._name, "", None)
         # As in OpenSSH, an entry without a port can confirm a key, but a mismatch with such an
         # entry does not count as a changed key.
         self._portless_keys, more_authorities, more_revoked, *_ = known.match(plain, "", None)
-        self.trusted = (self._keys, [*authorities, *more_authorities], [*revoked, *more_revoked])
+        self._authorities = [*authorities, *more_authorities]
+        self._revoked = [*revoked, *more_revoked]
+        if self._authorities:
+            self._check_authorities()
+
+    def _check_authorities(self) -> None:
+        """asyncssh does not show us a certificate, so we cannot judge how it was signed."""
+        for keyword in ("CASignatureAlgorithms", "RequiredRSASize"):
+            if self._config.settings.is_changed(keyword):
+                raise needs_openssh(self._config, f"a host certificate and the setting {keyword}")
+        if self._config.may_use_openssh and any(map(_rsa_bits, self._authorities)):
+            raise needs_openssh(self._config, "an authority that may have signed with SHA-1")
+
+    @property
+    def trusted(self) -> tuple[list[asyncssh.SSHKey], ...]:
+        """No plain key is listed, so that each one comes to `validate_host_public_key`."""
+        return [], self._authorities, self._revoked
 
     @property
     def algorithms(self) -> list[str]:
@@ -46,24 +56,44 @@ class HostKeyCheck(asyncssh.SSHClient):
 
         The others are offered too, so that a key of a new type is received and reported as changed.
         """
-        known = {key.get_algorithm() for key in self._keys or self._portless_keys}
-        certified = [f"{name}-cert-v01@openssh.com" for name in _ALGORITHMS if self.trusted[1]]
-        return certified + sorted(_ALGORITHMS, key=lambda name: _ALGORITHMS[name] not in known)
+        names = allowed(self._config, "HostKeyAlgorithms")
+        if not self._authorities:
+            names = [name for name in names if "-cert-" not in name] or names
+        keys = self._keys or self._portless_keys
+        known = {name.decode() for key in keys for name in key.sig_algorithms}
+        # RSA goes last, as in OpenSSH: dropbear offers it even when it has no RSA key.
+        return sorted(names, key=lambda n: ("-cert-" not in n, n not in known, "rsa" in n))
+
+    def should_try_again(self, failure: str) -> bool:
+        """Prepare for the second try that `ssh` would make within one connection, if any."""
+        if "revoked" in failure:
+            return False
+        if self._authorities and not self.refusal:  # the certificate is bad, so judge the key
+            self._authorities = []
+            return True
+        if self.refusal is self.changed is not None and self._config.host_key_policy == "no":
+            _logger.warning("going on because of StrictHostKeyChecking, but %s", self.changed)
+            self.refusal = None
+            return True
+        return False
 
     def validate_host_public_key(
         self, host: str, addr: str, port: int, key: asyncssh.SSHKey
     ) -> bool:
-        """Decide whether to accept a key. asyncssh calls this only for keys not in `trusted`."""
-        policy = self._config.host_key_policy
-        if policy == "ignore" or (not self._keys and key in self._portless_keys):
-            return True
-        if self._keys:
+        policy, least = self._config.host_key_policy, self._config.settings.get("RequiredRSASize")
+        if 0 < _rsa_bits(key) < int(least or 1024):
             self.refusal = ConnectFailed(
+                f"the host key of {self._config} is shorter than RequiredRSASize; ask its owner"
+            )
+        elif policy == "ignore" or self.changed or key in (self._keys or self._portless_keys):
+            return True
+        elif self._keys:
+            self.refusal = self.changed = ConnectFailed(
                 f"the host key of {self._config} has changed to {key.get_fingerprint()}, so this "
                 f"may be an impostor; if you expected that, run: "
                 f"ssh-keygen -R '{self._name}' -f {self._where}"
             )
-        elif policy == "accept-new":
+        elif policy != "strict":
             self._remember(key)
         else:
             self.refusal = ConnectFailed(
@@ -89,6 +119,11 @@ class HostKeyCheck(asyncssh.SSHClient):
                     f"cannot record the host key in {path} ({error.strerror}); "
                     "set the option known_hosts to a file that you can write"
                 )
+
+
+def _rsa_bits(key: asyncssh.SSHKey) -> int:
+    """The size of an RSA key, or 0 for any other kind."""
+    return getattr(key.pyca_key, "key_size", 0) if key.get_algorithm() == "ssh-rsa" else 0
 
 
 def _read(paths: list[Path]) -> asyncssh.SSHKnownHosts:

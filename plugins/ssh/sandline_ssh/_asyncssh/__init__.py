@@ -1,0 +1,1 @@
+"""The default client, which speaks SSH in this process."""

@@ -1,0 +1,1 @@
+"""Finds the settings for a host in the user's SSH config."""

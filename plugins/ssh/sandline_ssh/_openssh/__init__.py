@@ -1,0 +1,1 @@
+"""The client that runs the system's `ssh`."""
