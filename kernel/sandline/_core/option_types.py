@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import shlex
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Annotated, TypeVar
@@ -70,6 +71,20 @@ def _check_path(path: str) -> str:
 
 PathText = Annotated[str, BeforeValidator(_as_text), AfterValidator(_check_path)]
 """A path, kept as text because it may be another machine's."""
+
+
+def _as_words(value: object) -> object:
+    return shlex.split(value) if isinstance(value, str) else _as_list(value)
+
+
+def _check_words(words: tuple[str, ...]) -> tuple[str, ...]:
+    if not (words and words[0]) or "\0" in "".join(words):
+        raise ValueError("a command starts with a program, and holds no NUL")
+    return words
+
+
+CommandLine = Annotated[tuple[str, ...], BeforeValidator(_as_words), AfterValidator(_check_words)]
+"""A program and its arguments: a list, or text that is split as in a shell, with no expansion."""
 
 
 class Mount(Value):

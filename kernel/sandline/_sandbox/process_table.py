@@ -51,7 +51,10 @@ class ProcessTable:
                 f"target allows it, connect as {user!r} or as root, or set the option sudo=true"
             )
         if terminal is not None and "terminal" not in self.capabilities:
-            raise Unsupported(f"this {self.hooks.name} sandbox has no terminals; run without one")
+            raise Unsupported(
+                f"this {self.hooks.name} sandbox has no terminals; run without one, or give it "
+                "Python 3.8 or later and leave out launcher=sh"
+            )
         if feature and feature not in self.capabilities:
             raise Unsupported(f"this {self.hooks.name} sandbox {_LACKS[feature]}")
 

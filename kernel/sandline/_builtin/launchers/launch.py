@@ -171,6 +171,8 @@ class _Launcher:
         link = await self._own_python_link()
         if request.command.user is not None and not (await link.ready()).can_switch_user:
             raise Unsupported("only root can start a job as another user; connect as that user")
+        if self._settings.before_job:
+            await self._settings.before_job()
         return await jobs.start(link, request, self._directory_of(request.command))
 
     @hookimpl

@@ -39,6 +39,8 @@ class ShellSettings:
     """The option of that name or, if it is not set, what the caller prefers."""
     via: Sandbox | None = None
     has_stopped: Callable[[], Awaitable[bool]] = _not_known_to_have_stopped
+    before_job: Callable[[], Awaitable[None]] | None = None
+    """Raises if a job could not outlive this connection."""
     is_other_user: bool = False
     interpreter: str | None = None
     """A Python to try before the usual ones."""
