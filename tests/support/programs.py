@@ -21,6 +21,7 @@ _PACKAGES = {
     "node": "nodejs",
     "nsenter": "util-linux",
     "ps": "procps",
+    "runsc-2024": "it with .ci/install",
     "scp": "openssh-client",
     "sftp": "openssh-client",
     "setpriv": "util-linux",

@@ -25,10 +25,14 @@ sl_launch() {
 	# A second tag, for daemons that clear their environment: the limit on file locks. Children
 	# inherit it, and Linux does not enforce it. With a hard limit, only CAP_SYS_RESOURCE lets su
 	# reset it. The option is -x in bash and BusyBox, and -w in dash.
-	for sl_word in x w; do
-		# shellcheck disable=SC3045
-		ulimit -S$sl_word "$sl_limit_tag$sl_id" && ulimit -H$sl_word 9000000000000000000 && break
-	done
+	# shellcheck disable=SC3045
+	if ulimit -Sx "$sl_limit_tag$sl_id"; then
+		ulimit -Hx 9000000000000000000
+	elif ulimit -Sw "$sl_limit_tag$sl_id"; then
+		ulimit -Hw 9000000000000000000
+	else
+		echo $((100 + sl_limit_tag % 900)) >/proc/self/oom_score_adj # see strays.sh
+	fi
 	sl_mark S
 	# From here on no variable is ours, since the caller may set any name.
 	while [ "$1" != -- ]; do

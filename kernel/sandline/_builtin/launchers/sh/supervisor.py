@@ -76,7 +76,8 @@ class Supervisor:
         self._queries: deque[Outcome[bool]] = deque()
         self._closed = Outcome[str]()
         script = first_line(
-            *("pipe.sh", "process_tree.sh", "timers.sh", "deadlines.sh", "supervisor.sh"),
+            *("pipe.sh", "process_tree.sh", "strays.sh"),
+            *("timers.sh", "deadlines.sh", "supervisor.sh"),
             nonce=self._nonce,
             tag=settings.tag,
             limit_tag=settings.limit_tag,
@@ -288,6 +289,12 @@ def _require_all_gone(result: str) -> None:
 def _not_all_gone(result: str) -> SandlineError:
     if result == "survivors":
         return survivors()
+    if result == "strays":
+        return SandlineError(
+            "the command was killed, but a daemon that it started may still be running: "
+            "on this system, the sh launcher cannot trace one that clears its environment; "
+            "call end_processes(), which kills every command's processes"
+        )
     return SandlineError(
         "processes may still be running, because the shell that was killing them died; "
         "call end_processes()"

@@ -86,6 +86,13 @@ select_all() {
 	patterns='[0-9]*'
 }
 
+# Like select_all, with the daemons that cannot be traced to one command.
+select_everything() {
+	select_all
+	find_strays 0
+	roots="$roots $strays"
+}
+
 forget() {
 	for id; do unset "running_$id" "helpers_$id"; done
 }
@@ -94,6 +101,7 @@ forget() {
 began() {
 	eval "running_$1=$2:$3 helpers_$1='${6-} ${7-} ${8-}'"
 	running="$running $1"
+	note_start "$1" "$4"
 	[ "$5" = 0 ] || set_deadline "$1" "$4" "$5"
 }
 
@@ -110,8 +118,9 @@ ended() {
 stop_and_report() {
 	report=$1 names=$2
 	shift 2
-	case " $* " in *" 0 "*) select_all ;; *) select_commands "$@" ;; esac
+	case " $* " in *" 0 "*) select_everything ;; *) select_commands "$@" ;; esac
 	kill_tree && outcome=ok || outcome=survivors
+	[ "$outcome" = ok ] && may_have_strayed "$@" && outcome=strays
 	for name in $names; do say "$report $outcome $name"; done
 }
 
@@ -209,7 +218,7 @@ leave() {
 close() {
 	kill_running
 	if [ ! "$keep_background" ]; then
-		select_all
+		select_everything
 		kill_tree || outcome=survivors
 		patterns='worker-[0-9]*' sessions=''
 		kill_tree
@@ -227,7 +236,7 @@ disconnect() {
 	fi
 	catch_up
 	kill_running
-	select_all
+	select_everything
 	if [ "$lease" = 0 ] || [ "$keep_background" ] || ! find_members; then
 		close
 	fi
