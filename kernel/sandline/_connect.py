@@ -1,6 +1,7 @@
 """`connect`: joins a transport's connection and the built-in plugins into a `Sandbox`."""
 
 import math
+import sys
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import cast
@@ -19,8 +20,8 @@ from sandline._core.hookspecs import (
     sandline_start_job,
     sandline_wait_status,
 )
-from sandline._core.requests import Capability
-from sandline._core.target import Target
+from sandline._core.requests import Capability, Connection
+from sandline._core.target import Options, Target
 from sandline._core.tasks import uninterrupted
 from sandline._core.usage_errors import explains_misuse
 from sandline._core.validation import StrPath, check_word
@@ -89,18 +90,43 @@ async def connect(
             target=place, options=settings, via=via, keep_background=keep_background, resume=resume
         )
         connection = await stack.enter_async_context(transport.call(sandline_connect, request))
-        hooks = Hooks(name, connection, required=[sandline_spawn, sandline_wait_status])
-        if not hasattr(connection, "capabilities"):
-            raise PluginError(f"the {name} plugin's connection lacks a `capabilities` attribute")
-        capabilities = frozenset(connection.capabilities)
-        # A plugin that wraps another sandbox may pass on capabilities that it has never heard of.
-        capabilities -= {name for name, hook in _NEEDED_HOOKS.items() if not hooks.has(hook)}
-        if not (hasattr(connection, "resume") and hasattr(settings, "resume")):
-            capabilities -= {"resume"}
-        processes = ProcessTable(hooks, capabilities, getattr(connection, "resume", 0))
-        for builtin in _BUILTIN_PLUGINS:
-            hooks.add_defaults(builtin(processes))
-        try:
-            yield Sandbox(processes, connection)
-        finally:
-            await uninterrupted(processes.close())
+        yield await stack.enter_async_context(_sandbox_on(connection, name, settings))
+
+
+@asynccontextmanager
+async def open_local_host() -> AsyncIterator[Sandbox]:
+    """Open this machine, on Linux or macOS, for a plugin's own programs such as an engine's client.
+
+    On Linux it is `local` with `keep_background`. Elsewhere it is no place for a caller's commands.
+    It has only `run`, `spawn` without a terminal or signals, and `download`, and killing a command
+    reaches only its process group.
+    """
+    if sys.platform == "linux":
+        async with connect("local", keep_background=True) as box:
+            yield box
+    else:
+        from sandline._builtin.local_host import open_plain_connection  # tarfile is slow to import
+
+        async with open_plain_connection() as plain, _sandbox_on(plain, "local", Options()) as box:
+            yield box
+
+
+@asynccontextmanager
+async def _sandbox_on(
+    connection: Connection, name: str, settings: Options
+) -> AsyncIterator[Sandbox]:
+    hooks = Hooks(name, connection, required=[sandline_spawn, sandline_wait_status])
+    if not hasattr(connection, "capabilities"):
+        raise PluginError(f"the {name} plugin's connection lacks a `capabilities` attribute")
+    capabilities = frozenset(connection.capabilities)
+    # A plugin that wraps another sandbox may pass on capabilities that it has never heard of.
+    capabilities -= {name for name, hook in _NEEDED_HOOKS.items() if not hooks.has(hook)}
+    if not (hasattr(connection, "resume") and hasattr(settings, "resume")):
+        capabilities -= {"resume"}
+    processes = ProcessTable(hooks, capabilities, getattr(connection, "resume", 0))
+    for builtin in _BUILTIN_PLUGINS:
+        hooks.add_defaults(builtin(processes))
+    try:
+        yield Sandbox(processes, connection)
+    finally:
+        await uninterrupted(processes.close())

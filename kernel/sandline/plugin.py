@@ -4,6 +4,7 @@ from sandline._builtin.launchers.launch import launch
 from sandline._builtin.launchers.python.lending import lend_interpreter
 from sandline._builtin.launchers.shell import LauncherOptions, Shell, ShellRequest
 from sandline._builtin.local_shell import open_local_shell
+from sandline._connect import open_local_host
 from sandline._core.config_files import read_config_file
 from sandline._core.hookspecs import hookimpl
 from sandline._core.model_requests import (
@@ -15,7 +16,14 @@ from sandline._core.model_requests import (
     Sample,
     Samples,
 )
-from sandline._core.option_types import MemorySize, Mount, PathText, Repeated, Variables
+from sandline._core.option_types import (
+    CommandLine,
+    MemorySize,
+    Mount,
+    PathText,
+    Repeated,
+    Variables,
+)
 from sandline._core.pipe import Pipe
 from sandline._core.requests import (
     Capability,
@@ -51,6 +59,7 @@ from sandline._sandbox.transports import ConnectRequest, PruneRequest
 __all__ = [
     "CallDraft",
     "Capability",
+    "CommandLine",
     "ConnectRequest",
     "Connection",
     "EndRequest",
@@ -103,6 +112,7 @@ __all__ = [
     "hookimpl",
     "launch",
     "lend_interpreter",
+    "open_local_host",
     "open_local_shell",
     "read_config_file",
     "together",

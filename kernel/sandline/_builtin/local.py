@@ -30,7 +30,7 @@ accepts_host = False
 @asynccontextmanager
 async def sandline_connect(request: ConnectRequest[LocalOptions]) -> AsyncIterator[Connection]:
     if sys.platform != "linux":
-        raise Unsupported("local needs Linux; from here, use a remote target such as ssh://")
+        raise Unsupported("local needs Linux; from here, use a target such as docker: or ssh://")
     settings = dataclasses.replace(
         ShellSettings.of(request, lambda shell: open_local_shell(shell.argv), ()),
         options=LauncherOptions(launcher=request.options.launcher),

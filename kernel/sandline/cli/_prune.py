@@ -41,6 +41,10 @@ def prune(on: str | None, via: str | None, dry_run: bool, images: bool) -> None:
                 await _prune_target(target, via, report, dry_run=dry_run, images=images)
             except ConnectFailed as error:
                 failures.append(error)
+            except Unsupported as error:  # such as namespaces, on macOS
+                if on is not None:
+                    raise
+                failures.append(error)
         if not targets:
             raise Unsupported("no installed transport leaves anything to prune")
         # Few machines have every engine, so one that answers is enough.

@@ -98,8 +98,7 @@ class Build:
         engine = lease.engine
         directory, dockerfile = await on_host(self.context)
         if self.inline:
-            dockerfile = f"{lease.directory}/{secrets.token_hex(4)}.Dockerfile"
-            await engine.host.write_file(dockerfile, self.inline)
+            dockerfile = await lease.write_file(f"{secrets.token_hex(4)}.Dockerfile", self.inline)
         named = {name: (await on_host(each))[0] for name, each in self.named_contexts.items()}
         argv = [
             *(*engine.command, "build", "--force-rm", f"--tag={tag}"),

@@ -58,8 +58,7 @@ class Definition:
                 await self._send(path)
         env_files = [self._mirrored(path) for path in dotenv]
         if variables:  # pass them in a file, since `sudo` would drop them from the environment
-            env_files.append(f"{lease.directory}/variables")
-            await engine.host.write_file(env_files[-1], _as_env_file(variables))
+            env_files.append(await lease.write_file("variables", _as_env_file(variables)))
         hidden = [word for n in variables if not _HOSTS_OWN.fullmatch(n) for word in ("-u", n)]
         self.command = [
             *("env", *hidden, *compose, f"--project-name={lease.name}"),

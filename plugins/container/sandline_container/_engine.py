@@ -23,7 +23,6 @@ from sandline import (
     ConnectFailed,
     FileError,
     InvalidRequest,
-    Process,
     Sandbox,
     SandlineError,
 )
@@ -32,12 +31,15 @@ from sandline.plugin import (
     Connection,
     ConnectRequest,
     LauncherOptions,
+    Shell,
     ShellRequest,
     SnapshotRequest,
     launch,
+    open_local_host,
 )
 from sandline_container._inspection import Container
 from sandline_container._options import EngineOptions, refuse_making_options
+from sandline_container._resizing import keeping_early_resizes
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -80,9 +82,8 @@ class Engine:
     @asynccontextmanager
     async def reach(cls, request: ConnectRequest[Any]) -> AsyncIterator[Self]:
         brand = "podman" if request.target.scheme == "podman" else "docker"
-        # Do not kill what the engine leaves running, such as Podman's pause process.
-        local = sandline.connect("local", keep_background=True)
-        async with nullcontext(request.via) if request.via else local as host:
+        # This does not kill what the engine leaves running, such as Podman's pause process.
+        async with nullcontext(request.via) if request.via else open_local_host() as host:
             yield cls(request, host, request.options.engine or (brand,), brand)
 
     @property
@@ -176,7 +177,7 @@ class Engine:
         """
 
         @asynccontextmanager
-        async def open_shell(shell: ShellRequest) -> AsyncIterator[Process]:
+        async def open_shell(shell: ShellRequest) -> AsyncIterator[Shell]:
             argv = [*self.command, "exec", *self.exec_flags(shell), container.id]
             if shell.terminal:
                 argv += [*_SIZED, *map(str, shell.terminal)]
@@ -187,7 +188,10 @@ class Engine:
                     process = await stack.enter_async_context(spawn())
                 except FileError:
                     process = await stack.enter_async_context(spawn(cwd="/"))
-                yield process
+                if shell.terminal and self.brand == "docker":
+                    yield await stack.enter_async_context(keeping_early_resizes(process))
+                else:
+                    yield process
 
         async def has_stopped() -> bool:
             with suppress(SandlineError):

@@ -16,6 +16,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 from typing import Literal
 
 from sandline import ConnectFailed, ConnectionLost, Process, SandboxClosed, SandlineError
@@ -36,7 +37,10 @@ REMOVE_DIRECTORY = 'rm -rf -- "${TMPDIR:-/tmp}/$0"'
 _RETRY_SECONDS = 0.5
 _EXPIRED = "%s was removed, since this client was silent for its whole lease (%g s)"
 # If this prints the same on two hosts, they can see the same processes.
-_IDENTIFY = "cat /proc/sys/kernel/random/boot_id && readlink /proc/self/ns/pid && id -u"
+_IDENTIFY = (
+    "if [ -d /proc/self ]; then cat /proc/sys/kernel/random/boot_id && readlink /proc/self/ns/pid; "
+    "else PATH=$PATH:/usr/sbin sysctl -n kern.bootsessionuuid; fi && id -u"  # macOS has no /proc
+)
 _CLOSE = 'echo closed 1<>"$directory/alive"; rm -rf -- "$directory"'
 
 
@@ -64,6 +68,15 @@ class Lease:
         """Make a path on the host absolute."""
         expanded = self.home + path[1:] if f"{path}/".startswith("~/") else path
         return posixpath.normpath(posixpath.join(self.working_directory, expanded))
+
+    async def write_file(self, name: str, text: str) -> str:
+        """Make a file in `directory`, and return its path."""
+        path = f"{self.directory}/{name}"
+        if self.engine.request.via:
+            await self.engine.host.write_file(path, text)
+        else:
+            await asyncio.to_thread(Path(path).write_bytes, text.encode(errors="surrogateescape"))
+        return path
 
     async def reserve_images(self, tags: list[str]) -> None:
         """Keep `sandline prune --images` from removing these tags before a container uses them."""

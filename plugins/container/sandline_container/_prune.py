@@ -9,17 +9,14 @@ from typing import Any
 from sandline.plugin import PruneRequest
 from sandline_container import _lease, _snapshots
 from sandline_container._build import REPOSITORY
-from sandline_container._engine import Engine
+from sandline_container._engine import Engine, failure
 from sandline_container._inspection import Container, Resource
+from sandline_container._scripts import script
 
 logger = logging.getLogger("sandline")
 
 _NAME = _lease.NAME
-_LIST_IN_USE = f"grep -ahosE '{_lease.IN_USE}{_NAME}' /proc/[0-9]*/cmdline"
-_LIST_RESERVED = (
-    f"{_LIST_IN_USE} | grep -oE '{_NAME}' | "
-    'while read -r name; do cat "${TMPDIR:-/tmp}/$name/images"; done'
-)
+_LIST_RESERVED = 'for name; do cat "${TMPDIR:-/tmp}/$name/images"; done'
 _STARTING_SECONDS = 3600
 
 _Sandbox = list[tuple[str, Resource]]
@@ -29,7 +26,7 @@ async def prune(engine: Engine, request: PruneRequest[Any]) -> None:
     sandboxes, snapshots = await _find(engine), await _snapshots.find_all(engine)
     # The order matters. A reaper starts before anything is created for its sandbox, so every live
     # sandbox that was found above already has a reaper to find here.
-    in_use = (await engine.run(["sh", "-c", _LIST_IN_USE])).stdout.decode()
+    in_use = await _names_in_use(engine)
     here = await _lease.identify_host(engine)
     for name, parts in sandboxes.items():
         is_from_here = parts[0][1].labels.get(_lease.HOST_LABEL) == here
@@ -48,6 +45,13 @@ async def prune(engine: Engine, request: PruneRequest[Any]) -> None:
         await _prune_images(engine, request)
 
 
+async def _names_in_use(engine: Engine) -> set[str]:
+    result = await engine.run(["sh", "-c", script("list_in_use"), "sh", _lease.IN_USE + _NAME])
+    if result.returncode:
+        raise failure("cannot list the processes on the engine's host", result.stderr)
+    return set(re.findall(_NAME, result.stdout.decode()))
+
+
 async def _prune_images(engine: Engine, request: PruneRequest[Any]) -> None:
     listing = ["image", "ls", "--format={{.Repository}}:{{.Tag}}", REPOSITORY]
     tags = (await engine.call(*listing, problem=engine.unusable)).split()
@@ -55,7 +59,10 @@ async def _prune_images(engine: Engine, request: PruneRequest[Any]) -> None:
         users = ["ps", "--all", "--quiet", f"--filter=ancestor={tag}"]
         if await engine.call(*users, problem=engine.unusable):
             continue
-        if tag.encode() in (await engine.run(["sh", "-c", _LIST_RESERVED])).stdout:
+        reserved = await engine.run(
+            ["sh", "-c", _LIST_RESERVED, "sh", *await _names_in_use(engine)]
+        )
+        if tag.encode() in reserved.stdout:
             continue
         if not request.dry_run:
             await engine.call("rmi", tag, problem=f"cannot remove {tag}", slow=True)

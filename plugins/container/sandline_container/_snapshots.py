@@ -128,7 +128,7 @@ async def find_all(engine: Engine) -> list[Image]:
 
 
 async def prune(
-    engine: Engine, request: PruneRequest[Any], images: list[Image], in_use: str, here: str
+    engine: Engine, request: PruneRequest[Any], images: list[Image], in_use: set[str], here: str
 ) -> None:
     for image in images:
         name = str(image.labels.get(_LABEL))

@@ -4,12 +4,13 @@ import asyncio
 import os
 import shutil
 import signal
+import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 
 from ptyprocess import PtyProcess  # type: ignore[import-untyped]
 
-from sandline import ConnectFailed, ConnectionLost
+from sandline import ConnectFailed, ConnectionLost, Unsupported
 from sandline.plugin import (
     Connection,
     ConnectRequest,
@@ -37,6 +38,8 @@ accepts_host = False
 @hookimpl
 @asynccontextmanager
 async def sandline_connect(request: ConnectRequest[PtyOptions]) -> AsyncIterator[Connection]:
+    if sys.platform != "linux":
+        raise Unsupported("pty needs Linux; from here, use a target such as docker: or ssh://")
     options = request.options
     name = options.login_shell or "sh"
     if not (program := shutil.which(name) or shutil.which(name, path=os.defpath)):

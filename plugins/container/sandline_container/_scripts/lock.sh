@@ -7,8 +7,12 @@ file=${TMPDIR:-/tmp}/sandline-image-$1
 umask 077
 # shellcheck disable=SC2094
 exec 3>>"$file" 4<"$file"
-# Without flock, each client does the work itself.
-if command -v flock >/dev/null; then flock 3; fi
+# macOS has Perl and no flock. With neither, each client does the work itself.
+if command -v flock >/dev/null; then
+	flock 3
+elif command -v perl >/dev/null; then
+	perl -e 'flock STDOUT, 2' >&3
+fi
 read -r outcome <&4
 printf '%s\n' "$outcome"
 [ -z "$outcome" ] || exit 0
