@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from tests.support import containers, daytona, sshd
+from tests.support import containers, daytona, prefixes, sshd
 from tests.support.plugins import SANDLINE
 
 ROOT = Path(__file__).parents[2]
@@ -43,6 +43,24 @@ def _new_container(start_engine):
         yield engine.new() + "&keepalive=2&lease=10"
 
 
+@contextmanager
+def _exec_sudo():
+    with prefixes.accounts() as accounts:
+        yield prefixes.target(*accounts.sudo("ci")) + "&keepalive=2&lease=10"
+
+
+@contextmanager
+def _exec_nsenter():
+    with prefixes.namespaces() as nsenter:
+        yield prefixes.target(*nsenter) + "&keepalive=2&lease=10"
+
+
+@contextmanager
+def _exec_docker():
+    with containers.docker() as docker, docker.debian_container() as name:
+        yield prefixes.target(*docker.command, "exec", "-i", name) + "&keepalive=2&lease=10"
+
+
 CANDIDATES = {
     "local": partial(_plain, "local"),
     "ssh": _ssh,
@@ -51,6 +69,9 @@ CANDIDATES = {
     "namespace": partial(_plain, "namespace"),
     "docker": partial(_new_container, containers.docker),
     "podman": partial(_new_container, containers.podman),
+    "exec_sudo": _exec_sudo,
+    "exec_nsenter": _exec_nsenter,
+    "exec_docker": _exec_docker,
     "gemini": partial(_plain, "--provider=gemini"),
     "openai": partial(_plain, "--provider=openai"),
     "anthropic": partial(_plain, "--provider=anthropic"),
