@@ -26,9 +26,9 @@ def _plain(argument):
 
 
 @contextmanager
-def _ssh():
+def _ssh(client):
     with sshd.openssh() as server:
-        yield server.target("root-bash")
+        yield server.target("root-bash") + f"&client={client}"
 
 
 @contextmanager
@@ -63,7 +63,8 @@ def _exec_docker():
 
 CANDIDATES = {
     "local": partial(_plain, "local"),
-    "ssh": _ssh,
+    "ssh": partial(_ssh, "asyncssh"),
+    "openssh": partial(_ssh, "openssh"),
     "pty": partial(_plain, "pty"),
     "daytona": _daytona,
     "namespace": partial(_plain, "namespace"),
