@@ -12,6 +12,7 @@ TOOLS = Path(__file__).parents[2] / ".tools"
 _PACKAGES = {
     "bwrap": "bubblewrap",
     "busybox": "busybox-static",
+    "coreutils": "rust-coreutils",
     "docker": "docker.io",
     "docker-compose": "docker-compose",
     "dockerd": "docker.io",

@@ -42,6 +42,12 @@ _EVERY_BYTE = bytes(reversed(range(256)))
 # If the terminal drops bytes, the padding fills dd's block so that dd does not wait forever.
 _PROBE = b"dd bs=256 count=1 iflag=fullblock 2>/dev/null || echo no dd with iflag=fullblock\n"
 _PROBE += _EVERY_BYTE + b" " * 256 + b"\n"
+# Before 0.6, the dd of uutils drops the rest of a block after a short write, and counts only what
+# it wrote. A script's frames would lose bytes unnoticed. The probe is too short to be harmed.
+_REPORT_OLD_DD = (
+    b"case $(dd --version 2>&1 </dev/null) in *dd?0.0.* | *uutils??oreutils??0.[0-5].*) "
+    b'echo "<$0:dd>";; esac\n'
+)
 _RETYPE_SECONDS = 2
 # The second setsid has to fork, which detaches the program so that it survives the terminal's
 # removal. The substitution waits for it, and the sleep lets its last output reach the client.
@@ -55,7 +61,7 @@ _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 async def run_script(terminal: Terminal, script: str, timeout: float) -> None:
     """Start `script` under `sh`, or raise `ConnectFailed` without having sent any of it."""
-    async with _checked(terminal, timeout):
+    async with _checked(terminal, timeout, _REPORT_OLD_DD):
         data = script.encode(errors="surrogateescape")
     await terminal.write(b'eval "$(dd bs=%d count=1 iflag=fullblock 2>/dev/null)"\n' % len(data))
     await terminal.write(data)
@@ -74,12 +80,16 @@ async def run_directly(terminal: Terminal, argv: Sequence[str], timeout: float) 
 
 
 @asynccontextmanager
-async def _checked(terminal: Terminal, timeout: float) -> AsyncIterator["_StartupOutput"]:
+async def _checked(
+    terminal: Terminal, timeout: float, *checks: bytes
+) -> AsyncIterator["_StartupOutput"]:
     output = _StartupOutput(terminal)
     try:
         async with asyncio.timeout(timeout):
             await _enter_raw_mode(output)
-            await _check_every_byte(output)
+            for line in (*checks, _PROBE):
+                await terminal.write(line)
+            await _expect_every_byte(output)
             yield output
     except TimeoutError:
         raise output.failure(
@@ -127,9 +137,13 @@ async def _enter_raw_mode(output: _StartupOutput) -> None:
     output.text = output.text[answer.end() :]
 
 
-async def _check_every_byte(output: _StartupOutput) -> None:
-    await output.terminal.write(_PROBE)
+async def _expect_every_byte(output: _StartupOutput) -> None:
     while output.text != _EVERY_BYTE:
+        if f"<{output.token}:dd>".encode() in output.text:
+            raise ConnectFailed(
+                "the sandbox cannot be used: its dd is from uutils before 0.6, which loses bytes; "
+                "install Python for the Python launcher, or a newer dd, or GNU's"
+            )
         if not _EVERY_BYTE.startswith(output.text):
             raise output.failure(
                 "cannot put the terminal in raw mode: it still echoes or alters bytes; check "

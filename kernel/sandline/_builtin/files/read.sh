@@ -24,7 +24,7 @@ if [ $# -lt 3 ]; then
 	set -- tee /proc/self/fd/4
 else
 	if [ "$offset" -lt 0 ] && [ "$size" -le 65536 ]; then # under /proc and /sys, the size is false
-		size=$(dd if="$path" bs=64k status=none | wc -c) || exit
+		size=$(dd if="$path" bs=64k iflag=fullblock status=none | wc -c) || exit
 	fi
 	[ "$offset" -ge 0 ] || offset=$((size + offset > 0 ? size + offset : 0))
 	# Files under /proc have a size of 0. Any other is read up to where it ended just now.

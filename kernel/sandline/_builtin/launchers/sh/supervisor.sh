@@ -278,7 +278,8 @@ for tool in $tools; do
 	command -v "$tool" >/dev/null || missing="$missing $tool"
 done
 [ "$missing" ] && refuse "it lacks these tools:$missing; install them, or BusyBox"
-dd count=0 iflag=fullblock </dev/null || refuse "its dd lacks iflag=fullblock; install GNU's"
+echo ab | { dd bs=1 count=1 iflag=fullblock >/dev/null && read -r _; } ||
+	refuse "its dd lacks iflag=fullblock, or reads too much as in early uutils; install GNU's"
 # A BusyBox grep without -z ends lines at a NUL anyway.
 nul_lines=$(echo | grep -qz '' && echo -z)
 
