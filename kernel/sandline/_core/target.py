@@ -20,6 +20,7 @@ _TARGET = re.compile(
     re.DOTALL,
 )
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[^\[\]]+)\]|(?P<host>[^:\[\]]*))(?::(?P<port>[0-9]{1,5}))?")
+_NOT_A_LIST = ("list_type", "tuple_type", "set_type", "frozen_set_type", "sequence_str")
 _EXAMPLES = "local, local:/dir or ssh://user@host:port/dir"
 
 
@@ -103,6 +104,10 @@ def parse_options(model: type[OptionsT], values: Mapping[str, object], owner: st
     try:
         return model.model_validate(values)
     except ValidationError as error:
+        # A query cannot show that a name which occurs once is meant as a list.
+        wanted = {each["loc"] for each in error.errors() if each["type"] in _NOT_A_LIST}
+        if lists := {k: [v] for k, v in values.items() if (k,) in wanted and isinstance(v, str)}:
+            return parse_options(model, {**values, **lists}, owner)
         problems = []
         for problem in error.errors(include_input=False):
             name = str(problem["loc"][0]) if problem["loc"] else ""

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sandline
-from sandline._core.target import Target
+from sandline._core.target import Options, Target, parse_options
 
 
 @pytest.mark.parametrize(
@@ -69,3 +69,17 @@ async def test_directory_wins_over_the_path_of_the_target(tmp_path):
     with pytest.raises(sandline.InvalidRequest, match="absolute"):
         async with sandline.connect("local", directory="relative"):
             pass
+
+
+class Lists(Options):
+    mount: list[str] | None = None
+    port: tuple[int, ...] = ()
+    tag: frozenset[str] = frozenset()
+    name: str = ""
+
+
+def test_a_list_option_may_be_given_once():
+    options = parse_options(Lists, Target.parse("x:?mount=ab&port=80&tag=cd&name=e")[1], "x")
+    assert options == Lists(mount=["ab"], port=(80,), tag={"cd"}, name="e")
+    with pytest.raises(sandline.InvalidRequest, match=r"^x: option 'port': .* valid integer"):
+        parse_options(Lists, {"mount": "a", "port": "http"}, "x")
