@@ -16,6 +16,7 @@ from tests.support import daytona
 from tests.support.containers import IMAGE
 from tests.support.macos import Mac
 from tests.support.processes import is_alive, until
+from tests.support.programs import need
 
 pytestmark = pytest.mark.slow
 on_docker = pytest.mark.parametrize("engine", ["docker"], indirect=True)
@@ -103,7 +104,7 @@ def test_a_target_on_this_machine_says_that_it_needs_linux(mac, target):
     command = mac.sandline("run", "--on", target, "--", "true")
     result = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     assert (result.returncode, result.stderr.count("\n")) == (125, 1)
-    assert "needs Linux" in result.stderr
+    assert f"{target.rstrip(':')} needs Linux" in result.stderr
 
 
 def test_ssh(mac, server, tmp_path):
@@ -114,9 +115,15 @@ def test_ssh(mac, server, tmp_path):
     assert (tmp_path / "received").read_text() == "by the command line"
 
 
+def test_ssh_through_the_systems_client(mac, server):
+    mac.install("ssh", need("ssh"))
+    target = f"{server.target()}&client=openssh"
+    assert output_of(mac.python(program(EVERYDAY_USE), target)) == "python"
+
+
 def test_daytona(mac):
-    with daytona.stand_in():
-        assert output_of(mac.python(program(EVERYDAY_USE), "daytona:")) == "python"
+    with daytona.stand_in() as service:
+        assert output_of(mac.python(program(EVERYDAY_USE), service.target("v0"))) == "python"
 
 
 @on_docker
@@ -126,6 +133,7 @@ def test_a_new_container_is_lent_no_interpreter(mac_with_docker):
 
 
 @on_docker
+@pytest.mark.matrix
 def test_a_container_with_python_has_terminals_and_ports(mac_with_docker, docker):
     with docker.debian_container() as name:
         command = mac_with_docker.python(program(EVERYDAY_USE), f"docker://{name}")

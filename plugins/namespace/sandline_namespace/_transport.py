@@ -12,7 +12,7 @@ from importlib.resources import files
 from typing import NamedTuple
 
 import sandline
-from sandline import ConnectFailed, InvalidRequest, Process, Sandbox
+from sandline import ConnectFailed, InvalidRequest, Process, Sandbox, Unsupported
 from sandline.plugin import (
     Capability,
     Connection,
@@ -103,7 +103,11 @@ async def sandline_prune(request: PruneRequest[NamespaceOptions]) -> None:
 
 
 def _host(request: ConnectRequest[NamespaceOptions]) -> AbstractAsyncContextManager[Sandbox]:
-    return nullcontext(request.via) if request.via else sandline.connect("local")
+    if request.via:
+        return nullcontext(request.via)
+    if sys.platform != "linux":
+        raise Unsupported("namespace needs Linux; from here, use docker:, or via= a Linux machine")
+    return sandline.connect("local")
 
 
 def _python(request: ConnectRequest[NamespaceOptions]) -> list[str]:
