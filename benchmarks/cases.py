@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import sandline
+from benchmarks.clients import openssh_connecting_far, openssh_large_near, openssh_short_near
 from benchmarks.measure import Row, expect
 from benchmarks.peers import program
 from benchmarks.snapshots import snapshot_copy
@@ -246,6 +247,7 @@ FAR = [
     tree_far,
     tar_far,
     session_far,
+    openssh_connecting_far,
 ]
 NEAR = [
     short_command_near,
@@ -259,6 +261,8 @@ NEAR = [
     resume_large_near,
     session_near,
     forwarding_near,
+    openssh_short_near,
+    openssh_large_near,
 ]
 ALONE = [short_command_local, importing, terminal_output, terminal_input, terminal_daytona]
 ALONE += [snapshot_copy]

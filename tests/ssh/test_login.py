@@ -3,6 +3,7 @@
 import shutil
 import socket
 import subprocess
+from functools import partial
 
 import asyncssh
 import pytest
@@ -42,15 +43,22 @@ async def who(target, via=None, **options):
         return (await box.run("echo $USER", check=True)).stdout.decode().strip()
 
 
+@pytest.fixture(params=["asyncssh", "openssh"])
+def either(request):
+    """`who`, with each client."""
+    return partial(who, client=request.param)
+
+
 def lock(server, path):
     key = asyncssh.read_private_key(server.identity)
     key.write_private_key(path, passphrase="open sesame", rounds=1, ignore_few_rounds=True)
     key.write_public_key(f"{path}.pub")
+    path.chmod(0o600)
 
 
-async def test_the_usual_key_file(server, address, dot_ssh):
+async def test_the_usual_key_file(either, server, address, dot_ssh):
     shutil.copy(server.identity, dot_ssh / "id_ed25519")
-    assert await who(f"ssh://dash@{address}") == "dash"
+    assert await either(f"ssh://dash@{address}") == "dash"
 
 
 async def test_the_agent(address, agent):
@@ -62,23 +70,23 @@ async def test_a_locked_key_that_the_agent_holds(server, address, agent, tmp_pat
     assert await who(f"ssh://dash@{address}", identity=tmp_path / "key") == "dash"
 
 
-async def test_a_locked_key_needs_its_passphrase(server, address, tmp_path):
+async def test_a_locked_key_needs_its_passphrase(either, server, address, tmp_path):
     lock(server, tmp_path / "key")
     target = f"ssh://dash@{address}?identity=~/key"
     for options in ({}, {"passphrase": "wrong"}):
         with pytest.raises(sandline.ConnectFailed, match=r"key is locked: ssh-add"):
-            await who(target, **options)
-    assert await who(target, passphrase="open sesame") == "dash"
+            await either(target, **options)
+    assert await either(target, passphrase="open sesame") == "dash"
 
 
-async def test_passwords(address, monkeypatch):
-    assert await who(f"ssh://dash@{address}", password=sshd.PASSWORD) == "dash"
-    assert await who(f"ssh://dash:pa%20ss%40word@{address}") == "dash"
+async def test_passwords(either, address, monkeypatch):
+    assert await either(f"ssh://dash@{address}", password=sshd.PASSWORD) == "dash"
+    assert await either(f"ssh://dash:pa%20ss%40word@{address}") == "dash"
     with pytest.raises(sandline.ConnectFailed, match="refused the login") as caught:
-        await who(f"ssh://dash:hunter2@{address}")
+        await either(f"ssh://dash:hunter2@{address}")
     assert "hunter2" not in str(caught.value)
     monkeypatch.setenv("SANDLINE_SSH_PASSWORD", sshd.PASSWORD)
-    assert await who(f"ssh://dash@{address}") == "dash"
+    assert await either(f"ssh://dash@{address}") == "dash"
 
 
 async def test_ipv6(server):
@@ -90,7 +98,7 @@ async def test_ipv6(server):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
-async def test_an_alias_behind_jump_hosts(server, address, dot_ssh, proxy, newline):
+async def test_an_alias_behind_jump_hosts(either, server, address, dot_ssh, proxy, newline):
     config = f"""
         Host Work
             HostName 127.0.0.1
@@ -108,7 +116,7 @@ async def test_an_alias_behind_jump_hosts(server, address, dot_ssh, proxy, newli
             UserKnownHostsFile ~/.ssh/absent ~/.ssh/known_hosts
     """
     (dot_ssh / "config").write_text(config, newline=newline)
-    assert await who("ssh://Work") == "dash"
+    assert await either("ssh://Work") == "dash"
     assert proxy.connections == 1
 
 
@@ -126,30 +134,31 @@ async def test_jump_hosts_in_a_circle_are_refused(dot_ssh):
         await who("ssh://gate")
 
 
-async def test_through_another_sandbox(server):
-    assert await who(server.target("dash"), via=server.target("bash")) == "dash"
+async def test_through_another_sandbox(either, server):
+    assert await either(server.target("dash"), via=server.target("bash")) == "dash"
     with pytest.raises(sandline.ConnectFailed, match=r"via sandbox cannot reach 127\.0\.0\.1:1"):
-        await who(server.target(port=1), via="local")
+        await either(server.target(port=1), via="local")
 
 
-async def test_an_unknown_host_key_is_refused_until_accepted(server, dot_ssh):
+async def test_an_unknown_host_key_is_refused_until_accepted(either, server, dot_ssh):
     target = f"ssh://dash@127.0.0.1:{server.port}?identity={server.identity}"
-    (dot_ssh / "known_hosts").write_text("a line that makes no sense, and no newline")
-    with pytest.raises(sandline.ConnectFailed, match=r"SHA256:.*host_keys=accept-new"):
-        await who(target)
-    assert await who(target, host_keys="accept-new") == "dash"
-    assert await who(target) == "dash"
+    ending = "\n" if either.keywords["client"] == "openssh" else ""  # ssh 9.2 would add none
+    (dot_ssh / "known_hosts").write_text("a line that makes no sense" + ending)
+    with pytest.raises(sandline.ConnectFailed, match=r"(SHA256:|No ED25519).*host_keys=accept-new"):
+        await either(target)
+    assert await either(target, host_keys="accept-new") == "dash"
+    assert await either(target) == "dash"
     stock = [need("ssh"), "-F/dev/null", f"-oUserKnownHostsFile={dot_ssh}/known_hosts"]
     stock += ["-oBatchMode=yes", f"-i{server.identity}", f"-p{server.port}", "dash@127.0.0.1"]
     assert subprocess.run([*stock, "true"], stdin=subprocess.DEVNULL).returncode == 0
 
 
-async def test_the_configs_host_key_policy_applies_unless_overridden(server, dot_ssh):
+async def test_the_configs_host_key_policy_applies_unless_overridden(either, server, dot_ssh):
     (dot_ssh / "config").write_text("StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n")
     target = f"ssh://dash@127.0.0.1:{server.port}?identity={server.identity}"
-    assert await who(target) == "dash"
+    assert await either(target) == "dash"
     with pytest.raises(sandline.ConnectFailed, match="host key"):
-        await who(target, host_keys="strict")
+        await either(target, host_keys="strict")
 
 
 @pytest.mark.parametrize("algorithm", ["ssh-ed25519", "ecdsa-sha2-nistp256"])
@@ -168,22 +177,22 @@ def test_a_refused_or_unusable_key_gets_one_line(address, tmp_path):
         assert_one_line(sandline_cli("run", "--on", target, "true"), str(tmp_path / name), *words)
 
 
-async def test_a_host_that_never_answers(server):
+async def test_a_host_that_never_answers(either, server):
     with socket.create_server(("127.0.0.1", 0)) as mute:
         port = mute.getsockname()[1]
         with pytest.raises(sandline.ConnectFailed, match=r"did not answer.*connect_timeout"):
-            await who(server.target(port=port), connect_timeout=0.5)
+            await either(server.target(port=port), connect_timeout=0.5)
 
 
-async def test_an_account_that_cannot_run_commands_says_what_it_printed():
+async def test_an_account_that_cannot_run_commands_says_what_it_printed(either):
     with (
         sshd.openssh("ForceCommand echo This account is disabled") as server,
         pytest.raises(sandline.ConnectFailed, match="This account is disabled"),
     ):
-        await who(server.target("dash"))
+        await either(server.target("dash"))
 
 
-async def test_a_config_as_people_write_it(server, dot_ssh):
+async def test_a_config_as_people_write_it(either, server, dot_ssh):
     shutil.copy(server.directory / "known_hosts", dot_ssh / "keys #1 127.0.0.1")
     config = f"""Host other # Bob's box
             Port 1
@@ -196,7 +205,7 @@ async def test_a_config_as_people_write_it(server, dot_ssh):
             UserKnownHostsFile "~/.ssh/keys #1 %h"
     """
     (dot_ssh / "config").write_text(config, encoding="utf-8-sig")
-    assert await who("ssh://box") == "dash"
+    assert await either("ssh://box") == "dash"
 
 
 async def test_a_mistake_in_the_config_is_located(dot_ssh):
@@ -214,9 +223,35 @@ async def test_a_name_never_reaches_a_shell_as_code(dot_ssh, monkeypatch, login)
     assert not (dot_ssh / "ran").exists()
 
 
-async def test_no_config_lets_a_changed_key_have_the_password(server, dot_ssh):
+async def test_no_config_lets_a_changed_key_have_the_password(either, server, dot_ssh):
     other = asyncssh.generate_private_key("ssh-ed25519").export_public_key().decode()
     (dot_ssh / "known_hosts").write_text(f"[127.0.0.1]:{server.port} {other}")
     (dot_ssh / "config").write_text("StrictHostKeyChecking no\n")
     with pytest.raises(sandline.ConnectFailed, match="has changed"):
-        await who(f"ssh://dash@127.0.0.1:{server.port}", password=sshd.PASSWORD)
+        await either(f"ssh://dash@127.0.0.1:{server.port}", password=sshd.PASSWORD)
+
+
+async def test_a_jump_host_never_gets_the_password(either, server, address, dot_ssh):
+    (dot_ssh / "config").write_text(f"Host box\n HostName 127.0.0.1\n ProxyJump bash@{address}\n")
+    with pytest.raises(sandline.ConnectFailed, match="bash"):
+        await either(f"ssh://dash@box:{server.port}", password=sshd.PASSWORD)
+
+
+async def test_connect_to_keeps_the_name_for_the_host_key(either, server, dot_ssh):
+    (dot_ssh / "known_hosts").write_text(f"box.invalid {server.host_key}")
+    options = {"identity": server.identity, "connect_to": f"127.0.0.1:{server.port}"}
+    assert await either("ssh://dash@box.invalid", **options) == "dash"
+
+
+async def test_nothing_listening(either, server):
+    with pytest.raises(sandline.ConnectFailed, match="Connection refused"):
+        await either(server.target(port=1))
+
+
+async def test_each_client_names_what_it_lacks(server, dot_ssh, monkeypatch):
+    (dot_ssh / "config").write_text("RevokedHostKeys /dev/null\n")
+    with pytest.raises(sandline.ConnectFailed, match=r"RevokedHostKeys.*use client=openssh"):
+        await who(f"ssh://127.0.0.1:{server.port}", client="asyncssh")
+    monkeypatch.setenv("PATH", "/nonexistent")
+    with pytest.raises(sandline.Unsupported, match="install OpenSSH"):
+        await who(server.target(), client="openssh")

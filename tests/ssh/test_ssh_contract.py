@@ -4,7 +4,7 @@ import pytest
 
 from sandline_contract import FaultProxy, Subject, TransportContract
 from tests.support import sshd
-from tests.support.contract import variant
+from tests.support.contract import UNDER_SH, variant
 
 # What an account's rights and login shell can affect, and what the remote `sh` and tools can.
 ACCOUNT = ("S1_nothing", "L1_the", "L1_each", "L3", "F2_a_copy", "F3", "F4", "F5", "F6")
@@ -16,9 +16,9 @@ def slow(value, *tests):
 
 
 @contextmanager
-def subject(server, user, launcher="python", keepalive=1):
+def subject(server, user, launcher="python", keepalive=1, client="asyncssh"):
     with FaultProxy(server.port) as proxy:
-        options = {"keepalive": keepalive, "launcher": launcher}
+        options = {"keepalive": keepalive, "launcher": launcher, "client": client}
         yield Subject(server.target(user, port=proxy.port), options, link=proxy)
 
 
@@ -42,6 +42,18 @@ class TestOpenSSHUnderSh(TransportContract):
     @pytest.fixture(params=["root-dash", slow("bash", *ACCOUNT)])
     def target(self, server, request):
         with subject(server, request.param, "sh") as made:
+            yield made
+
+
+class TestTheSystemsClient(TransportContract):
+    @pytest.fixture(
+        params=[
+            slow("python", "S1", "S2", "W3", "W6", "L2", "C1", "C2"),
+            slow("sh", *UNDER_SH),
+        ]
+    )
+    def target(self, server, request):
+        with subject(server, "root-dash", request.param, client="openssh") as made:
             yield made
 
 

@@ -18,6 +18,7 @@ class Case:
     agent: tuple = ()
     needs_ssh: str = ""
     """If it cannot work without `ssh`, a word that the refusal must then have."""
+    says: str = ""
     has_master: bool = False
 
 
@@ -31,7 +32,9 @@ def known(text):
 
 BOX = box()
 KEYLESS = "Host box; HostName a.test; Port $a"
-JUMP = "Host jump; HostName b.test; Port $b; IdentityFile $key"
+# The servers cannot resolve the client's names.
+BEHIND = "Host box; HostName 127.0.0.1; HostKeyAlias a.test; Port $a; IdentityFile $key"
+JUMP = "Host jump; HostName 127.0.0.1; HostKeyAlias b.test; Port $b; IdentityFile $key"
 UNKNOWN = known("")
 CHANGED = known("[a.test]:$a $stranger_public")
 AUTHORITY = "@cert-authority *.test $authority_public\n"
@@ -78,15 +81,15 @@ CASES = {
         f"Host other; Include more; {BOX}", "a bash", files={"more": "Host *; User dash"}
     ),
     "misspelling": Case(f"{BOX}; ProxyJmp jump", None, needs_ssh="ProxyJmp"),
-    "jump": Case(f"{BOX}; ProxyJump jump; {JUMP}", "a bash"),
-    "two jumps": Case(f"{BOX}; ProxyJump jump,dash@jump:$a; {JUMP}", "a bash"),
-    "jump refuses": Case(f"{BOX}; ProxyJump nobody@jump; {JUMP}", None),
+    "jump": Case(f"{BEHIND}; ProxyJump jump; {JUMP}", "a bash"),
+    "two jumps": Case(f"{BEHIND}; ProxyJump jump,dash@jump:$a; {JUMP}", "a bash"),
+    "jump refuses": Case(f"{BEHIND}; ProxyJump stranger@jump; {JUMP}", None),
     "jump none": Case(f"{BOX}; ProxyJump none; Host *; ProxyJump nowhere", "a bash"),
     "command before jump": Case(
         f"{BOX}; ProxyCommand $busybox nc %h $b; Host box; ProxyJump jump; {JUMP}", "b bash"
     ),
     "jump before command": Case(
-        f"{BOX}; ProxyJump jump; Host box; ProxyCommand $busybox nc %h $b; {JUMP}", "a bash"
+        f"{BEHIND}; ProxyJump jump; Host box; ProxyCommand $busybox nc %h $b; {JUMP}", "a bash"
     ),
     "address family": Case(f"{BOX}; AddressFamily inet6", None),
     "bind interface": Case(f"{BOX}; BindInterface absent0", None, needs_ssh="BindInterface"),
@@ -98,8 +101,10 @@ CASES = {
     ),
     "no common cipher": Case(f"{BOX}; Ciphers aes128-cbc", None),
     "key exchange that only ssh has": Case(box("new"), "new bash", needs_ssh="key exchange"),
-    "host key algorithm left out": Case(f"{BOX}; HostKeyAlgorithms -ssh-ed25519*", None),
-    "sha-1 host key": Case(box("sha1"), None),
+    "host key algorithm left out": Case(
+        f"{BOX}; HostKeyAlgorithms -ssh-ed25519*", None, says="host key"
+    ),
+    "sha-1 host key": Case(box("sha1"), None, says="host key"),
     "sha-1 host key allowed": Case(f"{box('sha1')}; HostKeyAlgorithms +ssh-rsa", "sha1 bash"),
     "short host key": Case(
         f"{box('sha1')}; HostKeyAlgorithms +ssh-rsa; RequiredRSASize 4096", None
@@ -131,12 +136,7 @@ CASES = {
         files=UNKNOWN | {"more": "[a.test]:$a $host_public"},
         needs_ssh="KnownHostsCommand",
     ),
-    "key of the address differs": Case(
-        f"{BOX}; CheckHostIP yes",
-        None,
-        files=known("[a.test]:$a $host_public; [127.0.0.1]:$a $stranger_public"),
-        needs_ssh="CheckHostIP",
-    ),
+    "address checked": Case(f"{BOX}; CheckHostIP yes", "a bash", needs_ssh="CheckHostIP"),
     "host certificate": Case(box("certified"), "certified bash", files=known(AUTHORITY)),
     "expired host certificate": Case(box("expired"), None, files=known(AUTHORITY)),
     "expired certificate, known key": Case(

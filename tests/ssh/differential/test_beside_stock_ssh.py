@@ -22,6 +22,7 @@ def test_the_same_server_and_account_or_a_refusal(world, case, client):
     assert case.leads_to in (expected, "either"), said
     found, said = world.log_in(case, client)
     assert found == expected, said
+    assert case.says in said
 
 
 def test_without_ssh_it_is_the_same_or_the_refusal_names_the_setting(world, case):

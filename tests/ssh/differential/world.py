@@ -67,7 +67,7 @@ class World:
     def _as_the_user(self):
         files = {
             "passwd": f"bash:x:{os.getuid()}:{os.getgid()}::{self.home}:/bin/sh",
-            "hosts": "127.0.0.1 a.test b.test",
+            "hosts": "127.0.0.1 a.test b.test b.test.",
             "nsswitch.conf": "passwd: files\nhosts: files",
             "ssh/ssh_config": "",
         }

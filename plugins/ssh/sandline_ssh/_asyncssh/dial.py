@@ -56,8 +56,13 @@ class _Hop:
                 return await self._connect(stack)
             except SandlineError:
                 raise
-            except asyncssh.ConnectionLost as error:
-                raise ConnectionResetError(error.reason) from error
+            except (asyncssh.ConnectionLost, ConnectionResetError, BrokenPipeError) as error:
+                if not self._check.is_exchanging_keys:
+                    raise ConnectionResetError(str(error)) from error
+                raise ConnectFailed(  # asyncssh leaves it to the server to notice
+                    f"{self.config} hung up during the key exchange, as sshd does if the client "
+                    "accepts none of its host keys' types; check HostKeyAlgorithms"
+                ) from error
             except (asyncssh.Error, ValueError) as error:
                 is_host_key = isinstance(error, asyncssh.HostKeyNotVerifiable)
                 if not (is_host_key and self._check.should_try_again(str(error))):

@@ -22,6 +22,7 @@ class HostKeyCheck(asyncssh.SSHClient):
         self.changed: ConnectFailed | None = None
         """Set if the key has changed. Should we go on, the host gets no password and no agent."""
         self._config = config
+        self._connection: asyncssh.SSHClientConnection | None = None
         self._own_files, shared = config.known_hosts
         known = _read([*self._own_files, *shared])
 
@@ -44,6 +45,14 @@ class HostKeyCheck(asyncssh.SSHClient):
                 raise needs_openssh(self._config, f"a host certificate and the setting {keyword}")
         if self._config.may_use_openssh and any(map(_rsa_bits, self._authorities)):
             raise needs_openssh(self._config, "an authority that may have signed with SHA-1")
+
+    def connection_made(self, conn: asyncssh.SSHClientConnection) -> None:
+        self._connection = conn
+
+    @property
+    def is_exchanging_keys(self) -> bool:
+        known = self._connection.get_extra_info if self._connection else {}.get
+        return bool(known("server_version") and not known("recv_cipher"))
 
     @property
     def trusted(self) -> tuple[list[asyncssh.SSHKey], ...]:

@@ -22,11 +22,15 @@ from sandline_ssh._openssh.command import environment, ssh_command
 from sandline_ssh._options import SshOptions
 
 _LOGINS_AT_ONCE = 8  # under sshd's default MaxStartups
-_HUNG_UP = re.compile(r"kex_exchange_identification|^Connection (closed|reset) by")
+_HUNG_UP = re.compile(
+    r"kex_exchange_identification|banner exchange.*(pipe|reset)|Connection (closed|reset) by"
+)
 _FIXES = {
     "HAS CHANGED": "its host key has changed, so it may be an impostor",
     "host key is known": "if its host key is right, connect once with host_keys=accept-new",
-    "Permission denied": "check the user and the key, or log in once to start your ControlMaster",
+    "bad permissions": "make the key file private, with chmod 600",
+    "Permission denied": "it refused the login, so check the user and the key; if the key is "
+    "locked: ssh-add it; if a second factor is needed: log in once to start your ControlMaster",
 }
 # A ProxyCommand that hands ssh the socket that we hand to it.
 _PASS_SOCKET = (
@@ -105,7 +109,7 @@ async def _offered(connected: socket.socket) -> AsyncIterator[str]:
 
 
 def _failure(login: Login, said: str) -> Exception:
-    line = " ".join(said.replace("@@", "").split())[-400:]
+    line = " ".join(re.sub("@@+|no such identity.*", "", said).split())[-400:]
     # A jump host that refuses us also looks like a hang-up, after its own message.
     if _HUNG_UP.match(line):
         return ConnectionResetError(line)

@@ -16,7 +16,6 @@ _PLAIN_SESSION = {
     "ControlMaster": "no",
     "EscapeChar": "none",
     "ForwardX11": "no",
-    "LogLevel": "ERROR",
     "NumberOfPasswordPrompts": "1",
     "PermitLocalCommand": "no",
     "RemoteCommand": "none",
@@ -60,6 +59,7 @@ def _command(
     extra |= {name: value for name, value in _IF_CHANGED.items() if settings.is_changed(name)}
     extra["BatchMode"] = "no" if environment(login) else "yes"
     extra["ServerAliveInterval"] = str(math.ceil(options.keepalive))
+    extra["LogLevel"] = "ERROR" if "-tt" in flags else "INFO"  # which says why a login failed
     if "-W" in flags:
         extra.pop("SessionType", None)
     if login.via or options.connect_to:
