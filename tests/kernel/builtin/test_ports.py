@@ -6,7 +6,7 @@ import socket
 import struct
 import subprocess
 import threading
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 
 import pytest
 
@@ -152,3 +152,23 @@ def test_the_command_line_forwards_both_ways():
 @pytest.mark.parametrize("flag", ["-L0", "-R70000", "-L80:example.com:80", "-Lhttp"])
 def test_a_bad_flag_gets_one_line(flag):
     assert_one_line(sandline_cli("run", flag, "true"), "8080:8000")
+
+
+async def test_a_connection_takes_only_two_of_the_sandboxs_descriptors():
+    """The contract's 200 go there and back, and must fit in the usual limit of 1,024."""
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(asyncio.sleep, 0)  # in which the sockets close
+
+        def greet(reader, writer):
+            stack.callback(writer.close)
+            writer.write(b".")
+
+        server = await asyncio.start_server(greet, "127.0.0.1")
+        stack.callback(server.close)
+        box = await stack.enter_async_context(sandline.connect("exec:?command=prlimit -n512"))
+        forwarding = box.forward_local(server.sockets[0].getsockname()[1])
+        port = await stack.enter_async_context(forwarding)
+        for _ in range(200):
+            reader, writer = await asyncio.open_connection("127.0.0.1", port)
+            stack.callback(writer.close)
+            assert await reader.read(1) == b"."

@@ -146,6 +146,7 @@ class Input:
 
     def __init__(self, session: Session, call: int, descriptor: int, is_terminal: bool) -> None:
         self.descriptor: int | None = descriptor
+        self.owns_descriptor = True
         self.on_end: Callable[[], None] = lambda: None
         self.on_error: Callable[[int], None] = lambda code: None
         self._session, self._loop, self._call = session, session.loop, call
@@ -169,7 +170,8 @@ class Input:
     def close(self) -> None:
         if self.descriptor is not None:
             self._loop.unwatch(self.descriptor)
-            os.close(self.descriptor)
+            if self.owns_descriptor:
+                os.close(self.descriptor)
             self.descriptor = None
         self._pending.clear()
 

@@ -27,7 +27,8 @@ def reset(connection: socket.socket) -> None:
 class Tunnel:
     def __init__(self, session: Session, number: int, connection: socket.socket) -> None:
         self._session, self._number, self._connection = session, number, connection
-        self._input = Input(session, number, os.dup(connection.fileno()), is_terminal=False)
+        self._input = Input(session, number, connection.fileno(), is_terminal=False)
+        self._input.owns_descriptor = False
         self._input.on_end, self._input.on_error = self._on_input_end, self._on_write_error
         self._output = Output(
             session, number, protocol.STDOUT, os.dup(connection.fileno()), self._check
