@@ -1,6 +1,8 @@
 """A child process as a `Shell`. It uses only calls that both Linux and macOS have."""
 
 import asyncio
+import os
+import signal
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 
@@ -69,7 +71,12 @@ async def _close(
         stdin.abort()
     for output in filter(None, outputs):
         output.close()
-    with suppress(TimeoutError):
+    try:
         await asyncio.wait_for(process.wait(), _EXIT_SECONDS)
-    transport.close()
-    await process.wait()
+    except TimeoutError:
+        # This ends what a wrapper script is waiting for. A launcher that must stay survives it.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGHUP)
+    with suppress(PermissionError, TimeoutError):  # it has become another user
+        transport.close()
+        await asyncio.wait_for(process.wait(), _EXIT_SECONDS)

@@ -57,5 +57,5 @@ def as_connection_lost(error: Exception) -> SandlineError:
 
 async def send_first(shell: Shell, data: bytes) -> None:
     """Send a shell its script. If the shell has already exited, its output will say why."""
-    with suppress(StdinClosed, BrokenPipeError):
+    with suppress(StdinClosed, BrokenPipeError, ConnectionResetError):
         await shell.stdin.write(data)
