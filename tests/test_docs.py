@@ -27,6 +27,7 @@ RUN_ELSEWHERE = {
     "docs/batch.md": (1, "batch/test_scores.py"),
     "docs/containers.md": (2, "container/test_container_docs.py"),
     "docs/daytona.md": (1, "daytona_pty/test_sandboxes.py"),
+    "docs/exec.md": (1, "exec/test_places.py"),
     "docs/inspect.md": (1, "inspect/check_eval.py"),
     "docs/namespace.md": (2, "namespace/test_namespace_docs.py"),
     "docs/plugins.md": (2, "test_docs.py"),

@@ -10,16 +10,24 @@ from urllib.parse import quote
 
 from tests.support.programs import need, need_root, unavailable
 
+NEW_PLACES = {
+    "pids": ["unshare", "--pid", "--fork", "--mount-proc"],
+    "files": ["bwrap", "--dev-bind", "/", "/", "--tmpfs", "/run"],
+}
+"""Commands that make a new place each time."""
 UIDS = {"root": 0, "me": 54331, "ci": 54332, "guarded": 54333, "nobody": 65534}
 # The first line has Debian's defaults, and the second keeps the tests out of the machine's logs.
+# With the third, sudo becomes flock in place of starting it, so the caller cannot signal it.
 _SUDOERS = """
 Defaults env_reset, use_pty, secure_path="/usr/sbin:/usr/bin:/sbin:/bin"
 Defaults !fqdn, !syslog, !mailerpath
+Defaults!/usr/bin/flock !use_pty, !pam_session, !pam_setcred
 me ALL=(ci, nobody, root) NOPASSWD: ALL
 me ALL=(guarded) ALL
 """
 _MOUNT_ACCOUNTS = """
 mount -t tmpfs none /run
+install -d -m 700 -o 54331 /run/private
 for name in passwd group sudoers; do mount --bind $name /etc/$name; done
 """
 
@@ -33,6 +41,7 @@ class Accounts:
     """A view of this machine with the accounts of `UIDS`, and a sudoers file of its own.
 
     `me` may become `ci`, `nobody` and `root`, and needs a password to become `guarded`.
+    Anyone may write in /run, but only `me` may enter /run/private.
     """
 
     enter: list[str]

@@ -74,12 +74,15 @@ PathText = Annotated[str, BeforeValidator(_as_text), AfterValidator(_check_path)
 
 
 def _as_words(value: object) -> object:
-    return shlex.split(value) if isinstance(value, str) else _as_list(value)
+    try:
+        return shlex.split(value) if isinstance(value, str) else _as_list(value)
+    except ValueError as error:
+        raise ValueError(f"{error}; it is split as in a shell, so close each quote") from None
 
 
 def _check_words(words: tuple[str, ...]) -> tuple[str, ...]:
     if not (words and words[0]) or "\0" in "".join(words):
-        raise ValueError("a command starts with a program, and holds no NUL")
+        raise ValueError("it must start with a program, and hold no NUL")
     return words
 
 

@@ -1,13 +1,13 @@
 """The options of container targets."""
 
 import re
-import shlex
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from sandline import InvalidRequest
 from sandline.plugin import (
+    CommandLine,
     ConnectRequest,
     LauncherOptions,
     MemorySize,
@@ -17,19 +17,13 @@ from sandline.plugin import (
     Variables,
 )
 
-
-def _words(value: object) -> object:
-    return shlex.split(value) if isinstance(value, str) else value
-
-
-_Command = Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_words)]
 _Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 _FOR_ATTACHING = {*LauncherOptions.model_fields, "engine", "compose", "file", "project", "index"}
 
 
 class EngineOptions(LauncherOptions):
-    engine: _Command | None = None
+    engine: CommandLine | None = None
     """The engine's command with its global flags, such as `sudo -n docker`."""
     cpus: float | None = Field(default=None, ge=0.01, allow_inf_nan=False)
     memory: MemorySize | None = None
@@ -54,7 +48,7 @@ class ContainerOptions(EngineOptions):
     network: bool = False
     entrypoint: bool = False
     """Run the image's ENTRYPOINT and CMD, as a service beside the sandbox's commands."""
-    command: _Command | None = None
+    command: CommandLine | None = None
     """Run this in place of the image's CMD."""
 
     @model_validator(mode="after")
@@ -70,7 +64,7 @@ class ContainerOptions(EngineOptions):
 
 
 class ComposeOptions(EngineOptions):
-    compose: _Command | None = None
+    compose: CommandLine | None = None
     """The Compose command; by default `docker compose`, or else `docker-compose`."""
     file: Repeated[PathText] = ()
     project: str | None = None

@@ -18,7 +18,7 @@ from sandline._core.validation import decode, encode
 from sandline._models.secrets import Secrets
 from sandline._sandbox.process import Process
 
-_ANSWER = re.compile(rb"sandline:(pipes|terminal) ([\w/-]*);")
+_ANSWER = re.compile(rb"sandline:(usable|terminal|outside) ([\w/-]*);")
 # On a terminal that gets no input, a prompt is all that sh prints. BusyBox adds a cursor query.
 _PROMPT = re.compile(rb"[#$] (\x1b\[6n)?\Z")
 _ON_STDERR = "sandline:stderr\n"
@@ -73,6 +73,11 @@ class Handshake:
                 problem = "adds a terminal, which alters data; leave out -t, and keep -i"
             elif encode(_ON_STDERR) in self._stdout:
                 problem = "merges stderr into stdout, which only the Python launcher can work with"
+            elif answer and answer[1] == b"outside":
+                problem = (
+                    "makes a PID namespace, but leaves the shell or /proc outside it; add "
+                    "`--fork --mount-proc` to unshare, or `--proc /proc` to bwrap"
+                )
             elif answer:
                 return decode(answer[2])
             else:

@@ -20,6 +20,7 @@ from sandline._core.requests import Capability, Connection
 from sandline._sandbox.transports import ConnectRequest
 
 _CAPABILITIES: frozenset[Capability] = frozenset({"link"})
+_SH = "the sh launcher, which serves with launcher=sh or where there is no Python 3.8,"
 
 
 class ExecOptions(LauncherOptions):
@@ -60,12 +61,16 @@ async def sandline_connect(request: ConnectRequest[ExecOptions]) -> AsyncIterato
         try:
             connection = await stack.enter_async_context(launch_with(settings, _CAPABILITIES))
         except ConnectFailed as error:
+            if await shells.has_moved():  # only the sh launcher opens a second shell this early
+                await require_lasting(_SH)
             if shells.unanswered and isinstance(error.__cause__, TimeoutError):
                 raise shells.unanswered.failure(
                     "did not start a shell in time; it must not prompt, and must pass stdin on; if "
                     "it is only slow, raise connect_timeout"
                 ) from error
             raise
+        if getattr(connection, "launcher", None) == "sh":
+            await require_lasting(_SH)
         if options.resume:
             await require_lasting("resume")
         yield connection

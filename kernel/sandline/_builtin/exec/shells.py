@@ -49,8 +49,9 @@ class PrefixShells:
         await self._compare_with_another()
         if self._has_moved:
             raise Unsupported(
-                f"{feature} needs a place that a later shell can reach, but the command "
-                f"{self._prefix[0]!r} {_ELSEWHERE}; use one that enters an existing place"
+                f"{feature} needs several shells in one place, but the command "
+                f"{self._prefix[0]!r} {_ELSEWHERE}; use one that enters an existing place, such "
+                "as `docker exec -i` or `nsenter`"
             )
 
     async def _compare_with_another(self) -> None:
@@ -67,8 +68,8 @@ class PrefixShells:
         if self._has_moved:
             raise ConnectFailed(
                 f"the command {self._prefix[0]!r} {_ELSEWHERE}, or its place has restarted, so no "
-                "further shell can reach this sandbox; connect again, with the Python launcher or "
-                "with a command that enters an existing place"
+                "further shell can reach this sandbox; connect again, or use a command that "
+                "enters an existing place"
             )
 
     async def _start(self, stack: AsyncExitStack, request: ShellRequest) -> tuple[Shell, Handshake]:
