@@ -4,7 +4,7 @@ import pytest
 
 from sandline_contract import FaultProxy, Subject, TransportContract
 from tests.support import sshd
-from tests.support.contract import UNDER_SH, variant
+from tests.support.contract import variant
 
 # What an account's rights and login shell can affect, and what the remote `sh` and tools can.
 ACCOUNT = ("S1_nothing", "L1_the", "L1_each", "L3", "F2_a_copy", "F3", "F4", "F5", "F6")
@@ -48,8 +48,8 @@ class TestOpenSSHUnderSh(TransportContract):
 class TestTheSystemsClient(TransportContract):
     @pytest.fixture(
         params=[
-            slow("python", "S1", "S2", "W3", "W6", "L2", "C1", "C2"),
-            slow("sh", *UNDER_SH),
+            slow("python", "S1", "S2", "W3", "W6_closing_leaves", "C1_a", "C2"),
+            slow("sh", "S1_every", "S8_the", "C1_the"),
         ]
     )
     def target(self, server, request):

@@ -19,6 +19,7 @@ from sandline_ssh._config.ask_ssh import config_arguments
 from sandline_ssh._config.host import find_ssh
 from sandline_ssh._login import Login
 from sandline_ssh._openssh.command import environment, ssh_command
+from sandline_ssh._openssh.last_words import WithoutLastWords
 from sandline_ssh._options import SshOptions
 
 _LOGINS_AT_ONCE = 8  # under sshd's default MaxStartups
@@ -56,7 +57,7 @@ class OpenSSH:
                 login = await Login.prepare(self._request)
                 attempt = partial(self._attempt, login, request)
                 shell = await stack.enter_async_context(login.attempts(login.route[-1], attempt))
-            yield shell
+            yield shell if request.is_framed else WithoutLastWords(shell)
 
     async def _attempt(self, login: Login, request: ShellRequest, stack: AsyncExitStack) -> Shell:
         # ssh gives no sign of a successful login, so the far side prints one.
