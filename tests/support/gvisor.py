@@ -1,32 +1,14 @@
-"""A real gVisor sandbox, and a transport that reaches it through `runsc exec`."""
+"""A real gVisor sandbox, reached through `runsc exec`."""
 
 import json
+import shlex
 import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
-import pytest
-
-from tests.support.plugins import install
 from tests.support.programs import need, need_root
-
-_TRANSPORT = """
-from contextlib import asynccontextmanager
-
-from sandline.plugin import LauncherOptions, hookimpl, launch, open_local_shell
-
-class options_model(LauncherOptions):
-    runsc: str
-    state: str
-
-@hookimpl
-@asynccontextmanager
-async def sandline_connect(request):
-    prefix = [request.options.runsc, "--root", request.options.state, "exec", "box"]
-    async with launch(request, lambda shell: open_local_shell([*prefix, *shell.argv])) as made:
-        yield made
-"""
 
 
 @contextmanager
@@ -42,18 +24,13 @@ def sandbox(program):
     }
     mounts = [{"destination": "/proc", "type": "proc"}, {"destination": "/tmp", "type": "tmpfs"}]
     config = {"process": process, "root": {"path": "/", "readonly": True}, "mounts": mounts}
-    with (
-        tempfile.TemporaryDirectory(prefix="sandline-gvisor-") as name,
-        pytest.MonkeyPatch.context() as patch,
-    ):
+    with tempfile.TemporaryDirectory(prefix="sandline-gvisor-") as name:
         directory = Path(name)
         (directory / "config.json").write_text(json.dumps({"ociVersion": "1.0.0", **config}))
-        install(directory / "site", "runsc", {"transports": "runsc = runsc"}, runsc=_TRANSPORT)
-        patch.syspath_prepend(directory / "site")
-        command = [runsc, "--root", directory / "state", "--network=none", "--ignore-cgroups"]
+        command = [runsc, "--root", f"{directory}/state", "--network=none", "--ignore-cgroups"]
         run = [*command, "run", "--detach", "--bundle", directory, "box"]
         subprocess.run(run, stdin=subprocess.DEVNULL, check=True)
         try:
-            yield f"runsc:?runsc={runsc}&state={directory}/state"
+            yield f"exec:?command={quote(shlex.join([*command, 'exec', 'box']))}"
         finally:
             subprocess.run([*command, "delete", "--force", "box"], check=True)

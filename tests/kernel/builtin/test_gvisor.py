@@ -6,8 +6,8 @@ Debian 12's runsc, of 2022, also has no subreapers, so only the sh launcher runs
 import pytest
 
 import sandline
-from sandline_contract import TransportContract
 from tests.support import gvisor
+from tests.support.contract import part_of_the_contract
 
 pytestmark = pytest.mark.slow
 
@@ -94,7 +94,7 @@ async def test_without_subreapers_the_sh_launcher_is_chosen():
 
 
 @pytest.mark.matrix
-class TestContract(TransportContract):
+class TestContract(part_of_the_contract("W5", "W6", "W7")):
     @pytest.fixture(scope="class", params=["python", "sh"])
     @classmethod
     def target(cls, request):
