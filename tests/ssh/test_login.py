@@ -3,6 +3,7 @@
 import shutil
 import socket
 import subprocess
+import sys
 from functools import partial
 
 import asyncssh
@@ -235,6 +236,45 @@ async def test_a_jump_host_never_gets_the_password(either, server, address, dot_
     (dot_ssh / "config").write_text(f"Host box\n HostName 127.0.0.1\n ProxyJump bash@{address}\n")
     with pytest.raises(sandline.ConnectFailed, match="bash"):
         await either(f"ssh://dash@box:{server.port}", password=sshd.PASSWORD)
+
+
+async def test_send_env_never_sends_our_secrets(dot_ssh, monkeypatch):
+    monkeypatch.setenv("SANDLINE_SSH_PASSPHRASE", "open sesame")
+    (dot_ssh / "config").write_text("SendEnv SANDLINE_*\n")
+    with sshd.openssh("AcceptEnv *") as server:
+        target = server.target().removesuffix("&config=/dev/null")
+        async with sandline.connect(target) as box:
+            assert b"sesame" not in (await box.run("env")).stdout
+        with pytest.raises(sandline.ConnectFailed, match="SendEnv"):
+            await who(target, client="openssh")
+
+
+async def test_the_master_of_a_host_behind_a_jump(server, address, dot_ssh):
+    """In newer versions of OpenSSH, %C covers the jump host."""
+    (config := dot_ssh / "config").write_text(
+        f"Host box\nProxyJump jump\nControlPath {server.directory}/%C\n"
+        f"Host jump\nIdentityFile {server.identity}\n"
+        f"Host *\nHostName 127.0.0.1\nPort {server.port}\nUser dash\n"
+        f"UserKnownHostsFile {dot_ssh}/known_hosts\n"
+    )
+    command = [need("ssh"), "-MF", config, "-i", server.identity, "box", "echo; cat"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as master:
+        master.stdout.readline()
+        assert await who("ssh://box") == "dash"
+
+
+def test_the_ssh_of_a_killed_client_gives_up_on_a_silent_host():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(30)
+        target = f"ssh://127.0.0.1:{silent.getsockname()[1]}?client=openssh&connect_timeout=2"
+        program = f"import sandline.sync; sandline.sync.connect({target!r}).__enter__()"
+        with subprocess.Popen([sys.executable, "-c", program]) as client:
+            connection = silent.accept()[0]
+            client.kill()
+        with connection:
+            connection.settimeout(10)
+            while connection.recv(1000):
+                pass
 
 
 async def test_connect_to_keeps_the_name_for_the_host_key(either, server, dot_ssh):

@@ -9,6 +9,7 @@ from pydantic import Field, SecretStr
 from sandline.plugin import LauncherOptions, Repeated
 
 HostKeyPolicy = Literal["strict", "accept-new", "ignore"]
+SECRETS = ("SANDLINE_SSH_PASSWORD", "SANDLINE_SSH_PASSPHRASE")
 
 
 class SshOptions(LauncherOptions):

@@ -57,6 +57,9 @@ CASES = {
     "match exec fails": Case(f"{BOX}; Match exec false; User dash", "a bash"),
     "match final": Case(f"Match final host a.test; User dash; {BOX}", "a dash"),
     "final pass sees hostname": Case(f"{BOX}; Host a.test; User dash; Match final all", "a dash"),
+    "hostname in capitals": Case(
+        f"HostName A.TEST; {BOX}; Host a.test; User dash; Match final all", "a dash"
+    ),
     "match user": Case(f"Match user dash originalhost box; Port $b; {BOX}", "b dash", "dash@box"),
     "match not localuser": Case(f"Match !localuser bash; User dash; {BOX}", "a bash"),
     "match localnetwork": Case(  # OpenSSH before 9.4 refuses it
@@ -77,6 +80,9 @@ CASES = {
             for number in (30, 90, 10, 20, 50)
         },
     ),
+    "include meets a directory": Case(
+        f"Include d/*; {BOX}", "b bash", files={"d/old/1": "User dash", "d/port": "Port $b"}
+    ),
     "include in another block": Case(
         f"Host other; Include more; {BOX}", "a bash", files={"more": "Host *; User dash"}
     ),
@@ -91,9 +97,20 @@ CASES = {
     "jump before command": Case(
         f"{BEHIND}; ProxyJump jump; Host box; ProxyCommand $busybox nc %h $b; {JUMP}", "a bash"
     ),
+    "jump none before command": Case(
+        f"{BOX}; ProxyJump none; ProxyCommand $busybox nc %h $b", "b bash"
+    ),
+    "jumps as uri and ipv6": Case(
+        f"{BEHIND}; ProxyJump ssh://dash@jump:$a,[::1]:$b; Host ::1; HostKeyAlias b.test; "
+        f"IdentityFile $key; {JUMP}",
+        "a bash",
+    ),
     "address family": Case(f"{BOX}; AddressFamily inet6", None),
     "bind interface": Case(f"{BOX}; BindInterface absent0", None, needs_ssh="BindInterface"),
     "variables": Case(f'{BOX}; SetEnv GREETING="hello"', "a bash hello"),
+    "variable set twice": Case(f"{BOX}; SetEnv GREETING=one GREETING=two", "a bash one"),
+    "variable sent": Case(f"{BOX}; SendEnv GREET*", "a bash sent"),
+    "variable taken back": Case(f"{BOX}; SendEnv GREETING; SendEnv -GREET*", "a bash"),
     # Algorithms
     "old key exchange": Case(box("old"), None),
     "old key exchange allowed": Case(
@@ -110,6 +127,7 @@ CASES = {
         f"{box('sha1')}; HostKeyAlgorithms +ssh-rsa; RequiredRSASize 4096", None
     ),
     "user key algorithm left out": Case(f"{BOX}; PubkeyAcceptedAlgorithms rsa-sha2-512", None),
+    "short user key": Case(f"{box(key='$rsa')}; RequiredRSASize 4096", None),
     # Whom we trust
     "unknown key": Case(BOX, None, files=UNKNOWN),
     "unknown key accepted": Case(
@@ -119,6 +137,26 @@ CASES = {
     "changed key unchecked": Case(f"{BOX}; StrictHostKeyChecking no", "a bash", files=CHANGED),
     "key alias": Case(f"{BOX}; HostKeyAlias Pet", "a bash", files=known("pet $host_public")),
     "no known hosts": Case(f"{BOX}; UserKnownHostsFile none", None),
+    "no known hosts to add to": Case(
+        f"{BOX}; UserKnownHostsFile none; StrictHostKeyChecking accept-new", None
+    ),
+    "known hosts cannot be written": Case(
+        f"{BOX}; UserKnownHostsFile /proc/absent/keys; StrictHostKeyChecking no", "a bash"
+    ),
+    "global known hosts at home": Case(
+        f"{BOX}; UserKnownHostsFile /dev/null; GlobalKnownHostsFile ~/.ssh/known_hosts", "a bash"
+    ),
+    "hashed name": Case(BOX, "a bash", files=known("$hashed $host_public")),
+    "changed key under capitals": Case(
+        f"{BOX}; StrictHostKeyChecking accept-new",
+        None,
+        files=known("[A.test]:$a $stranger_public"),
+    ),
+    "known with a comment": Case(BOX, "a bash", files=known(" a.test\t$host_public José\r")),
+    "empty name in known hosts": Case(BOX, None, files=known("other, $host_public")),
+    "network in known hosts": Case(
+        f"HostName 127.0.0.1; {BOX}", None, files=known("127.0.0.0/8 $host_public")
+    ),
     "two known hosts files": Case(
         f'{BOX}; UserKnownHostsFile ~/.ssh/absent "~/.ssh/my keys %h"',
         "a bash",
@@ -144,6 +182,19 @@ CASES = {
     ),
     "revoked authority": Case(
         box("certified"), None, files=known(AUTHORITY + "@revoked * $authority_public")
+    ),
+    "revoked authority, known key": Case(
+        box("certified"), None, files=known("@revoked * $authority_public; a.test $host_public")
+    ),
+    "unknown authority, known key": Case(
+        box("certified"),
+        "certified bash",
+        files=known("@revoked * $stranger_public; a.test $host_public"),
+    ),
+    "authority for one port": Case(
+        box("certified"),
+        "certified bash",
+        files=known("@cert-authority [*.test]:$certified $authority_public"),
     ),
     "authority algorithm left out": Case(
         f"{box('certified')}; CASignatureAlgorithms rsa-sha2-512",
@@ -173,8 +224,19 @@ CASES = {
     "certificate for agent's key": Case(
         f"{KEYLESS}; CertificateFile $user-cert.pub", "a bash", agent=("user",)
     ),
+    "certificate picks from agent": Case(box(key="$user-cert.pub"), "a bash", agent=("user",)),
+    "key before its certificate": Case(
+        box(key="~/.ssh/id"), "a bash", files={"id": "$key_text", "id-cert.pub": "$forced"}
+    ),
+    "named certificate before its key": Case(
+        f"{BOX}; CertificateFile ~/.ssh/cert", "a bash forced", files={"cert": "$forced"}
+    ),
+    "rsa key": Case(box(key="$rsa"), "a bash"),
+    "rsa certificate": Case(box(key="$rsa_user"), "a bash"),
+    "rsa certificate refused": Case(box("b", key="$rsa_user"), None),
     "live master": Case(
         f"{KEYLESS}; ControlPath ~/%C", "a bash", has_master=True, needs_ssh="ControlPath"
     ),
+    "dead master": Case(f"{BOX}; ControlPath $dead_socket", "a bash"),
     "no master yet": Case(f"{BOX}; ControlMaster auto; ControlPath ~/%C", "a bash"),
 }

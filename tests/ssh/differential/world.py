@@ -1,8 +1,11 @@
 """The servers, keys and home directory that the cases refer to."""
 
+import base64
+import hmac
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -26,6 +29,11 @@ _SERVERS = {
 }
 
 
+def _hashed(name, salt=bytes(20)):
+    digest = hmac.digest(salt, name.encode(), "sha1")
+    return f"|1|{base64.b64encode(salt).decode()}|{base64.b64encode(digest).decode()}"
+
+
 class World:
     def __init__(self, stack):
         self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -34,9 +42,13 @@ class World:
         self.names = {"home": self.home, "busybox": need("busybox")}
         self._make_keys()
         for name, lines in _SERVERS.items():
-            lines = [*lines, "HostKey $host", "AuthorizedKeysFile $key.pub"]
+            lines = [*lines, "HostKey $host", "AuthorizedKeysFile $key.pub $rsa.pub"]
             self.names[name] = stack.enter_context(sshd.openssh(*map(self.fill, lines))).port
         self.servers = {str(self.names[name]): name for name in _SERVERS}
+        self.names["hashed"] = _hashed(f"[a.test]:{self.names['a']}")
+        self.names["dead_socket"] = self.directory / "dead_socket"
+        with socket.socket(socket.AF_UNIX) as dead:
+            dead.bind(str(self.names["dead_socket"]))
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         command = [*self._as_the_user(), sys.executable, Path(__file__).with_name("clients.py")]
         self._clients = stack.enter_context(subprocess.Popen(command, **pipes))
@@ -46,21 +58,29 @@ class World:
 
     def _make_keys(self):
         keys = {}
-        for name in ("key", "host", "stranger", "authority", "user", "rsa", *CROWD):
+        for name in ("key", "host", "stranger", "authority", "user", "rsa", "rsa_user", *CROWD):
             path = self.names[name] = self.directory / name
-            keys[name] = sshd.write_key(path, "ssh-rsa" if name == "rsa" else "ssh-ed25519")
+            keys[name] = sshd.write_key(path, "ssh-rsa" if "rsa" in name else "ssh-ed25519")
             self.names[f"{name}_public"] = Path(f"{path}.pub").read_text().strip()
         self.names["key_text"] = self.names["key"].read_text()
         sign = keys["authority"].generate_host_certificate
         certificates = {
             "host-cert": sign(keys["host"], "host", principals=["a.test"]),
             "host-expired": sign(keys["host"], "host", principals=["a.test"], valid_before=1000),
-            "user-cert": keys["authority"].generate_user_certificate(
-                keys["user"], "user", principals=["bash"]
-            ),
         }
+        for name in ("user", "rsa_user"):
+            certificates[f"{name}-cert"] = keys["authority"].generate_user_certificate(
+                keys[name], name, principals=["bash"]
+            )
         for name, certificate in certificates.items():
             certificate.write_certificate(self.directory / f"{name}.pub")
+        forced = keys["authority"].generate_user_certificate(
+            keys["key"],
+            "forced",
+            principals=["bash"],
+            force_command='GREETING=forced sh -c "$SSH_ORIGINAL_COMMAND"',
+        )
+        self.names["forced"] = forced.export_certificate().decode()
         self.names["banner"] = self.directory / "banner"
         self.names["banner"].write_bytes("Accès réservé\n".encode("latin-1"))
 
@@ -75,7 +95,8 @@ class World:
         for name, text in files.items():
             (path := self.directory / Path(name).name).write_text(text + "\n")
             command += ["--ro-bind", path, f"/etc/{name}"]
-        return [*command, "env", f"HOME={self.home}", "LOGNAME=bash", "SHELL=/bin/sh"]
+        variables = [f"HOME={self.home}", "LOGNAME=bash", "SHELL=/bin/sh", "GREETING=sent"]
+        return [*command, "env", *variables]
 
     def log_in(self, case, client, path=os.environ["PATH"]):
         """Return the server and the account that were reached, and the refusal if there was one."""
@@ -102,12 +123,12 @@ class World:
 
     @contextmanager
     def _agent(self, keys):
-        with sshd.agent(self.home / "agent") as socket:
+        with sshd.agent(self.home / "agent") as path:
             for name in keys:  # from stdin, or ssh-add would add the key's certificate too
                 add = [need("ssh-add"), "-q", "-"]
                 key = self.names[name].read_bytes()
-                subprocess.run(add, input=key, env={"SSH_AUTH_SOCK": str(socket)}, check=True)
-            yield socket
+                subprocess.run(add, input=key, env={"SSH_AUTH_SOCK": str(path)}, check=True)
+            yield path
 
     @contextmanager
     def _master(self):

@@ -3,7 +3,7 @@
 import fnmatch
 from collections.abc import Callable
 
-from asyncssh import encryption, kex, mac, public_key
+from asyncssh import SSHKey, encryption, kex, mac, public_key
 
 from sandline_ssh._asyncssh.support import needs_openssh
 from sandline_ssh._config.host import HostConfig
@@ -35,6 +35,15 @@ def allowed(config: HostConfig, keyword: str) -> list[str]:
     if not (names := changes.get(value[:1], named)):
         raise needs_openssh(config, f"the algorithms in its {keyword}")
     return list(dict.fromkeys(names))
+
+
+def rsa_bits(key: SSHKey) -> int:
+    """The size of an RSA key, or 0 for any other kind."""
+    return getattr(key.pyca_key, "key_size", 0) if key.get_algorithm() == "ssh-rsa" else 0
+
+
+def is_too_short(config: HostConfig, key: SSHKey) -> bool:
+    return 0 < rsa_bits(key) < int(config.settings.get("RequiredRSASize") or 1024)
 
 
 def _matching(names: list[str], patterns: list[str]) -> list[str]:

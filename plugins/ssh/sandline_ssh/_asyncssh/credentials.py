@@ -12,7 +12,7 @@ import asyncssh
 
 from sandline import ConnectFailed, InvalidRequest
 from sandline.plugin import read_config_file
-from sandline_ssh._asyncssh.algorithms import allowed
+from sandline_ssh._asyncssh.algorithms import allowed, is_too_short
 from sandline_ssh._asyncssh.support import needs_openssh
 from sandline_ssh._config.host import HostConfig
 
@@ -24,15 +24,23 @@ class Credentials:
         self._offered: list[Path] = []
         self._hardware: list[Path] = []
         self._keys: list[asyncssh.SSHKeyPair] = []
-        self._named: set[bytes] = set()
+        self._named: list[bytes] = []
+        """The keys and certificates that the config names, in its order."""
         self._certificates: list[asyncssh.SSHCertificate] = []
-        paths = config.identities
-        for path in config.certificates or [Path(f"{path}-cert.pub") for path in paths]:
-            _refuse_if_huge(path)
-            with suppress(OSError, ValueError):
-                self._certificates.append(asyncssh.read_certificate(path))
-        for path in paths:
+        for path in config.certificates:
+            self._load_certificate(path)
+        for path in config.identities:
             self._load(path)
+            if path.name.endswith("-cert.pub"):
+                self._load_certificate(path)
+            elif not config.certificates:
+                self._load_certificate(Path(f"{path}-cert.pub"))
+
+    def _load_certificate(self, path: Path) -> None:
+        _refuse_if_huge(path)
+        with suppress(OSError, ValueError):
+            self._certificates.append(certificate := asyncssh.read_certificate(path))
+            self._named.append(certificate.public_data)
 
     def _load(self, path: Path) -> None:
         """Like ssh, skip a key file that cannot be used, unless the target named it."""
@@ -43,7 +51,7 @@ class Credentials:
             key = asyncssh.read_private_key(path, options.key_passphrase)
         except (OSError, ValueError) as error:
             public = _public_key(path)
-            self._named |= {public.public_data} if public else set()  # the agent may hold it
+            self._named += [public.public_data] if public else []  # the agent may hold it
             if isinstance(error, asyncssh.KeyEncryptionError) or "passphrase" in str(error).lower():
                 self._locked.append(path)
             elif options.identity and not public:
@@ -52,10 +60,10 @@ class Credentials:
                     f"cannot use the identity {path} ({reason}); name a private key file"
                 ) from error
             return
-        self._named.add(key.public_data)
+        self._named.append(key.public_data)
         if key.get_algorithm().startswith("sk-"):
             self._hardware.append(path)
-        else:
+        elif not is_too_short(self._config, key):
             self._keys += asyncssh.load_keypairs([key])
             self._offered.append(path)
 
@@ -83,8 +91,7 @@ class Credentials:
     def _in_order(self, held: list[asyncssh.SSHKeyPair]) -> list[asyncssh.SSHKeyPair]:
         """A server allows only a few tries, so the order decides whether we get in."""
         config = self._config
-        named = self._named | {certificate.public_data for certificate in self._certificates}
-        first = [key for key in held if key.public_data in named]
+        first = [key for key in held if key.public_data in self._named]
         only_named = config.options.identity or config.settings.is_on("IdentitiesOnly")
         # A locked key with no .pub file may be any of the agent's.
         is_unknown = bool(self._locked) and not all(map(_public_key, self._locked))
@@ -95,12 +102,13 @@ class Credentials:
             for key in [*held, *self._keys]
             if key.public_data == certificate.key.public_data
         ]
+        files = sorted(self._keys + certified, key=lambda key: self._named.index(key.public_data))
         keys: dict[bytes, asyncssh.SSHKeyPair] = {}
         accepted = {name.encode() for name in allowed(config, "PubkeyAcceptedAlgorithms")}
-        for key in (*certified, *first, *others, *self._keys):
+        for key in (*(certified if config.certificates else ()), *first, *others, *files):
             if accepted.intersection(key.host_key_algorithms):
                 keys.setdefault(key.public_data, key)
-        return list(keys.values())
+        return _padded(list(keys.values()))
 
     def refused(self, had_password: bool) -> ConnectFailed:
         config = self._config
@@ -117,6 +125,19 @@ class Credentials:
             f"{config} refused the login as {config.user!r} "
             f"(tried {', '.join(tried) or 'no key file'}); {fix}"
         )
+
+
+def _padded(keys: list[asyncssh.SSHKeyPair]) -> list[asyncssh.SSHKeyPair]:
+    """Add a key that asyncssh will skip.
+
+    It offers an RSA certificate under its SHA-1 name and then under the name that today's servers
+    accept, but makes that second try only if another key is left.
+    """
+    if not keys:
+        return keys
+    unusable = copy.copy(keys[-1])
+    unusable.sig_algorithms = (b"unusable",)
+    return [*keys, unusable]
 
 
 def _with_certificate(

@@ -1,6 +1,7 @@
 """Opens one SSH connection as the user's own `ssh` would, and explains any failure."""
 
 import asyncio
+import os
 import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -16,7 +17,7 @@ from sandline_ssh._asyncssh.host_keys import HostKeyCheck
 from sandline_ssh._asyncssh.support import check_settings, needs_openssh
 from sandline_ssh._config.host import HostConfig
 from sandline_ssh._login import Login, cannot_reach
-from sandline_ssh._options import SshOptions
+from sandline_ssh._options import SECRETS, SshOptions
 from sandline_ssh._tunnels import socket_to_command
 
 _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
@@ -120,8 +121,8 @@ class _Hop:
             "agent_path": None,
             # What commands get
             "agent_forwarding": forwards_agent and self._credentials.agent_socket("ForwardAgent"),
-            "env": settings.all("SetEnv"),
-            "send_env": settings.all("SendEnv"),
+            "env": settings.all("SetEnv")[::-1],  # the first value wins
+            "send_env": [name for name in os.environ if name not in SECRETS and config.sends(name)],
         }
 
     def _explain(self, error: Exception) -> ConnectFailed:

@@ -2,14 +2,12 @@
 
 import logging
 import os
-from contextlib import suppress
-from pathlib import Path
 
 import asyncssh
 
 from sandline import ConnectFailed
-from sandline.plugin import read_config_file
-from sandline_ssh._asyncssh.algorithms import allowed
+from sandline_ssh._asyncssh.algorithms import allowed, is_too_short, rsa_bits
+from sandline_ssh._asyncssh.known_hosts import KnownHosts
 from sandline_ssh._asyncssh.support import needs_openssh
 from sandline_ssh._config.host import HostConfig
 
@@ -24,17 +22,19 @@ class HostKeyCheck(asyncssh.SSHClient):
         self._config = config
         self._connection: asyncssh.SSHClientConnection | None = None
         self._own_files, shared = config.known_hosts
-        known = _read([*self._own_files, *shared])
+        known = KnownHosts([*self._own_files, *shared])
 
         alias = config.settings.get("HostKeyAlias").lower()
         plain = alias or config.host.lower()
         self._name = plain if alias or config.port == 22 else f"[{plain}]:{config.port}"
-        self._keys, authorities, revoked, *_ = known.match(self._name, "", None)
+        self._keys = known.keys(self._name)
         # As in OpenSSH, an entry without a port can confirm a key, but a mismatch with such an
         # entry does not count as a changed key.
-        self._portless_keys, more_authorities, more_revoked, *_ = known.match(plain, "", None)
-        self._authorities = [*authorities, *more_authorities]
-        self._revoked = [*revoked, *more_revoked]
+        self._portless_keys = known.keys(plain)
+        self._authorities = known.keys(self._name, plain, marker="@cert-authority")
+        self._revoked = known.keys(self._name, plain, marker="@revoked")
+        # A revoked authority bars a host even if its key is known.
+        self._wants_certificate = bool(self._authorities or self._revoked)
         if self._authorities:
             self._check_authorities()
 
@@ -43,7 +43,7 @@ class HostKeyCheck(asyncssh.SSHClient):
         for keyword in ("CASignatureAlgorithms", "RequiredRSASize"):
             if self._config.settings.is_changed(keyword):
                 raise needs_openssh(self._config, f"a host certificate and the setting {keyword}")
-        if self._config.may_use_openssh and any(map(_rsa_bits, self._authorities)):
+        if self._config.may_use_openssh and any(map(rsa_bits, self._authorities)):
             raise needs_openssh(self._config, "an authority that may have signed with SHA-1")
 
     def connection_made(self, conn: asyncssh.SSHClientConnection) -> None:
@@ -51,7 +51,9 @@ class HostKeyCheck(asyncssh.SSHClient):
 
     @property
     def is_exchanging_keys(self) -> bool:
-        known = self._connection.get_extra_info if self._connection else {}.get
+        if not self._connection:
+            return False
+        known = self._connection.get_extra_info
         return bool(known("server_version") and not known("recv_cipher"))
 
     @property
@@ -66,7 +68,7 @@ class HostKeyCheck(asyncssh.SSHClient):
         The others are offered too, so that a key of a new type is received and reported as changed.
         """
         names = allowed(self._config, "HostKeyAlgorithms")
-        if not self._authorities:
+        if not self._wants_certificate:
             names = [name for name in names if "-cert-" not in name] or names
         keys = self._keys or self._portless_keys
         known = {name.decode() for key in keys for name in key.sig_algorithms}
@@ -77,8 +79,8 @@ class HostKeyCheck(asyncssh.SSHClient):
         """Prepare for the second try that `ssh` would make within one connection, if any."""
         if "revoked" in failure:
             return False
-        if self._authorities and not self.refusal:  # the certificate is bad, so judge the key
-            self._authorities = []
+        if self._wants_certificate and not self.refusal:  # it is bad, so judge the key
+            self._authorities, self._wants_certificate = [], False
             return True
         if self.refusal is self.changed is not None and self._config.host_key_policy == "no":
             _logger.warning("going on because of StrictHostKeyChecking, but %s", self.changed)
@@ -89,8 +91,8 @@ class HostKeyCheck(asyncssh.SSHClient):
     def validate_host_public_key(
         self, host: str, addr: str, port: int, key: asyncssh.SSHKey
     ) -> bool:
-        policy, least = self._config.host_key_policy, self._config.settings.get("RequiredRSASize")
-        if 0 < _rsa_bits(key) < int(least or 1024):
+        policy = self._config.host_key_policy
+        if is_too_short(self._config, key):
             self.refusal = ConnectFailed(
                 f"the host key of {self._config} is shorter than RequiredRSASize; ask its owner"
             )
@@ -102,12 +104,13 @@ class HostKeyCheck(asyncssh.SSHClient):
                 f"may be an impostor; if you expected that, run: "
                 f"ssh-keygen -R '{self._name}' -f {self._where}"
             )
-        elif policy != "strict":
+        elif policy != "strict" and self._own_files:
             self._remember(key)
         else:
+            fix = "host_keys=accept-new" + ("" if self._own_files else " and known_hosts=FILE")
             self.refusal = ConnectFailed(
                 f"the host key of {self._config} ({key.get_fingerprint()}) is not in "
-                f"{self._where}; if it is right, connect once with the option host_keys=accept-new"
+                f"{self._where}; if it is right, connect once with the option {fix}"
             )
         return self.refusal is None
 
@@ -117,35 +120,16 @@ class HostKeyCheck(asyncssh.SSHClient):
 
     def _remember(self, key: asyncssh.SSHKey) -> None:
         entry = f"{self._name} {key.export_public_key().decode().strip()}\n".encode()
-        for path in self._own_files[:1]:
-            try:
-                path.parent.mkdir(0o700, parents=True, exist_ok=True)
-                with path.open("a+b", buffering=0) as file:
-                    file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
-                    file.write(entry if file.read(1) in (b"", b"\n") else b"\n" + entry)
-            except OSError as error:
-                self.refusal = ConnectFailed(
-                    f"cannot record the host key in {path} ({error.strerror}); "
-                    "set the option known_hosts to a file that you can write"
-                )
-
-
-def _rsa_bits(key: asyncssh.SSHKey) -> int:
-    """The size of an RSA key, or 0 for any other kind."""
-    return getattr(key.pyca_key, "key_size", 0) if key.get_algorithm() == "ssh-rsa" else 0
-
-
-def _read(paths: list[Path]) -> asyncssh.SSHKnownHosts:
-    """Load known_hosts files. Like ssh, skip missing files and lines that cannot be parsed."""
-    known = asyncssh.SSHKnownHosts()
-    for path in paths:
+        path = self._own_files[0]
         try:
-            text = read_config_file(path).decode("utf-8-sig", "replace")
-        except FileNotFoundError:
-            continue
+            path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            with path.open("a+b", buffering=0) as file:
+                file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+                file.write(entry if file.read(1) in (b"", b"\n") else b"\n" + entry)
         except OSError as error:
-            raise ConnectFailed(f"cannot read the host keys in {path}: {error.strerror}") from error
-        for line in text.splitlines():
-            with suppress(ValueError):
-                known.load(line)
-    return known
+            problem = f"cannot record the host key in {path} ({error.strerror})"
+            if self._config.options.host_keys:
+                fix = "set the option known_hosts to a file that you can write"
+                self.refusal = ConnectFailed(f"{problem}; {fix}")
+            else:  # the config decides, and ssh goes on
+                _logger.warning("%s", problem)

@@ -1,6 +1,8 @@
 """Which settings this client follows. Any other, even one that we never heard of, needs `ssh`."""
 
+import errno
 import os
+import socket
 
 from sandline import ConnectFailed
 from sandline_ssh._config.host import HostConfig
@@ -51,8 +53,17 @@ def check_settings(config: HostConfig, has_detour: bool) -> None:
     for keyword, written in settings.changed.items():
         if keyword not in _KNOWN:
             raise needs_openssh(config, f"the setting {_SPELLINGS.get(keyword, written)}")
-    if not has_detour and os.path.exists(os.path.expanduser(settings.get("ControlPath"))):
+    if not has_detour and _is_served(os.path.expanduser(settings.get("ControlPath"))):
         raise needs_openssh(config, "the master at its ControlPath")
     own, shared = config.known_hosts
     if config.may_use_openssh and any(" " in str(f) and not f.exists() for f in (*own, *shared)):
         raise needs_openssh(config, "a UserKnownHostsFile that may be one path or several")
+
+
+def _is_served(path: str) -> bool:
+    """A master that was killed leaves its socket behind."""
+    if not os.path.exists(path):
+        return False
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        return probe.connect_ex(path) != errno.ECONNREFUSED

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sandline import InvalidRequest
 from sandline_ssh._config.ask_ssh import ask_ssh
-from sandline_ssh._config.settings import OFF, Address, Settings
+from sandline_ssh._config.settings import OFF, Address, Settings, matches
 from sandline_ssh._config.without_ssh import read_without_ssh
 from sandline_ssh._options import SshOptions
 
@@ -61,7 +61,7 @@ class HostConfig:
             return [self.options.known_hosts.expanduser()], []
         own = self.settings.all("UserKnownHostsFile", "~/.ssh/known_hosts")
         shared = self.settings.all("GlobalKnownHostsFile", "/etc/ssh/ssh_known_hosts")
-        return [Path(os.path.expanduser(name)) for name in own], list(map(Path, shared))
+        return list(map(_path, own)), list(map(_path, shared))
 
     @property
     def host_key_policy(self) -> str:
@@ -71,6 +71,9 @@ class HostConfig:
             configured = "no" if configured in OFF else "strict"
         return self.options.host_keys or configured
 
+    def sends(self, variable: str) -> bool:
+        return matches(variable, self.settings.all("SendEnv"))
+
     @property
     def proxy_command(self) -> str:
         return self.settings.expand(self.settings.get("ProxyCommand"), variables=False)
@@ -79,6 +82,10 @@ class HostConfig:
     def jumps(self) -> list[Address]:
         hops = self.settings.expand(self.settings.get("ProxyJump"), variables=False)
         return [_jump(hop) for hop in hops.split(",") if hop]
+
+
+def _path(name: str) -> Path:
+    return Path(os.path.expanduser(name))
 
 
 def _jump(hop: str) -> Address:

@@ -1,5 +1,6 @@
 """A host as the user named it, and the settings that a config gives it."""
 
+import fnmatch
 import getpass
 import hashlib
 import os
@@ -43,6 +44,18 @@ class Address:
 
 def canonical(keyword: str) -> str:
     return _OLD_NAMES.get(keyword.lower(), keyword.lower())
+
+
+def matches(name: str, patterns: list[str]) -> bool:
+    """Whether a pattern fits `name`, and no pattern that begins with `!` does."""
+    hits = [pattern for pattern in patterns if _fits(name, pattern.lstrip("!"))]
+    return bool(hits) and not any(hit.startswith("!") for hit in hits)
+
+
+def _fits(name: str, pattern: str) -> bool:
+    if "*" in pattern or "?" in pattern:
+        return fnmatch.fnmatchcase(name, pattern.replace("[", "[[]"))
+    return name == pattern  # compiling each name of a long known_hosts would take seconds
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """Reads the config on a machine that has no `ssh` to ask. It refuses what it cannot follow."""
 
-import fnmatch
 import getpass
 import glob
 import os
@@ -10,13 +9,12 @@ import subprocess
 from pathlib import Path
 
 from sandline.plugin import read_config_file
-from sandline_ssh._config.settings import OFF, Address, Settings, canonical, unreadable
+from sandline_ssh._config.settings import OFF, Address, Settings, canonical, matches, unreadable
 from sandline_ssh._options import SshOptions
 
 _LINE = re.compile(r"\s*([^\s=#][^\s=]*)\s*=?\s*(.*?)\s*")
 _UP_TO_A_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|\\.|\S|\s(?!#))*""")
 _ADDED_UP = ("identityfile", "certificatefile", "sendenv")
-_PROXIES = {"proxycommand", "proxyjump"}
 _EXPANDED = ("userknownhostsfile", "identityagent", "forwardagent", "controlpath")
 _MAX_DEPTH = 16
 
@@ -31,7 +29,8 @@ def read_without_ssh(address: Address, options: SshOptions) -> Settings:
             break
         for path in files:
             reader.read(path, usual[path == usual[1]].parent)
-        settings.values.setdefault("hostname", [address.host])
+        host = settings.host  # the zone of an IPv6 address keeps its case
+        settings.values["hostname"] = [host if ":" in host else host.lower()]
     for keyword in settings.values.keys() & _EXPANDED:
         settings.values[keyword] = list(map(settings.expand, settings.values[keyword]))
     return settings
@@ -60,7 +59,7 @@ class _Reader:
                 keyword, words = canonical(found[1]), _words(*found.groups())
                 if keyword == "host":
                     name = self.settings.host if self.is_final else self.settings.address.host
-                    applies = _matches(name, words)
+                    applies = matches(name, words)
                 elif keyword == "match":
                     applies = self._match(words)
                 elif applies and keyword == "include":
@@ -77,7 +76,8 @@ class _Reader:
             if "%" in pattern or "${" in pattern:
                 raise ValueError("an Include with tokens needs OpenSSH's `ssh`, so install that")
             for name in sorted(glob.glob(os.path.expanduser(pattern), root_dir=directory)):
-                self.read(directory / name, directory, depth + 1)
+                if not (directory / name).is_dir():
+                    self.read(directory / name, directory, depth + 1)
 
     def _match(self, words: list[str]) -> bool:
         settings, applies = self.settings, True
@@ -101,7 +101,7 @@ class _Reader:
                 holds = applies and _succeeds(settings.expand(argument, variables=False))
             else:
                 patterns = argument.lower() if "host" in criterion else argument
-                holds = _matches(names[criterion], patterns.split(","))
+                holds = matches(names[criterion], patterns.split(","))
             applies &= holds != word.startswith("!")
         return applies
 
@@ -112,11 +112,24 @@ class _Reader:
         if keyword == "hostname":
             words = [words[0].replace("%h", self.settings.address.host).replace("%%", "%")]
         if keyword in _ADDED_UP:
-            values[keyword] = list(dict.fromkeys([*values.get(keyword, ()), *words]))
-        elif not values.keys() & (_PROXIES if keyword in _PROXIES else {keyword}):
+            for word in words:
+                earlier = values.setdefault(keyword, [])
+                if keyword == "sendenv" and word.startswith("-"):
+                    values[keyword] = [name for name in earlier if not matches(name, [word[1:]])]
+                elif word not in earlier:
+                    earlier.append(word)
+        elif not self._is_decided(keyword):
             values[keyword] = words
             if words[0].lower() not in OFF:
                 self.settings.changed[keyword] = written
+
+    def _is_decided(self, keyword: str) -> bool:
+        """The first value wins, and so does the first kind of proxy, except `ProxyJump none`."""
+        if keyword == "proxyjump" and "proxycommand" in self.settings.values:
+            return True
+        if keyword == "proxycommand" and self.settings.get("ProxyJump"):
+            return True
+        return keyword in self.settings.values
 
 
 def _words(keyword: str, rest: str) -> list[str]:
@@ -126,11 +139,6 @@ def _words(keyword: str, rest: str) -> list[str]:
         return [rest]
     found = _UP_TO_A_COMMENT.match(rest)
     return shlex.split(found[0] if found else rest)
-
-
-def _matches(name: str, patterns: list[str]) -> bool:
-    hits = [p for p in patterns if fnmatch.fnmatchcase(name, p.lstrip("!").replace("[", "[[]"))]
-    return bool(hits) and not any(hit.startswith("!") for hit in hits)
 
 
 def _succeeds(command: str) -> bool:

@@ -5,6 +5,7 @@ import os
 import shlex
 from pathlib import Path
 
+from sandline import ConnectFailed
 from sandline_ssh._config.ask_ssh import has_another_home
 from sandline_ssh._config.host import HostConfig
 from sandline_ssh._login import Login
@@ -23,6 +24,7 @@ _PLAIN_SESSION = {
 }
 # Older versions do not know these.
 _IF_CHANGED = {"ForkAfterAuthentication": "no", "SessionType": "default", "StdinNull": "no"}
+_LONGEST_TIMEOUT = 2_000_000  # ssh counts milliseconds in 31 bits
 _POLICIES = {"strict": "yes", "accept-new": "accept-new", "no": "no", "ignore": "no"}
 
 
@@ -47,6 +49,10 @@ def environment(login: Login) -> dict[str, str]:
     }
     if not (secrets := {name: value for name, value in given.items() if value is not None}):
         return {}
+    if name := next(filter(login.route[-1].sends, secrets), None):
+        raise ConnectFailed(
+            f"the config's SendEnv would have ssh send {name} to the server; narrow that pattern"
+        )
     askpass = str(Path(__file__).with_name("askpass.sh"))
     return secrets | {"SSH_ASKPASS": askpass, "SSH_ASKPASS_REQUIRE": "force"}
 
@@ -58,6 +64,8 @@ def _command(
     extra = _PLAIN_SESSION | proxy | _trust(config)
     extra |= {name: value for name, value in _IF_CHANGED.items() if settings.is_changed(name)}
     extra["BatchMode"] = "no" if environment(login) else "yes"
+    # We time out first. This is for an ssh that is left waiting because we were killed.
+    extra["ConnectTimeout"] = str(min(math.ceil(options.connect_timeout), _LONGEST_TIMEOUT))
     extra["ServerAliveInterval"] = str(math.ceil(options.keepalive))
     extra["LogLevel"] = "ERROR" if "-tt" in flags else "INFO"  # which says why a login failed
     if "-W" in flags:
@@ -66,6 +74,8 @@ def _command(
         extra["ControlPath"] = "none"  # a master would not take the detour
         if settings.is_on("CanonicalizeHostname") and not (config.jumps or config.proxy_command):
             extra["CanonicalizeHostname"] = "always"  # as without our ProxyCommand
+    elif config.jumps and (master := settings.get("ControlPath")):
+        extra["ControlPath"] = _quoted(Path(master))  # %C covers the ProxyJump that we replace
     if not settings.is_changed("Ciphers"):
         ciphers = settings.get("Ciphers").split(",")
         extra["Ciphers"] = ",".join(sorted(ciphers, key=lambda name: "gcm" not in name))
@@ -80,14 +90,14 @@ def _command(
 def _trust(config: HostConfig) -> dict[str, str]:
     policy = config.host_key_policy
     trust = {"StrictHostKeyChecking": _POLICIES[policy]}
-    own = [] if policy == "ignore" else config.known_hosts[0]
+    own = [Path(os.devnull)] if policy == "ignore" else config.known_hosts[0]
     if policy == "ignore" or config.options.known_hosts:
         trust["GlobalKnownHostsFile"] = os.devnull
         if config.settings.is_changed("KnownHostsCommand"):
             trust["KnownHostsCommand"] = "none"
     elif not has_another_home():
         return trust
-    return trust | {"UserKnownHostsFile": " ".join(map(_quoted, own)) or os.devnull}
+    return trust | {"UserKnownHostsFile": " ".join(map(_quoted, own)) or "none"}
 
 
 def _literal(text: str) -> str:
