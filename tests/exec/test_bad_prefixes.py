@@ -3,7 +3,6 @@
 import os
 import select
 import shlex
-import sys
 
 import pytest
 
@@ -59,8 +58,8 @@ async def test_sudo_that_wants_a_password(accounts):
 
 
 async def test_a_command_that_adds_a_terminal():
-    spawn = "import pty, sys; pty.spawn(sys.argv[1:])"
-    assert "leave out -t" in await refusal(ConnectFailed, target(sys.executable, "-Ic", spawn))
+    text = target(need("script"), "/dev/null", "-qc")
+    assert "leave out -t" in await refusal(ConnectFailed, text)
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ import pytest
 
 import sandline
 from sandline import CommandTimeout, ConnectFailed, ConnectionLost, Unsupported
+from sandline.plugin import open_local_shell
 from tests import test_docs
 from tests.support.containers import IMAGE, refusal
 from tests.support.prefixes import NEW_PLACES, target
@@ -86,3 +87,10 @@ async def test_a_new_place_does_not_pass_for_the_old_one(tmp_path):
 def test_the_manuals_example_runs(tmp_path):
     (example,) = test_docs.examples("docs/exec.md")
     test_docs.test_an_example_runs(example, tmp_path)
+
+
+async def test_a_program_that_has_stopped_itself_as_nsenter_does_is_let_finish(tmp_path):
+    async with open_local_shell(["sh", "-c", f"echo $$; kill -STOP $$; >{tmp_path}/done"]) as shell:
+        pid = int(await shell.stdout.read(100))
+        os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOWAIT)
+    assert (tmp_path / "done").exists()

@@ -71,12 +71,19 @@ async def _close(
         stdin.abort()
     for output in filter(None, outputs):
         output.close()
+    # nsenter stops when its child does, and stays so after the sh launcher has killed that child.
+    _signal_group(process, signal.SIGCONT)
     try:
         await asyncio.wait_for(process.wait(), _EXIT_SECONDS)
     except TimeoutError:
         # This ends what a wrapper script is waiting for. A launcher that must stay survives it.
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGHUP)
+        _signal_group(process, signal.SIGHUP)
     with suppress(PermissionError, TimeoutError):  # it has become another user
         transport.close()
         await asyncio.wait_for(process.wait(), _EXIT_SECONDS)
+
+
+def _signal_group(process: asyncio.subprocess.Process, number: int) -> None:
+    if process.returncode is None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, number)
