@@ -61,7 +61,8 @@ check_deadlines() {
 	[ -z "$overdue" ] || start_stopper expired "$overdue" $overdue
 }
 
-# Unlike is_alive, this also works for another user's process.
+# Unlike is_alive, this also works for another user's process, and under gVisor for one that does
+# not descend from us.
 has_not_exited() {
 	slurp "/proc/$1/stat"
 	set -- ${text##*) }

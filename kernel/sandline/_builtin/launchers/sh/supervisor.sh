@@ -161,7 +161,7 @@ check_workers() {
 	for id in $running; do
 		eval "set -- \$helpers_$id"
 		# The relays also exit after the command does. Then "ended" will arrive before "broken".
-		[ $# = 0 ] || { is_alive "$2" && is_alive "$3"; } || post "broken $id"
+		[ $# = 0 ] || { has_not_exited "$2" && has_not_exited "$3"; } || post "broken $id"
 	done
 }
 
