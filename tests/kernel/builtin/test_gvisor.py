@@ -99,7 +99,7 @@ async def test_without_subreapers_the_sh_launcher_is_chosen():
 
 
 @pytest.mark.matrix
-class TestContract(part_of_the_contract("W5", "W6", "W7")):
+class TestContract(part_of_the_contract("W5", "W6", "W7_output")):
     @pytest.fixture(scope="class", params=["python", "sh"])
     @classmethod
     def target(cls, request):
