@@ -86,6 +86,11 @@ async def _start(
     if not terminal:
         return await stack.enter_async_context(open_local_shell(argv, env=os.environ | env))
     # ssh takes the size and the resizes from a terminal on this side.
+    if sys.platform != "linux":
+        raise Unsupported(
+            "with client=openssh and the sh launcher, a terminal needs a Linux client; "
+            "give the server Python 3.8 or later"
+        )
     here = await stack.enter_async_context(sandline.connect("local"))
     return await stack.enter_async_context(here.spawn(argv, env=env, terminal=terminal))
 
