@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import cast
 
 from sandline._builtin.defaults import Defaults
+from sandline._builtin.files.own_writes import CheckedWrites
 from sandline._builtin.files.plugin import FileScripts
 from sandline._builtin.launchers.shell import LauncherOptions
 from sandline._core import discovery
@@ -19,6 +20,7 @@ from sandline._core.hookspecs import (
     sandline_spawn,
     sandline_start_job,
     sandline_wait_status,
+    sandline_write_file,
 )
 from sandline._core.requests import Capability, Connection
 from sandline._core.target import Options, Target
@@ -124,8 +126,10 @@ async def _sandbox_on(
     if not (hasattr(connection, "resume") and hasattr(settings, "resume")):
         capabilities -= {"resume"}
     processes = ProcessTable(hooks, capabilities, getattr(connection, "resume", 0))
+    if hooks.has(sandline_write_file):
+        hooks.add_builtin(CheckedWrites(processes))
     for builtin in _BUILTIN_PLUGINS:
-        hooks.add_defaults(builtin(processes))
+        hooks.add_builtin(builtin(processes))
     try:
         yield Sandbox(processes, connection)
     finally:

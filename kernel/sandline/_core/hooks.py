@@ -50,8 +50,13 @@ class Hooks:
     def has(self, spec: Callable[..., object]) -> bool:
         return bool(getattr(self._manager.hook, spec.__name__).get_hookimpls())
 
-    def add_defaults(self, defaults: object) -> None:
-        self._manager.register(defaults)
+    def implementation(self, spec: _Hook[_Request, _Result]) -> _Hook[_Request, _Result]:
+        """The plugin's own, for a built-in that wraps it. Call this before any is added."""
+        (own,) = getattr(self._manager.hook, spec.__name__).get_hookimpls()
+        return lambda request: cast(_Result, own.function(*[request][: len(own.argnames)]))
+
+    def add_builtin(self, builtin: object) -> None:
+        self._manager.register(builtin)
 
     def call(self, spec: _Hook[_Request, _Result], request: _Request) -> _Result:
         """Call the hook that `spec` declares. Taking the spec lets mypy check the types."""

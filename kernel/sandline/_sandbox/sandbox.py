@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, nullcontext
 from typing import Literal
 
 from sandline._core import validation
-from sandline._core.errors import CommandTimeout, InvalidRequest
+from sandline._core.errors import CommandTimeout, InvalidRequest, too_large
 from sandline._core.hookspecs import (
     _sandline_download,
     _sandline_read_part,
@@ -270,6 +270,8 @@ class Sandbox(SuggestsAlternatives):
             await self._processes.hooks.call(_sandline_read_part, part)
         else:
             await self._processes.hooks.call(sandline_read_file, request)
+        if content.dropped:  # by a plugin's own hook that ignored the limit
+            raise too_large(request.path)
         return bytes(content)
 
     async def stat(

@@ -18,6 +18,13 @@ pytest.register_assert_rewrite(
 from sandline_contract._provider import ProviderContract  # noqa: E402
 from sandline_contract._proxy import FaultProxy  # noqa: E402
 from sandline_contract._subject import LinkControl, Subject  # noqa: E402
-from sandline_contract._transport import TransportContract  # noqa: E402
+from sandline_contract._transport import LongTransportContract, TransportContract  # noqa: E402
 
-__all__ = ["FaultProxy", "LinkControl", "ProviderContract", "Subject", "TransportContract"]
+__all__ = [
+    "FaultProxy",
+    "LinkControl",
+    "LongTransportContract",
+    "ProviderContract",
+    "Subject",
+    "TransportContract",
+]

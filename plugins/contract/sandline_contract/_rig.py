@@ -1,16 +1,14 @@
 """Helpers for transport tests. A `Rig` gives each test an open sandbox and a scratch directory."""
 
 import asyncio
-import hashlib
 import json
-import random
 import reprlib
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pytest
 
@@ -19,19 +17,28 @@ from sandline.plugin import Capability, Target
 from sandline_contract._skips import allowing_skips, not_checked, not_supported
 from sandline_contract._subject import LinkControl, Subject
 
-KIB, MIB = 1 << 10, 1 << 20
-ALL_BYTES = bytes(range(256))
+_T = TypeVar("_T")
+_Test = Callable[[Any, "Rig"], Coroutine[Any, Any, None]]
 
+LONG_ALLOWANCE = 10
+"""A test of the long tier may take this many times as long as an ordinary one."""
 SCRATCH_NAME = "sandline-contract."
 
 _POLL_SECONDS = 0.03
+_SEARCH = """read -r secret
+recent=$(find /tmp "${TMPDIR:-/tmp}" /var/tmp /dev/shm ~ . -maxdepth 2 -type f -newer marker \\
+    -size -999k 2>/dev/null)
+echo "$secret" | grep -lsz -f - /proc/[0-9]*/cmdline ~/.*history $recent; true"""
 _CLIENT = """
 import asyncio, json, sys, sandline
-async def start(target, via, options, *arguments):
-    async with sandline.connect(target, via=via, options=options) as box:
+target, via, options, *arguments = json.load(sys.stdin)
+def connect():
+    return sandline.connect(target, via=via, options=options)
+async def start():
+    async with connect() as box:
         print("connected", flush=True)
         await main(box, *arguments)
-asyncio.run(start(*json.load(sys.stdin)))
+asyncio.run(start())
 """
 
 
@@ -40,18 +47,12 @@ class _Settings:
     """Settings that `sandline certify` overrides in the child process that runs the tests."""
 
     hang_seconds: float = 150
+    quiet_seconds: float = 1
+    """How long a command stays quiet. Only `certify` can wait beside the other tests."""
     scratch_prefix: str = SCRATCH_NAME
 
 
 settings = _Settings()
-
-
-def random_bytes(size: int, seed: int = 0) -> bytes:
-    return random.Random(seed).randbytes(size)
-
-
-def sha256(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
 
 
 def assert_same(got: bytes, expected: bytes) -> None:
@@ -63,6 +64,13 @@ def assert_same(got: bytes, expected: bytes) -> None:
             f"expected {len(expected):,} bytes and got {len(got):,}; from offset {at:,}, "
             f"expected {expected[at : at + 32]!r} and got {got[at : at + 32]!r}"
         )
+
+
+async def read_exactly(stream: sandline.Reader, size: int) -> bytes:
+    data = bytearray()
+    while len(data) < size and (chunk := await stream.read(size - len(data))):
+        data += chunk
+    return bytes(data)
 
 
 async def eventually(
@@ -130,7 +138,8 @@ class Rig:
     ) -> AsyncIterator[asyncio.subprocess.Process]:
         """Run a Sandline client in a separate process, and kill it when the block ends.
 
-        `program` is Python source that defines `async def main(box, *arguments)`.
+        `program` is Python source that defines `async def main(box, *arguments)`. It can open
+        further sandboxes with `connect()`.
         """
         pipe, subject = asyncio.subprocess.PIPE, self.subject
         process = await asyncio.create_subprocess_exec(
@@ -148,6 +157,18 @@ class Rig:
             with suppress(ProcessLookupError):
                 process.kill()
             await process.communicate()
+
+    @property
+    def terminals(self) -> list[tuple[int, int] | None]:
+        """The values of `terminal=` with which to repeat a test."""
+        return [None, (80, 24)] if "terminal" in self.box.capabilities else [None]
+
+    @staticmethod
+    async def soon(call: Awaitable[_T], what: str, limit: float = 20) -> _T:
+        try:
+            return await asyncio.wait_for(call, limit)
+        except TimeoutError as error:
+            raise AssertionError(f"waited {limit:g} s for {what}") from error
 
     def path(self, name: str) -> str:
         return f"{self.dir}/{name}"
@@ -183,6 +204,13 @@ class Rig:
     async def names(self, directory: str = ".") -> list[str]:
         return sorted((await self.sh('ls -A -- "$1"', directory)).split())
 
+    async def mark_time(self) -> None:
+        await self.sh("touch -d @$(($(date +%s) - 2)) marker")
+
+    async def files_that_hold(self, secret: str) -> list[str]:
+        """Search command lines, histories, and temporary files that are newer than `mark_time`."""
+        return (await self.sh(_SEARCH, input=f"{secret}\n")).splitlines()
+
     async def is_root(self) -> bool:
         """Whether commands bypass file permissions. Root without Linux capabilities does not."""
         return await self.succeeds("grep -q '^CapEff:.*[2367abef]$' /proc/$$/status")
@@ -213,6 +241,12 @@ class Rig:
         """Whether `other` sees our scratch directory. False if each connection is a new sandbox."""
         return (await other.run(["test", "-d", self.dir])).returncode == 0
 
+    async def need_same_machine(self, other: sandline.Sandbox) -> None:
+        if not await self.sees_the_same_machine(other):
+            if "disposable" in self.box.capabilities:
+                not_supported("a disposable sandbox ends with its connection, as D1 checks")
+            not_checked("each connection is a new sandbox, so one cannot inspect another")
+
     def need(self, capability: Capability) -> None:
         if capability not in self.box.capabilities:
             not_supported(f"the sandbox does not have the {capability} capability")
@@ -232,7 +266,17 @@ class Rig:
         return link
 
 
-def contract_test(test: Callable[[Any, Rig], Coroutine[Any, Any, None]]) -> Callable[..., None]:
+def waits(test: _T) -> _T:
+    """Mark a test that mostly waits, so that `certify` runs it beside the others."""
+    test.waits = True  # type: ignore[attr-defined]
+    return test
+
+
+def long_test(test: _Test) -> Callable[..., None]:
+    return contract_test(test, LONG_ALLOWANCE)
+
+
+def contract_test(test: _Test, allowance: int = 1) -> Callable[..., None]:
     """Turn an async test that takes a `Rig` into a plain test that needs no async pytest plugin."""
 
     def run(
@@ -240,13 +284,15 @@ def contract_test(test: Callable[[Any, Rig], Coroutine[Any, Any, None]]) -> Call
     ) -> None:
         rig = Rig(Subject(target) if isinstance(target, str) else target, tmp_path)
 
+        limit = settings.hang_seconds * allowance
+
         async def main() -> None:
             try:
-                async with asyncio.timeout(settings.hang_seconds) as deadline, rig.opened():
+                async with asyncio.timeout(limit) as deadline, rig.opened():
                     await test(self, rig)
             except TimeoutError as error:
                 if deadline.expired():
-                    raise AssertionError(f"it hung for {settings.hang_seconds:g} s") from error
+                    raise AssertionError(f"it hung for {limit:g} s") from error
                 raise
 
         with allowing_skips(request):

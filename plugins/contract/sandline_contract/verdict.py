@@ -14,6 +14,7 @@ from sandline_contract._certify.certificate import Check
 from sandline_contract._certify.judging import is_certified, judge
 from sandline_contract._certify.recorder import Recorder, identify, suite_of
 from sandline_contract._certify.table import table
+from sandline_contract._certify.verdicts import verdict
 
 __all__: list[str] = []
 
@@ -25,9 +26,8 @@ def pytest_configure(config: pytest.Config) -> None:
         )
     if not __debug__:
         raise pytest.UsageError("python -O removes the suite's assertions; unset PYTHONOPTIMIZE")
-    verdict = _Verdict()
-    config.pluginmanager.register(verdict)
-    config.pluginmanager.register(Recorder(verdict.record))
+    config.pluginmanager.register(runs := _Verdict())
+    config.pluginmanager.register(Recorder(runs.record))
 
 
 class _Verdict:
@@ -61,8 +61,7 @@ class _Verdict:
             terminalreporter.section("not certified: no contract suite was collected")
         for (name, suite), run in self._runs.items():
             guarantees = judge(suite, run)
-            verdict = "certified" if is_certified(guarantees) else "not certified"
-            terminalreporter.section(f"{name}: {verdict}")
+            terminalreporter.section(f"{name}: {verdict(is_certified(guarantees), guarantees)}")
             terminalreporter.write_line(
                 table(guarantees, lambda test: f"pytest -k {shlex.quote(test)}")
             )

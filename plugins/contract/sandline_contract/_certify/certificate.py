@@ -8,6 +8,7 @@ from sandline.plugin import Value
 CONTRACT_VERSION = 2
 
 Kind = Literal["transport", "provider"]
+Tier = Literal["ordinary", "long"]
 Status = Literal["held", "failed", "not supported", "not checked", "not run"]
 
 
@@ -41,4 +42,12 @@ class Certificate(Value):
     suite_version: str
     contract_version: int
     issued: datetime
+    tier: Tier = "ordinary"
+    launcher: Literal["python", "sh"] | None = None
+    """None for a provider, and for a transport that starts commands in its own way."""
+    capabilities: tuple[str, ...] = ()
+    """Those that the sandbox declares. The guarantees say whether each was found to work."""
+    required: tuple[str, ...] = ()
+    unmet: tuple[str, ...] = ()
+    """Why the names in `required` refuse the certificate, if they do."""
     guarantees: tuple[Guarantee, ...]

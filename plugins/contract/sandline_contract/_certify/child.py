@@ -15,12 +15,13 @@ from typing import Any
 
 import pytest
 
-from sandline_contract import ProviderContract, Subject, TransportContract, _rig
+from sandline_contract import LongTransportContract, ProviderContract, Subject, _rig
 from sandline_contract._certify.certificate import Check
 from sandline_contract._certify.recorder import Recorder
+from sandline_contract._transport.endurance import Endurance
 
 
-class TestTransport(TransportContract):
+class TestTransport(LongTransportContract):
     @pytest.fixture
     def target(self, job: dict[str, Any]) -> Iterator[Subject]:
         subject = Subject(job["target"], via=job["via"])
@@ -50,7 +51,9 @@ class _Reporter:
         return self._job
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
-        print(json.dumps({"started": nodeid.rpartition("::")[2]}), file=self._events)
+        name = nodeid.rpartition("::")[2]
+        seconds = self._job["timeout"] * (_rig.LONG_ALLOWANCE if hasattr(Endurance, name) else 1)
+        print(json.dumps({"started": name, "seconds": seconds}), file=self._events)
 
     def record(self, item: pytest.Item, check: Check) -> None:
         print(json.dumps({"check": check.model_dump()}), file=self._events)
@@ -59,6 +62,7 @@ class _Reporter:
 def pytest_configure(config: pytest.Config) -> None:
     job = json.load(sys.stdin)
     _rig.settings.hang_seconds = job["timeout"]
+    _rig.settings.quiet_seconds = min(32, job["timeout"] / 2)
     _rig.settings.scratch_prefix = job["scratch_prefix"]
     config.pluginmanager.register(reporter := _Reporter(job))
     config.pluginmanager.register(Recorder(reporter.record))

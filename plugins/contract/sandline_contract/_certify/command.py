@@ -34,6 +34,17 @@ class _Certify(click.Command):
     help="Also write the certificate to this file.",
 )
 @click.option(
+    "--long",
+    is_flag=True,
+    help="Add the slow and heavy tests: minutes-long commands, gigabytes, crowds.",
+)
+@click.option(
+    "--require",
+    metavar="CAPABILITY|ID|all",
+    multiple=True,
+    help="Refuse the certificate if this is missing or could not be checked in full.",
+)
+@click.option(
     "--only",
     metavar="ID|TEST",
     multiple=True,
@@ -45,13 +56,15 @@ class _Certify(click.Command):
     default=150,
     show_default=True,
     metavar="SECONDS",
-    help="Fail any test that takes longer than this.",
+    help="Fail any test that takes longer than this, or ten times this for those of --long.",
 )
 def certify(
     target: str | None,
     provider: str | None,
     via: str | None,
     certificate_file: Path | None,
+    long: bool,
+    require: tuple[str, ...],
     only: tuple[str, ...],
     timeout: int,
 ) -> int:
@@ -66,8 +79,8 @@ def certify(
     if certificate_file and not certificate_file.parent.is_dir():
         raise _CouldNotRun(f"there is no directory {certificate_file.parent}; create it first")
     try:
-        candidate = session.Candidate(target, provider, via)
-        certificate = run_async(session.certify(candidate, only, timeout))
+        candidate = session.Candidate(target, provider, via, "long" if long else "ordinary")
+        certificate = run_async(session.certify(candidate, only, require, timeout))
         click.echo(session.report(candidate, certificate, only))
         if certificate_file:
             certificate_file.write_text(certificate.model_dump_json(indent=2) + "\n", "utf-8")

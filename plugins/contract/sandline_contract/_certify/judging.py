@@ -5,6 +5,19 @@ from collections.abc import Iterable, Mapping
 from sandline_contract._certify.certificate import Check, Guarantee, Status
 
 _ORDER = "SWLFDNCP"
+GUARANTEES_OF = {
+    "terminal": ["S8"],
+    "user": ["L3"],
+    "disposable": ["D1"],
+    "private_root": ["D1"],
+    "snapshot": ["D2"],
+    "ports": ["N1"],
+    "link": ["C1", "C2", "C3", "C4"],
+    "resume": ["C5"],
+    "jobs": ["C6"],
+}
+"""The guarantees that each capability promises."""
+OPTIONAL = {name for ids in GUARANTEES_OF.values() for name in ids}
 
 
 def required_tests(suite: type) -> list[str]:
@@ -22,6 +35,10 @@ def variants_of(suite: type, name: str) -> tuple[str | None, list[str]]:
         if mark.name == "parametrize":
             return mark.args[0], list(mark.args[1])
     return None, []
+
+
+def only_waits(suite: type, test: str) -> bool:
+    return getattr(getattr(suite, test.partition("[")[0]), "waits", False)
 
 
 def guarantee_of(test: str) -> str:
@@ -42,9 +59,9 @@ def judge(suite: type, checks: Mapping[str, Check]) -> tuple[Guarantee, ...]:
 
 def _status(guarantee: str, checks: list[Check]) -> Status:
     found = {check.status for check in checks}
-    # A C guarantee is all about broken connections, so one unchecked test leaves it unchecked.
-    # Any other guarantee holds if the tests that could run have passed.
-    unchecked: list[Status] = ["not checked"] if guarantee.startswith("C") else []
+    # A capability is never shown as held on a part of its tests. Another guarantee can be, and the
+    # verdict then calls it partly checked.
+    unchecked: list[Status] = ["not checked"] if guarantee in OPTIONAL else []
     ranking: list[Status] = ["failed", "not run", *unchecked, "held", "not checked"]
     return next((status for status in ranking if status in found), "not supported")
 

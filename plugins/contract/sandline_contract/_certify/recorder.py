@@ -7,11 +7,11 @@ from typing import Any
 
 import pytest
 
-from sandline_contract import ProviderContract, TransportContract, _skips
+from sandline_contract import LongTransportContract, ProviderContract, TransportContract, _skips
 from sandline_contract._certify.certificate import Check, Status
 from sandline_contract._certify.judging import variants_of
 
-_SUITES = (TransportContract, ProviderContract)
+_SUITES = (LongTransportContract, TransportContract, ProviderContract)
 _LONGEST_DETAIL = 1500
 
 

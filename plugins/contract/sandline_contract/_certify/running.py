@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from sandline import SandlineError
-from sandline.plugin import uninterrupted
+from sandline.plugin import together, uninterrupted
 from sandline_contract._certify.certificate import Check
+from sandline_contract._certify.judging import only_waits
 
 _START_SECONDS = 120
 _CLEAN_UP_SECONDS = 15
@@ -34,13 +35,20 @@ def _pytest_command(kind: str, tests: list[str], scratch: Path) -> list[str]:
 
 
 async def run_tests(
-    job: dict[str, Any], tests: list[str], on_start: Callable[[str], object]
+    job: dict[str, Any], suite: type, tests: list[str], on_start: Callable[[str], object]
 ) -> dict[str, Check]:
+    """The tests that mostly wait run beside the others, in a child of their own."""
     checks: dict[str, Check] = {}
-    while waiting := [test for test in tests if test not in checks]:
-        with tempfile.TemporaryDirectory(prefix="sandline-certify-") as scratch:
-            async with aclosing(_child(job, waiting, Path(scratch), on_start)) as outcomes:
-                checks |= {check.test: check async for check in outcomes}
+
+    async def run(share: list[str]) -> None:
+        while left := [test for test in share if test not in checks]:
+            with tempfile.TemporaryDirectory(prefix="sandline-certify-") as scratch:
+                async with aclosing(_child(job, left, Path(scratch), on_start)) as outcomes:
+                    async for check in outcomes:
+                        checks[check.test] = check
+
+    idle = [test for test in tests if only_waits(suite, test)]
+    await together(run([test for test in tests if test not in idle]), run(idle))
     return checks
 
 
@@ -77,14 +85,14 @@ async def _child(
                 line := await asyncio.wait_for(events.readline(), limit)
             ):
                 event = json.loads(line)
-                limit = job["timeout"] + _CLEAN_UP_SECONDS
+                limit = event.get("seconds", job["timeout"]) + _CLEAN_UP_SECONDS
                 if current := event.get("started"):
                     on_start(current)
                 else:
                     finished += 1
                     yield Check.model_validate(event["check"])
         except TimeoutError:
-            problem = f"it hung for {job['timeout']:g} s, and could not be cancelled"
+            problem = f"it hung for {limit - _CLEAN_UP_SECONDS:g} s, and could not be cancelled"
         finally:
             if child.returncode is None:
                 # This leaves no commands running: a transport must kill those of a dead client.

@@ -8,28 +8,35 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib.metadata import entry_points, version
+from typing import Literal
 
 import click
 
 import sandline
 from sandline.plugin import Target, uninterrupted
-from sandline_contract import ProviderContract, TransportContract
+from sandline_contract import LongTransportContract, ProviderContract, TransportContract
 from sandline_contract._certify import privacy
-from sandline_contract._certify.certificate import CONTRACT_VERSION, Certificate, Kind
+from sandline_contract._certify.certificate import CONTRACT_VERSION, Certificate, Kind, Tier
 from sandline_contract._certify.judging import guarantee_of, is_certified, judge, required_tests
 from sandline_contract._certify.running import run_tests
 from sandline_contract._certify.table import table
+from sandline_contract._certify.verdicts import requirements, unmet, verdict
 from sandline_contract._rig import SCRATCH_NAME
 
 
 class Candidate:
     """The target or provider to certify."""
 
-    def __init__(self, target: str | None, provider: str | None, via: str | None) -> None:
-        self.target, self.via = target, via
+    def __init__(
+        self, target: str | None, provider: str | None, via: str | None, tier: Tier
+    ) -> None:
+        self.target, self.via, self.tier = target, via, tier
+        self.launcher: Literal["python", "sh"] | None = None
+        self.capabilities: frozenset[str] = frozenset()
         self.kind: Kind = "provider" if target is None else "transport"
         self.name = (provider or "") if target is None else Target.parse(target)[0].scheme
-        self.suite: type = ProviderContract if target is None else TransportContract
+        transports = LongTransportContract if tier == "long" else TransportContract
+        self.suite: type = ProviderContract if target is None else transports
         self.secrets = privacy.secrets_of(target, via)
 
     async def reach(self, script: str | None = None, *arguments: str) -> None:
@@ -38,12 +45,17 @@ class Candidate:
             sandline.normalize_step(self.name, {})
             return
         async with sandline.connect(self.target, via=self.via) as box:
+            self.launcher, self.capabilities = box.launcher, box.capabilities
             if script:
                 await box.run(["sh", "-c", script, "sh", *arguments])
 
 
-async def certify(candidate: Candidate, only: tuple[str, ...], timeout: int) -> Certificate:
-    tests = _choose(required_tests(candidate.suite), only)
+async def certify(
+    candidate: Candidate, only: tuple[str, ...], require: tuple[str, ...], timeout: int
+) -> Certificate:
+    every_test = required_tests(candidate.suite)
+    tests = _choose(every_test, only)
+    required = requirements(require, dict.fromkeys(map(guarantee_of, every_test)))
     await _check_reachable(timeout, candidate)
     scratch_prefix = f"{SCRATCH_NAME}{secrets.token_hex(4)}-"
     job = {
@@ -54,7 +66,7 @@ async def certify(candidate: Candidate, only: tuple[str, ...], timeout: int) -> 
     checks = {}
     try:
         with _progress(len(tests)) as on_start:
-            checks = await run_tests(job, tests, on_start)
+            checks = await run_tests(job, candidate.suite, tests, on_start)
     finally:
         if candidate.target and not (checks and all(c.status != "failed" for c in checks.values())):
             await uninterrupted(_remove_scratch(candidate, scratch_prefix))
@@ -66,8 +78,9 @@ async def certify(candidate: Candidate, only: tuple[str, ...], timeout: int) -> 
     guarantees = judge(candidate.suite, checks)
     (entry,) = entry_points(group=f"sandline.{candidate.kind}s", name=candidate.name)
     assert entry.dist
+    problems = unmet(required, candidate.capabilities, guarantees)
     return Certificate(
-        certified=is_certified(guarantees),
+        certified=is_certified(guarantees) and not problems,
         kind=candidate.kind,
         name=candidate.name,
         distribution=entry.dist.name,
@@ -76,6 +89,11 @@ async def certify(candidate: Candidate, only: tuple[str, ...], timeout: int) -> 
         suite_version=version("sandline-contract"),
         contract_version=CONTRACT_VERSION,
         issued=datetime.now(UTC).replace(microsecond=0),
+        tier=candidate.tier,
+        launcher=candidate.launcher,
+        capabilities=tuple(sorted(candidate.capabilities)),
+        required=required,
+        unmet=problems,
         guarantees=guarantees,
     )
 
@@ -83,14 +101,19 @@ async def certify(candidate: Candidate, only: tuple[str, ...], timeout: int) -> 
 def report(candidate: Candidate, certificate: Certificate, only: tuple[str, ...]) -> str:
     # The target may hold a secret, so the command to rerun a test shows a placeholder.
     subject = "TARGET" if candidate.target else f"--provider {candidate.name}"
+    subject += " --long" * (candidate.tier == "long")
     chosen = {guarantee_of(test) for test in _choose(required_tests(candidate.suite), only)}
     shown = [guarantee for guarantee in certificate.guarantees if guarantee.id in chosen]
-    verdict = "certified" if certificate.certified else "NOT certified"
+    conditions = [f"Contract {certificate.contract_version}", f"{certificate.tier} tier"]
+    conditions += [f"{certificate.launcher} launcher"] if certificate.launcher else []
+    reasons = [f"{problem}, and was required" for problem in certificate.unmet]
+    reasons += ["--only ran a part of it"] if only and not certificate.certified else []
+    outcome = "; ".join([verdict(certificate.certified, certificate.guarantees), *reasons])
+    outcome = outcome.replace("not certified", "NOT certified")
     return (
         table(shown, lambda test: f"sandline certify {subject} --only {shlex.quote(test)}")
-        + f"\n\n{candidate.name} ({certificate.distribution} {certificate.plugin_version}) is "
-        + f"{verdict} against contract {certificate.contract_version}"
-        + ("; --only ran a part of it." if only and not certificate.certified else ".")
+        + f"\n\n{', '.join(conditions)}.\n"
+        + f"{candidate.name} ({certificate.distribution} {certificate.plugin_version}) is {outcome}."
     )
 
 
@@ -100,7 +123,10 @@ def _choose(tests: list[str], only: tuple[str, ...]) -> list[str]:
         matches = {test for test in tests if name == test or name.upper() == guarantee_of(test)}
         if not matches:
             known = " ".join(dict.fromkeys(map(guarantee_of, tests)))
-            raise sandline.InvalidRequest(f"--only takes a test's name or one of {known}: {name!r}")
+            raise sandline.InvalidRequest(
+                f"--only takes a test's name (with --long if it is of that tier) "
+                f"or one of {known}: {name!r}"
+            )
         chosen |= matches
     return [test for test in tests if test in chosen or not only]
 

@@ -1,11 +1,16 @@
 """W7: timeouts that do not depend on the client."""
 
+import asyncio
 import json
 
 import pytest
 
 import sandline
-from sandline_contract._rig import Rig, contract_test
+from sandline_contract._rig import (
+    Rig,
+    contract_test,
+    waits,
+)
 
 # Starts the commands, blocks its event loop past every timeout, and prints how each command ended.
 _CLIENT = """
@@ -36,6 +41,7 @@ async def main(box, commands):
 
 
 class Deadlines:
+    @waits
     @contract_test
     async def test_W7_a_blocked_client_changes_no_outcome(self, rig: Rig) -> None:
         commands = [
@@ -50,6 +56,7 @@ class Deadlines:
         assert in_time == [3, ""], f"a command that exited in time gave {in_time}"
         assert stalled == [143, ""], f"a command that only the client held up gave {stalled}"
 
+    @waits
     @contract_test
     async def test_W7_output_that_a_live_client_leaves_unread_delays_no_timeout(
         self, rig: Rig
@@ -58,3 +65,17 @@ class Deadlines:
             async with rig.spawn("echo $$; exec cat /dev/zero", timeout=1) as process:
                 pid = (await process.stdout.readline()).decode()
                 await rig.wait_until_dead(pid.split())
+
+    @waits
+    @contract_test
+    async def test_W7_a_timeout_is_neither_early_nor_rounded_up(self, rig: Rig) -> None:
+        # A busy machine can delay either, so one right outcome of each is enough.
+        seen: set[tuple[int, bool]] = set()
+        for _ in range(3):
+            calls = [rig.run("sleep 0.9", timeout=0.1), rig.run("sleep 1.1", timeout=1.99)]
+            outcomes = await asyncio.gather(*calls, return_exceptions=True)
+            seen |= {(n, isinstance(o, sandline.CommandTimeout)) for n, o in enumerate(outcomes)}
+            if seen >= {(0, True), (1, False)}:
+                break
+        assert (0, True) in seen, "a command that overran a short timeout succeeded"
+        assert (1, False) in seen, "a command that ended in time timed out"

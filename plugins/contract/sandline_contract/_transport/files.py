@@ -2,21 +2,27 @@
 
 import asyncio
 import os
+import posixpath
 import random
 from collections.abc import Awaitable, Callable
 
 import pytest
 
 import sandline
-from sandline_contract._rig import (
+from sandline_contract._data import (
     ALL_BYTES,
+    KIB,
     MIB,
+    awkward_sizes,
+    random_bytes,
+    sha256,
+    suggestive_text,
+)
+from sandline_contract._rig import (
     Rig,
     assert_same,
     contract_test,
     eventually,
-    random_bytes,
-    sha256,
 )
 
 
@@ -36,6 +42,28 @@ class Files:
             assert (receipt.size, receipt.sha256, receipt.atomic) == (len(data), sha256(data), True)
             assert await rig.digest("f") == sha256(data)
             assert_same(await rig.box.read_file(rig.path("f")), data)
+
+    @contract_test
+    async def test_F1_each_direction_is_exact_by_itself(self, rig: Rig) -> None:
+        """A command is the other side, so that one mistake cannot undo another."""
+        contents = [suggestive_text().encode(), bytes(70_000), b"a\0\0", b"\n", b""]
+        for data in contents + [random_bytes(n, n) for n in awkward_sizes(64 * KIB + 1)[::-1]]:
+            await rig.box.write_file(rig.path("written"), data)
+            assert await rig.sh("cat >read; sha256sum <written", input=data) == f"{sha256(data)}  -"
+            assert_same(await rig.box.read_file(rig.path("read")), data)
+
+    @contract_test
+    async def test_F1_no_call_answers_from_memory(self, rig: Rig) -> None:
+        path = rig.path("d/f")
+        for _ in range(2):
+            await rig.box.write_file(path, "one")
+            assert (await rig.sh("cat d/f"), await rig.box.read_file(path)) == ("one", b"one")
+            await rig.sh("touch -r d/f time; printf two >d/f; touch -r time d/f")
+            assert await rig.box.read_file(path) == b"two"
+            await rig.box.write_file(path, "one")
+            assert await rig.sh("cat d/f; rm -r d") == "one"
+            with pytest.raises(FileNotFoundError):
+                await rig.box.read_file(path)
 
     @contract_test
     async def test_F1_a_read_raises_at_its_limit(self, rig: Rig) -> None:
@@ -82,6 +110,24 @@ class Files:
             assert await rig.names() == ["f"]
 
     @contract_test
+    async def test_F2_an_atomic_write_never_touches_the_old_file(self, rig: Rig) -> None:
+        for data in (b"", b"new", random_bytes(MIB)):
+            async with rig.spawn("echo old >f; exec 3<f; echo; read x; cat <&3") as holder:
+                await holder.stdout.readline()
+                await rig.box.write_file(rig.path("f"), data)
+                await holder.stdin.write(b"\n")
+                assert_same(await holder.stdout.read(), b"old\n")
+            assert await rig.names() == ["f"]
+
+    @contract_test
+    async def test_F2_a_write_whose_source_fails_leaves_the_file_whole(self, rig: Rig) -> None:
+        (source := rig.local_dir / "new").write_bytes(random_bytes(4 * MIB))
+        await rig.sh("echo old >f")
+        with pytest.raises(sandline.SandlineError):
+            await rig.box.upload(source, rig.path("f"), progress=lambda _: os.truncate(source, 0))
+        assert (await rig.digest("f"), await rig.names()) == (sha256(b"old\n"), ["f"])
+
+    @contract_test
     async def test_F2_a_cut_write_leaves_the_file_whole(self, rig: Rig) -> None:
         link = rig.link("cut_after")
         old, new = b"old", random_bytes(4 * MIB)
@@ -115,10 +161,14 @@ class Files:
 
     @contract_test
     async def test_F3_an_overwrite_keeps_mode_and_owner(self, rig: Rig) -> None:
-        await rig.sh("echo old >f; chmod 750 f; [ $(id -u) != 0 ] || chown 12:34 f; true")
-        before = await rig.sh("stat -c '%a %u %g' f")
-        await rig.box.write_file(rig.path("f"), "new")
-        assert await rig.sh("stat -c '%a %u %g' f; cat f") == f"{before}\nnew"
+        (source := rig.local_dir / "f").write_text("uploaded")
+        for mode in ("750", "666", "600"):
+            await rig.sh(f"echo old >f; chmod {mode} f; [ $(id -u) != 0 ] || chown 12:34 f; true")
+            before = await rig.sh("stat -c '%a %u %g' f")
+            await rig.box.write_file(rig.path("f"), "new")
+            assert await rig.sh("stat -c '%a %u %g' f; cat f") == f"{before}\nnew"
+            await rig.box.upload(source, rig.path("f"))
+            assert await rig.sh("stat -c '%a %u %g' f; cat f; rm f") == f"{before}\nuploaded"
 
     @contract_test
     async def test_F3_a_write_goes_through_links(self, rig: Rig) -> None:
@@ -126,6 +176,7 @@ class Files:
         await rig.box.write_file(rig.path("far"), "new")
         await rig.box.write_file(rig.path("dangling"), "made")
         assert await rig.sh("[ -L far -a -L d/near -a -L dangling ] && cat d/f d/g") == "newmade"
+        assert await rig.box.read_file(rig.path("far")) == b"new"
 
     @contract_test
     async def test_F3_parents_are_created_with_the_usual_modes(self, rig: Rig) -> None:
@@ -157,11 +208,22 @@ class Files:
             "\\",
             "~",
             "é😀",
+            *("e\u0301", "a%20b+c?d#e&f", "a:b", "..x", "{a,b}[c]", "a\tb\r"),
         ]
         for name in [*names, "x" * 255, os.fsdecode(b"\xff\x81")]:
             await rig.box.write_file(rig.path(f"{name}/{name}"), b"data")
             assert await rig.sh('cat "./$1/$1"', name) == "data", name
             assert await rig.box.read_file(rig.path(f"{name}/{name}")) == b"data", name
+
+    @contract_test
+    async def test_F4_a_path_means_what_it_means_to_a_command(self, rig: Rig) -> None:
+        home, scratch = (await rig.box.run("pwd -P")).stdout.decode()[:-1], await rig.sh("pwd -P")
+        await rig.sh("mkdir -p a/b; ln -s a/b link")
+        for path in (posixpath.relpath(f"{scratch}/a/f", home), rig.path("link/../f")):
+            await rig.box.write_file(path, path)
+            assert await rig.sh("cat a/f") == path
+            assert await rig.box.read_file(path) == path.encode()
+            assert (await rig.box.stat(path)).size == len(path.encode())
 
     @contract_test
     async def test_F4_failures_are_the_matching_oserror_with_the_path(self, rig: Rig) -> None:

@@ -7,14 +7,16 @@ from typing import Any
 import pytest
 
 import sandline
-from sandline_contract._rig import (
+from sandline_contract._data import (
     KIB,
     MIB,
+    random_bytes,
+)
+from sandline_contract._rig import (
     Rig,
     assert_same,
     contract_test,
     eventually,
-    random_bytes,
 )
 from sandline_contract._skips import not_supported
 
@@ -53,8 +55,7 @@ async def _listed(rig: Rig, name: str) -> sandline.Job | None:
 async def _need_a_lasting_machine(rig: Rig) -> None:
     rig.need("jobs")
     async with rig.connect() as probe:
-        if not await rig.sees_the_same_machine(probe):
-            not_supported("each connection is a new sandbox, whose jobs end with it")
+        await rig.need_same_machine(probe)
 
 
 async def _finish_and_check(rig: Rig, name: str) -> None:
@@ -110,7 +111,7 @@ class Jobs:
     async def test_C6_a_reader_is_told_exactly_what_was_not_kept(self, rig: Rig) -> None:
         rig.need("jobs")
         await rig.box.write_file(rig.path("data"), data := random_bytes(MIB))
-        async with _job(rig, "cat data", max_output=10 * KIB) as name:
+        async with _job(rig, "cat data; tail -c 20480 data >&2", max_output=10 * KIB) as name:
             async with rig.box.attach(name) as process:
                 assert await process.wait() == 0
             async with rig.box.attach(name) as process:
@@ -118,6 +119,39 @@ class Jobs:
                     await process.stdout.read(1)
                 assert (caught.value.offset, caught.value.size) == (0, MIB - 10 * KIB)
                 assert_same(await process.stdout.read(), data[-10 * KIB :])
+                with pytest.raises(sandline.OutputDropped):
+                    await process.stderr.read(1)
+            job = await _listed(rig, name)
+        assert job
+        assert (job.stdout_dropped, job.stderr_dropped) == (MIB - 10 * KIB, 10 * KIB)
+
+    @contract_test
+    async def test_C6_jobs_are_listed_in_order_until_they_are_removed(self, rig: Rig) -> None:
+        script = "setsid sleep 300 & echo $$ $! >>pids; echo >>ready{}; exec sleep 300"
+        async with _job(rig, script.format(1)) as first, _job(rig, script.format(2)) as second:
+            await rig.wait_for_file("ready1")
+            await rig.wait_for_file("ready2")
+            ours = [job for job in await rig.box.jobs() if job.id in (first, second)]
+            assert [(job.id, job.command[-1]) for job in ours] == [
+                (first, script.format(1)),
+                (second, script.format(2)),
+            ]
+            pids = (await rig.sh("cat pids")).split()
+            await rig.box.remove_job(first)
+            assert (len(pids), len(await rig.alive(pids))) == (4, 2)
+            assert not await _listed(rig, first)
+            with pytest.raises(sandline.InvalidRequest):
+                await rig.box.remove_job(first)
+
+    @contract_test
+    async def test_C6_a_job_runs_as_the_given_user(self, rig: Rig) -> None:
+        rig.need("user")
+        uid = await rig.sh("chmod 755 .; id -u nobody")
+        try:
+            async with _job(rig, "id -u", user="nobody") as name, rig.box.attach(name) as process:
+                assert await process.stdout.read() == f"{uid}\n".encode()
+        except sandline.Unsupported as error:
+            not_supported(str(error))
 
     @contract_test
     async def test_C6_detaching_leaves_a_job_running_and_terminating_ends_its_tree(

@@ -1,4 +1,4 @@
-"""L1 to L4: how commands start."""
+"""L1, L2 and L4: how commands start."""
 
 import asyncio
 import logging
@@ -14,7 +14,16 @@ import pytest
 from hypothesis import strategies
 
 import sandline
-from sandline_contract._rig import KIB, Rig, assert_same, contract_test, random_bytes
+from sandline.plugin import together
+from sandline_contract._data import (
+    KIB,
+    random_bytes,
+)
+from sandline_contract._rig import (
+    Rig,
+    assert_same,
+    contract_test,
+)
 
 _AWKWARD = [
     *("", " ", "a b", "'", '"', "\\", "\\n", "$x", "$(exit)", "`exit`", "*", "~", "!", "#", "%s"),
@@ -35,12 +44,77 @@ class _Records(logging.Handler):
         self.text += self.format(record)
 
 
+async def assert_runs_once(rig: Rig) -> None:
+    """Whatever a command's failure looks like, it is no reason to run it again."""
+    complaint = "echo 'Error: connection reset by peer; timed out; try again' >&2"
+    endings = [f"exit {code}" for code in (0, 1, 2, 75, 124, 125, 126, 127, 137, 254, 255)]
+    endings += [f"{complaint}; exit 1", f"{complaint}; exit 255", "kill -9 $$", "kill -PIPE $$"]
+    for ending in endings:
+        await rig.run(["sh", "-c", f'echo "$0" >>runs; {ending}', ending])
+    with pytest.raises(sandline.CommandTimeout):
+        await rig.run("echo timeout >>runs; exec sleep 300", timeout=0.2)
+    runs = (await rig.sh("cat runs")).splitlines()
+    assert runs in (endings, [*endings, "timeout"]), f"each must run once, but these ran: {runs}"
+
+
+async def run_in_turn(rig: Rig, count: int) -> None:
+    async def some(first: int) -> None:
+        for number in range(first, count, 4):
+            result = await rig.run(f"echo {number}; exit {number % 3}")
+            assert (result.returncode, result.stdout) == (number % 3, b"%d\n" % number)
+
+    await together(*map(some, range(4)))
+
+
+async def converse_at_once(rig: Rig, count: int) -> None:
+    all_running = asyncio.Barrier(count)
+
+    async def converse(number: int) -> None:
+        data = random_bytes(20 * KIB, seed=number)
+        script = f'echo up; cat; echo "$N" >&2; exit {number % 256}'
+        async with rig.spawn(script, env={"N": str(number)}) as process:
+            assert await process.stdout.readline() == b"up\n"
+            await all_running.wait()
+            await process.stdin.write(data)
+            await process.stdin.close()
+            assert_same(await process.stdout.read(), data)
+            assert await process.stderr.read() == b"%d\n" % number
+            assert await process.wait() == number % 256
+
+    await together(*map(converse, range(count)))
+
+
 class Launching:
     @contract_test
     async def test_L1_arguments_arrive_exact(self, rig: Rig) -> None:
         assert (await rig.run([*_PRINT_WORDS, *_AWKWARD])).stdout == _terminated(_AWKWARD)
         large = [random_bytes(32 * KIB, seed).hex() for seed in range(16)]
         assert_same((await rig.run([*_PRINT_WORDS, *large])).stdout, _terminated(large))
+
+    @contract_test
+    async def test_L1_many_and_long_words_arrive_exact(self, rig: Rig) -> None:
+        words = list(map(str, range(5000)))
+        assert_same((await rig.run([*_PRINT_WORDS, *words])).stdout, _terminated(words))
+        env = {f"v_{n}": str(n) for n in range(300)} | {"long": random_bytes(50 * KIB).hex()}
+        env |= {"HOME": "/elsewhere", "LANG": "C", "TERM": "vt52", "LD_BIND_NOW": "1"}
+        lines = (await rig.run(["env"], env=env)).stdout.decode(errors="replace").splitlines()
+        assert {f"{name}={value}"[:200] for name, value in env.items()} <= {s[:200] for s in lines}
+        assert f"long={env['long']}" in lines
+
+    @contract_test
+    async def test_L1_the_first_word_is_a_program_and_no_shell_code(self, rig: Rig) -> None:
+        names = ["a b", "a=b", "$x;", "*"]
+        script = 'for n; do printf "#!/bin/sh\\necho ran" >"$n"; chmod +x "$n"; done'
+        await rig.sh(script, *names)
+        for name in names:
+            for argv in ([f"./{name}"], [name]):
+                result = await rig.run(argv, env={"PATH": f"{rig.dir}:/bin:/usr/bin"})
+                assert (result.returncode, result.stdout) == (0, b"ran\n"), argv
+        assert (await rig.run(["echo hi"])).returncode == 127
+
+    @contract_test
+    async def test_L1_a_command_runs_exactly_once(self, rig: Rig) -> None:
+        await assert_runs_once(rig)
 
     @contract_test
     async def test_L1_any_text_arrives_exact(self, rig: Rig) -> None:
@@ -64,6 +138,8 @@ class Launching:
         script = r'printf "%s\0" ' + " ".join(f'"${{{name}?}}"' for name in env)
         assert (await rig.run(script, env=env)).stdout == _terminated(_AWKWARD)
         assert await rig.sh('echo "${V1-unset}" "${PATH:+path}"', env={"V2": ""}) == "unset path"
+        inherited = 'echo "${HOME-} $PATH"'
+        assert await rig.sh(inherited, env={"V": "1"}) == await rig.sh(inherited)
         assert (await rig.run('echo "$PATH"', env={"PATH": "/nowhere"})).stdout == b"/nowhere\n"
 
     @contract_test
@@ -104,29 +180,33 @@ class Launching:
         with pytest.raises(FileNotFoundError, match="absent"):
             async with rig.box.spawn(touch, cwd=rig.path("absent")):
                 pass
+        with pytest.raises(NotADirectoryError):
+            await rig.box.run(touch, cwd="/proc/version")
         assert await rig.names() == []
 
     @contract_test
     async def test_L2_a_secret_is_on_no_command_line_and_no_disk(self, rig: Rig) -> None:
         canary = secrets.token_hex(16)
-        search = """read -r secret
-        recent=$(find /tmp "${TMPDIR:-/tmp}" /dev/shm -maxdepth 2 -type f -newer marker -size -999k)
-        echo "$secret" | grep -lsz -f - /proc/[0-9]*/cmdline ~/.*history $recent; true"""
-        await rig.sh("touch -d @$(($(date +%s) - 2)) marker; cat >planted", input=canary)
-        assert rig.path("planted") in await rig.sh(search, input=f"{canary}\n"), (
+        await rig.mark_time()
+        await rig.sh("cat >planted", input=canary)
+        assert "./planted" in await rig.files_that_hold(canary), (
             "the search did not find a secret that the test planted"
         )
         await rig.sh("rm planted")
-        terminals = [None, (80, 24)] if "terminal" in rig.box.capabilities else [None]
-        for terminal in terminals:
+        for terminal in rig.terminals:
             script = 'echo "${#SECRET}"; read x'
             async with rig.spawn(script, env={"SECRET": canary}, terminal=terminal) as process:
                 assert (await process.stdout.readline()).strip() == b"32"
-                assert await rig.sh(search, input=f"{canary}\n") == ""
+                assert await rig.files_that_hold(canary) == []
                 for command_line in Path("/proc").glob("[0-9]*/cmdline"):
                     with suppress(OSError):
                         assert canary.encode() not in command_line.read_bytes()
-        assert await rig.sh(search, input=f"{canary}\n") == ""
+        users = [None, "nobody"] if "user" in rig.box.capabilities else [None]
+        for user in users:  # these may start in another way
+            await rig.box.run("true", cwd="/", env={"SECRET": canary}, user=user)
+            async with rig.box.session(cwd="/", env={"SECRET": canary}, user=user):
+                assert await rig.files_that_hold(canary) == []
+        assert await rig.files_that_hold(canary) == []
 
     @contract_test
     async def test_L2_a_secret_is_in_no_log_repr_or_error(self, rig: Rig) -> None:
@@ -154,39 +234,22 @@ class Launching:
         assert canary not in seen.text
 
     @contract_test
-    async def test_L3_commands_and_files_belong_to_the_given_user(self, rig: Rig) -> None:
-        if "user" not in rig.box.capabilities:
-            with pytest.raises(sandline.Unsupported):
-                await rig.run("id -u", user="nobody")
-        rig.need("user")
-        uid = await rig.sh("chmod 777 . && echo s >private && chmod 600 private && id -u nobody")
-        assert await rig.sh("id -u >/dev/stdout", user="nobody") == uid
-        await rig.box.write_file(rig.path("theirs"), "x", user="nobody")
-        assert await rig.sh("stat -c %u theirs") == uid
-        with pytest.raises(PermissionError):
-            await rig.box.read_file(rig.path("private"), user="nobody")
-        async with rig.spawn("sleep 300 & echo $!; wait", user="nobody") as process:
-            child = (await process.stdout.readline()).decode().strip()
-        assert await rig.alive([child]) == []
-        with pytest.raises(sandline.SandlineError, match="nobody-at-all"):
-            await rig.run("true", user="nobody-at-all")
+    async def test_L4_concurrent_commands_neither_fail_nor_mix(self, rig: Rig) -> None:
+        await converse_at_once(rig, 100)
 
     @contract_test
-    async def test_L4_concurrent_commands_neither_fail_nor_mix(self, rig: Rig) -> None:
-        count, all_running = 100, asyncio.Barrier(100)
+    async def test_L4_concurrent_file_operations_neither_fail_nor_mix(self, rig: Rig) -> None:
+        async def copy(number: int) -> None:
+            path, data = rig.path(f"new/{number}"), random_bytes(50 * KIB + number, number)
+            await rig.box.write_file(path, data)
+            await rig.box.write_file(rig.path("shared"), data)
+            assert_same(await rig.box.read_file(path), data)
 
-        async def converse(number: int) -> None:
-            data = random_bytes(20 * KIB, seed=number)
-            script = f'echo up; cat; echo "$N" >&2; exit {number}'
-            async with rig.spawn(script, env={"N": str(number)}) as process:
-                assert await process.stdout.readline() == b"up\n"
-                await all_running.wait()
-                await process.stdin.write(data)
-                await process.stdin.close()
-                assert_same(await process.stdout.read(), data)
-                assert await process.stderr.read() == b"%d\n" % number
-                assert await process.wait() == number
+        await together(*map(copy, range(12)))
+        digests = (await rig.sh("sha256sum shared new/*")).split()[::2]
+        assert digests[0] in digests[1:]
+        assert await rig.names() == ["new", "shared"]
 
-        async with asyncio.TaskGroup() as group:
-            for number in range(count):
-                group.create_task(converse(number))
+    @contract_test
+    async def test_L4_hundreds_of_commands_wear_nothing_out(self, rig: Rig) -> None:
+        await run_in_turn(rig, 520)

@@ -5,7 +5,16 @@ import os
 import pytest
 
 import sandline
-from sandline_contract._rig import KIB, Rig, assert_same, contract_test, random_bytes
+from sandline_contract._data import (
+    GIB,
+    KIB,
+    random_bytes,
+)
+from sandline_contract._rig import (
+    Rig,
+    assert_same,
+    contract_test,
+)
 
 _NAMES = ["a b", "-rf", "new\nline", "ends in a newline\n", "*", "..x", ".hidden", "é😀", "'\"\\"]
 _NAMES += [os.fsdecode(b"\xff\xfe"), "81a4 1 1 1 1 1 1 x ."]
@@ -38,6 +47,17 @@ class Listings:
         assert await rig.box.listdir(rig.path("link")) == []
 
     @contract_test
+    async def test_F6_sizes_owners_and_changes_are_seen(self, rig: Rig) -> None:
+        await rig.sh(": >f; ln f g; [ $(id -u) != 0 ] || chown 12:34 f; true")
+        for size in (1, 5 * GIB + 1):
+            await rig.sh(f"dd if=/dev/null of=f bs=1 seek={size}")
+            uid, gid = map(int, (await rig.sh("stat -c '%u %g' f")).split())
+            for each in [await rig.box.stat(rig.path("f")), *await rig.box.listdir(rig.dir)]:
+                assert each.size == size
+                for found, expected in ((each.uid, uid), (each.gid, gid), (each.links, 2)):
+                    assert found in (expected, None), each
+
+    @contract_test
     async def test_F6_a_long_listing_is_whole(self, rig: Rig) -> None:
         await rig.sh("n=0; while [ $((n += 1)) -le 3000 ]; do : >$n; done")
         names = [each.name for each in await rig.box.listdir(rig.dir)]
@@ -48,6 +68,7 @@ class Listings:
         await rig.sh(": >f; mkdir -m 0 shut; ln -s nowhere dangling")
         failures = [
             (FileNotFoundError, rig.box.stat, "missing"),
+            (FileNotFoundError, rig.box.listdir, "missing"),
             (FileNotFoundError, rig.box.listdir, "dangling"),
             (NotADirectoryError, rig.box.listdir, "f"),
             (NotADirectoryError, rig.box.stat, "f/x"),

@@ -10,8 +10,18 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
+import sandline
 from sandline.plugin import cancel, together
-from sandline_contract._rig import MIB, Rig, assert_same, contract_test, eventually, random_bytes
+from sandline_contract._data import (
+    MIB,
+    random_bytes,
+)
+from sandline_contract._rig import (
+    Rig,
+    assert_same,
+    contract_test,
+    eventually,
+)
 
 _Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 _Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
@@ -143,3 +153,21 @@ class Ports:
         writer.close()
         with pytest.raises(ConnectionRefusedError):
             await asyncio.open_connection("127.0.0.1", port)
+
+    @contract_test
+    async def test_N1_a_chosen_port_is_used_or_refused(self, rig: Rig) -> None:
+        rig.need("ports")
+        for forward, name in (
+            (rig.box.forward_local, "local_port"),
+            (rig.box.forward_remote, "remote_port"),
+        ):
+            async with forward(9) as taken:
+                with pytest.raises((sandline.SandlineError, OSError)):
+                    async with forward(9, **{name: taken}):
+                        pass
+            # Below the range from which Linux picks, so that nobody takes it by chance.
+            for wanted in range(first := 20_000 + taken % 10_000, first + 5):
+                with suppress(sandline.SandlineError, OSError):
+                    async with forward(9, **{name: wanted}) as port:
+                        break
+            assert port == wanted

@@ -7,7 +7,19 @@ import pytest
 
 import sandline
 from sandline.plugin import together
-from sandline_contract._rig import KIB, MIB, Rig, assert_same, contract_test, random_bytes, sha256
+from sandline_contract._data import (
+    KIB,
+    MIB,
+    random_bytes,
+    sha256,
+)
+from sandline_contract._rig import (
+    Rig,
+    assert_same,
+    contract_test,
+    read_exactly,
+    waits,
+)
 from sandline_contract._subject import LinkControl
 
 _AMPLE = 120
@@ -18,13 +30,6 @@ async def _resuming(rig: Rig, method: str, seconds: float = _AMPLE) -> LinkContr
     link = rig.link(method)
     await rig.reopen(resume=seconds)
     return link
-
-
-async def _read_exactly(stream: sandline.Reader, size: int) -> bytes:
-    data = bytearray()
-    while len(data) < size and (chunk := await stream.read(size - len(data))):
-        data += chunk
-    return bytes(data)
 
 
 class Resuming:
@@ -40,7 +45,7 @@ class Resuming:
 
             async def receive() -> None:
                 for _ in range(4):
-                    received.extend(await _read_exactly(process.stdout, dice.randrange(MIB)))
+                    received.extend(await read_exactly(process.stdout, dice.randrange(MIB)))
                     link.cut()
                     await rig.run("true", check=True)  # a call that is made during the outage
                 received.extend(await process.stdout.read())
@@ -81,6 +86,7 @@ class Resuming:
             await process.stdin.write(b"ves\n")
             assert await process.stdout.read() == b"30 100\r\nhalves\r\n"
 
+    @waits
     @contract_test
     async def test_C5_a_silence_is_only_a_delay(self, rig: Rig) -> None:
         link = await _resuming(rig, "silence")
@@ -97,6 +103,7 @@ class Resuming:
         link.drop_message()
         assert_same((await rig.run("cat data")).stdout, data)
 
+    @waits
     @contract_test
     async def test_C5_each_outage_has_the_whole_allowance(self, rig: Rig) -> None:
         link = await _resuming(rig, "cut_for", seconds=2)
@@ -104,8 +111,9 @@ class Resuming:
             for seed in range(2):
                 link.cut_for(1.5)
                 await process.stdin.write(data := random_bytes(KIB, seed))
-                assert_same(await _read_exactly(process.stdout, KIB), data)
+                assert_same(await read_exactly(process.stdout, KIB), data)
 
+    @waits
     @contract_test
     async def test_C5_exits_and_timeouts_during_an_outage_are_reported(self, rig: Rig) -> None:
         link = await _resuming(rig, "cut_for")
@@ -119,6 +127,7 @@ class Resuming:
         assert (await in_time).returncode == 3
         assert await rig.names() == ["a", "done", "go"]
 
+    @waits
     @contract_test
     async def test_C5_a_longer_outage_is_a_lost_connection(self, rig: Rig) -> None:
         link = await _resuming(rig, "cut_for", seconds=0.5)

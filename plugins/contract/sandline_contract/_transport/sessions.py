@@ -6,7 +6,16 @@ from contextlib import suppress
 import pytest
 
 import sandline
-from sandline_contract._rig import ALL_BYTES, MIB, Rig, assert_same, contract_test, random_bytes
+from sandline_contract._data import (
+    ALL_BYTES,
+    MIB,
+    random_bytes,
+)
+from sandline_contract._rig import (
+    Rig,
+    assert_same,
+    contract_test,
+)
 
 
 async def _said(shell: sandline.Session, command: str) -> str:

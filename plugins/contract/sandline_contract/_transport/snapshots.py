@@ -7,7 +7,15 @@ import pytest
 
 import sandline
 from sandline.plugin import together
-from sandline_contract._rig import MIB, Rig, assert_same, contract_test, random_bytes
+from sandline_contract._data import (
+    MIB,
+    random_bytes,
+)
+from sandline_contract._rig import (
+    Rig,
+    assert_same,
+    contract_test,
+)
 
 _PREPARE = """
 mkdir -p tree/empty tree/closed && cd tree && echo text >plain && echo : >program && : >'a b' &&

@@ -7,7 +7,15 @@ from pathlib import Path
 import pytest
 
 import sandline
-from sandline_contract._rig import MIB, Rig, contract_test, random_bytes, sha256
+from sandline_contract._data import (
+    MIB,
+    random_bytes,
+    sha256,
+)
+from sandline_contract._rig import (
+    Rig,
+    contract_test,
+)
 
 
 def _describe(root: Path) -> dict[str, object]:
