@@ -267,8 +267,14 @@ class Rig:
 
 
 def waits(test: _T) -> _T:
-    """Mark a test that mostly waits, so that `certify` runs it beside the others."""
-    test.waits = True  # type: ignore[attr-defined]
+    """Mark a test that mostly waits. `certify` runs those in turn, beside the other tests."""
+    vars(test)["queue"] = "waiting"
+    return test
+
+
+def waits_long(test: _T) -> _T:
+    """Mark a test that `certify` runs beside all others."""
+    vars(test)["queue"] = repr(test)
     return test
 
 

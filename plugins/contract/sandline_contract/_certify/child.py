@@ -62,7 +62,7 @@ class _Reporter:
 def pytest_configure(config: pytest.Config) -> None:
     job = json.load(sys.stdin)
     _rig.settings.hang_seconds = job["timeout"]
-    _rig.settings.quiet_seconds = min(32, job["timeout"] / 2)
+    _rig.settings.quiet_seconds = min(62, job["timeout"] / 2)
     _rig.settings.scratch_prefix = job["scratch_prefix"]
     config.pluginmanager.register(reporter := _Reporter(job))
     config.pluginmanager.register(Recorder(reporter.record))

@@ -37,10 +37,6 @@ def variants_of(suite: type, name: str) -> tuple[str | None, list[str]]:
     return None, []
 
 
-def only_waits(suite: type, test: str) -> bool:
-    return getattr(getattr(suite, test.partition("[")[0]), "waits", False)
-
-
 def guarantee_of(test: str) -> str:
     return test.split("_")[1]
 

@@ -13,7 +13,6 @@ from typing import Any
 from sandline import SandlineError
 from sandline.plugin import together, uninterrupted
 from sandline_contract._certify.certificate import Check
-from sandline_contract._certify.judging import only_waits
 
 _START_SECONDS = 120
 _CLEAN_UP_SECONDS = 15
@@ -37,7 +36,7 @@ def _pytest_command(kind: str, tests: list[str], scratch: Path) -> list[str]:
 async def run_tests(
     job: dict[str, Any], suite: type, tests: list[str], on_start: Callable[[str], object]
 ) -> dict[str, Check]:
-    """The tests that mostly wait run beside the others, in a child of their own."""
+    """The tests that mostly wait run beside the others, in children of their own."""
     checks: dict[str, Check] = {}
 
     async def run(share: list[str]) -> None:
@@ -47,8 +46,11 @@ async def run_tests(
                     async for check in outcomes:
                         checks[check.test] = check
 
-    idle = [test for test in tests if only_waits(suite, test)]
-    await together(run([test for test in tests if test not in idle]), run(idle))
+    queues: dict[str, list[str]] = {}
+    for test in tests:
+        queue = getattr(getattr(suite, test.partition("[")[0]), "queue", "")
+        queues.setdefault(queue, []).append(test)
+    await together(*map(run, queues.values()))
     return checks
 
 

@@ -15,6 +15,7 @@ from sandline_contract._rig import (
     contract_test,
     settings,
     waits,
+    waits_long,
 )
 from sandline_contract._skips import not_supported
 
@@ -94,7 +95,7 @@ class Waiting:
         assert (await rig.run("exec <&- >&- 2>&-; sleep 0.3; : >late; exit 4")).returncode == 4
         assert await rig.names() == ["late"]
 
-    @waits
+    @waits_long
     @contract_test
     async def test_W3_a_command_may_be_quiet_for_a_while(self, rig: Rig) -> None:
         result = await rig.run(f"echo first; sleep {settings.quiet_seconds}; echo last; exit 3")
