@@ -110,10 +110,10 @@ def report(candidate: Candidate, certificate: Certificate, only: tuple[str, ...]
     reasons += ["--only ran a part of it"] if only and not certificate.certified else []
     outcome = "; ".join([verdict(certificate.certified, certificate.guarantees), *reasons])
     outcome = outcome.replace("not certified", "NOT certified")
+    plugin = f"{candidate.name} ({certificate.distribution} {certificate.plugin_version})"
     return (
         table(shown, lambda test: f"sandline certify {subject} --only {shlex.quote(test)}")
-        + f"\n\n{', '.join(conditions)}.\n"
-        + f"{candidate.name} ({certificate.distribution} {certificate.plugin_version}) is {outcome}."
+        + f"\n\n{', '.join(conditions)}.\n{plugin} is {outcome}."
     )
 
 

@@ -13,12 +13,7 @@ from sandline_contract._data import (
     MIB,
     random_bytes,
 )
-from sandline_contract._rig import (
-    Rig,
-    assert_same,
-    long_test,
-    waits,
-)
+from sandline_contract._rig import Rig, assert_same, long_test, waits_long
 from sandline_contract._transport.launching import converse_at_once, run_in_turn
 
 _SECONDS = 310  # past the usual hidden limits of one, two and five minutes
@@ -39,7 +34,7 @@ def _blocks(count: int) -> str:
 
 
 class Endurance:
-    @waits
+    @waits_long
     @long_test
     async def test_W3_a_command_may_take_minutes(self, rig: Rig) -> None:
         async def finishes(script: str, **more: float) -> None:
