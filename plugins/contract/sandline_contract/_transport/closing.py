@@ -12,11 +12,7 @@ from pathlib import Path
 import pytest
 
 import sandline
-from sandline_contract._rig import (
-    Rig,
-    contract_test,
-    eventually,
-)
+from sandline_contract._rig import Rig, contract_test, eventually
 from sandline_contract._transport.waiting import LEAVES_CHILDREN, TREE, recorded
 
 # Uses a sandbox in every way that a plugin might spool to disk, and prints what is left here.

@@ -6,11 +6,7 @@ import json
 import pytest
 
 import sandline
-from sandline_contract._rig import (
-    Rig,
-    contract_test,
-    waits,
-)
+from sandline_contract._rig import Rig, contract_test, waits
 
 # Starts the commands, blocks its event loop past every timeout, and prints how each command ended.
 _CLIENT = """

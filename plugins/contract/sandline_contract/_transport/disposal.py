@@ -7,12 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import sandline
-from sandline_contract._rig import (
-    Rig,
-    contract_test,
-    eventually,
-    waits,
-)
+from sandline_contract._rig import Rig, contract_test, eventually, waits
 from sandline_contract._skips import not_checked
 
 _DAEMON = 'setsid sh -c "sleep 600; :" "$0" </dev/null >/dev/null 2>&1 &'

@@ -7,12 +7,7 @@ import pytest
 
 import sandline
 from sandline.plugin import together
-from sandline_contract._data import (
-    GIB,
-    KIB,
-    MIB,
-    random_bytes,
-)
+from sandline_contract._data import GIB, KIB, MIB, random_bytes
 from sandline_contract._rig import Rig, assert_same, long_test, waits_long
 from sandline_contract._transport.launching import converse_at_once, run_in_turn
 

@@ -18,12 +18,7 @@ from sandline_contract._data import (
     sha256,
     suggestive_text,
 )
-from sandline_contract._rig import (
-    Rig,
-    assert_same,
-    contract_test,
-    eventually,
-)
+from sandline_contract._rig import Rig, assert_same, contract_test, eventually
 
 
 class Files:

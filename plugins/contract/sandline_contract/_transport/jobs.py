@@ -7,17 +7,8 @@ from typing import Any
 import pytest
 
 import sandline
-from sandline_contract._data import (
-    KIB,
-    MIB,
-    random_bytes,
-)
-from sandline_contract._rig import (
-    Rig,
-    assert_same,
-    contract_test,
-    eventually,
-)
+from sandline_contract._data import KIB, MIB, random_bytes
+from sandline_contract._rig import Rig, assert_same, contract_test, eventually
 from sandline_contract._skips import not_supported
 
 _EXPIRY = 600

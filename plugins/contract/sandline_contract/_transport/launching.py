@@ -15,15 +15,8 @@ from hypothesis import strategies
 
 import sandline
 from sandline.plugin import together
-from sandline_contract._data import (
-    KIB,
-    random_bytes,
-)
-from sandline_contract._rig import (
-    Rig,
-    assert_same,
-    contract_test,
-)
+from sandline_contract._data import KIB, random_bytes
+from sandline_contract._rig import Rig, assert_same, contract_test
 
 _AWKWARD = [
     *("", " ", "a b", "'", '"', "\\", "\\n", "$x", "$(exit)", "`exit`", "*", "~", "!", "#", "%s"),

@@ -9,15 +9,8 @@ import json
 from contextlib import suppress
 
 import sandline
-from sandline_contract._data import (
-    KIB,
-    random_bytes,
-)
-from sandline_contract._rig import (
-    Rig,
-    assert_same,
-    contract_test,
-)
+from sandline_contract._data import KIB, random_bytes
+from sandline_contract._rig import Rig, assert_same, contract_test
 from sandline_contract._skips import not_checked
 
 _BOUND_SECONDS = 60

@@ -7,16 +7,8 @@ from collections.abc import Awaitable
 import pytest
 
 import sandline
-from sandline_contract._data import (
-    MIB,
-    random_bytes,
-)
-from sandline_contract._rig import (
-    Rig,
-    assert_same,
-    contract_test,
-    waits,
-)
+from sandline_contract._data import MIB, random_bytes
+from sandline_contract._rig import Rig, assert_same, contract_test, waits
 from sandline_contract._transport.launching import assert_runs_once
 
 _CLIENT = """

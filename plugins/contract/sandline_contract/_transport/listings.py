@@ -5,16 +5,8 @@ import os
 import pytest
 
 import sandline
-from sandline_contract._data import (
-    GIB,
-    KIB,
-    random_bytes,
-)
-from sandline_contract._rig import (
-    Rig,
-    assert_same,
-    contract_test,
-)
+from sandline_contract._data import GIB, KIB, random_bytes
+from sandline_contract._rig import Rig, assert_same, contract_test
 
 _NAMES = ["a b", "-rf", "new\nline", "ends in a newline\n", "*", "..x", ".hidden", "é😀", "'\"\\"]
 _NAMES += [os.fsdecode(b"\xff\xfe"), "81a4 1 1 1 1 1 1 x ."]

@@ -1,12 +1,7 @@
 """W9: whether the memory limit killed a command."""
 
-from sandline_contract._data import (
-    MIB,
-)
-from sandline_contract._rig import (
-    Rig,
-    contract_test,
-)
+from sandline_contract._data import MIB
+from sandline_contract._rig import Rig, contract_test
 from sandline_contract._skips import not_checked
 
 # tail buffers the last line, and /dev/zero has no newline, so it allocates until it is killed.

@@ -12,16 +12,8 @@ import pytest
 
 import sandline
 from sandline.plugin import cancel, together
-from sandline_contract._data import (
-    MIB,
-    random_bytes,
-)
-from sandline_contract._rig import (
-    Rig,
-    assert_same,
-    contract_test,
-    eventually,
-)
+from sandline_contract._data import MIB, random_bytes
+from sandline_contract._rig import Rig, assert_same, contract_test, eventually
 
 _Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 _Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]

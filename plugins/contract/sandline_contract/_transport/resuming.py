@@ -7,19 +7,8 @@ import pytest
 
 import sandline
 from sandline.plugin import together
-from sandline_contract._data import (
-    KIB,
-    MIB,
-    random_bytes,
-    sha256,
-)
-from sandline_contract._rig import (
-    Rig,
-    assert_same,
-    contract_test,
-    read_exactly,
-    waits,
-)
+from sandline_contract._data import KIB, MIB, random_bytes, sha256
+from sandline_contract._rig import Rig, assert_same, contract_test, read_exactly, waits
 from sandline_contract._subject import LinkControl
 
 _AMPLE = 120

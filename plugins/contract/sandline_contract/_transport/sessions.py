@@ -6,16 +6,8 @@ from contextlib import suppress
 import pytest
 
 import sandline
-from sandline_contract._data import (
-    ALL_BYTES,
-    MIB,
-    random_bytes,
-)
-from sandline_contract._rig import (
-    Rig,
-    assert_same,
-    contract_test,
-)
+from sandline_contract._data import ALL_BYTES, MIB, random_bytes
+from sandline_contract._rig import Rig, assert_same, contract_test
 
 
 async def _said(shell: sandline.Session, command: str) -> str:

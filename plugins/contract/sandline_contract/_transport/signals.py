@@ -1,10 +1,7 @@
 """W3: signals that the caller sends."""
 
 import sandline
-from sandline_contract._rig import (
-    Rig,
-    contract_test,
-)
+from sandline_contract._rig import Rig, contract_test
 from sandline_contract._skips import not_supported
 
 _NAMES = ["USR1", "HUP", "INT", "TERM", "USR2"]

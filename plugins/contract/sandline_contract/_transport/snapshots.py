@@ -7,15 +7,8 @@ import pytest
 
 import sandline
 from sandline.plugin import together
-from sandline_contract._data import (
-    MIB,
-    random_bytes,
-)
-from sandline_contract._rig import (
-    Rig,
-    assert_same,
-    contract_test,
-)
+from sandline_contract._data import MIB, random_bytes
+from sandline_contract._rig import Rig, assert_same, contract_test
 
 _PREPARE = """
 mkdir -p tree/empty tree/closed && cd tree && echo text >plain && echo : >program && : >'a b' &&

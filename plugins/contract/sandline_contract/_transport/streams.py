@@ -15,12 +15,7 @@ from sandline_contract._data import (
     sha256,
     suggestive_text,
 )
-from sandline_contract._rig import (
-    Rig,
-    assert_same,
-    contract_test,
-    read_exactly,
-)
+from sandline_contract._rig import Rig, assert_same, contract_test, read_exactly
 
 # Writes up to 300 MiB to stdout. Before each MiB, it adds one byte to the file "progress".
 _FLOOD = "while [ $((n += 1)) -le 300 ]; do echo >>progress; head -c 1048576 /dev/zero; done"

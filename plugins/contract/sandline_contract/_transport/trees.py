@@ -7,15 +7,8 @@ from pathlib import Path
 import pytest
 
 import sandline
-from sandline_contract._data import (
-    MIB,
-    random_bytes,
-    sha256,
-)
-from sandline_contract._rig import (
-    Rig,
-    contract_test,
-)
+from sandline_contract._data import MIB, random_bytes, sha256
+from sandline_contract._rig import Rig, contract_test
 
 
 def _describe(root: Path) -> dict[str, object]:

@@ -3,10 +3,7 @@
 import pytest
 
 import sandline
-from sandline_contract._rig import (
-    Rig,
-    contract_test,
-)
+from sandline_contract._rig import Rig, contract_test
 
 _WHO = "id -u; id -ru; id -g; id -G"
 

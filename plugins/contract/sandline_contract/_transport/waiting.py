@@ -6,17 +6,8 @@ import itertools
 import pytest
 
 import sandline
-from sandline_contract._data import (
-    MIB,
-)
-from sandline_contract._rig import (
-    Rig,
-    assert_same,
-    contract_test,
-    settings,
-    waits,
-    waits_long,
-)
+from sandline_contract._data import MIB
+from sandline_contract._rig import Rig, assert_same, contract_test, settings, waits, waits_long
 from sandline_contract._skips import not_supported
 
 _BOTH_STREAMS = "head -c 8388608 /dev/zero; head -c 8388608 /dev/zero >&2; exit 7"
