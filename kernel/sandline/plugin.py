@@ -1,6 +1,7 @@
 """Everything that a plugin needs beyond `sandline` itself."""
 
 from sandline._builtin.launchers.launch import launch
+from sandline._builtin.launchers.polled.launch import launch_polled
 from sandline._builtin.launchers.python.lending import lend_interpreter
 from sandline._builtin.launchers.shell import LauncherOptions, Shell, ShellRequest
 from sandline._builtin.local_shell import open_local_shell
@@ -111,6 +112,7 @@ __all__ = [
     "cancel",
     "hookimpl",
     "launch",
+    "launch_polled",
     "lend_interpreter",
     "open_local_host",
     "open_local_shell",

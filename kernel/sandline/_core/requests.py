@@ -13,7 +13,16 @@ CHUNK = 1 << 20
 """The most bytes moved in one step."""
 
 Capability = Literal[
-    "terminal", "user", "link", "disposable", "private_root", "resume", "jobs", "ports", "snapshot"
+    "terminal",
+    "user",
+    "link",
+    "disposable",
+    "private_root",
+    "resume",
+    "jobs",
+    "ports",
+    "snapshot",
+    "polled",
 ]
 """An optional feature of a sandbox.
 
@@ -25,6 +34,7 @@ resume           the option of that name works
 jobs             `start`, `jobs`, `attach` and `remove_job` work
 ports            `forward_local` and `forward_remote` work
 snapshot         `snapshot` works
+polled           all data travels in a service's command lines and their output, so L2 does not hold
 """
 
 Progress = Callable[[int], object]

@@ -35,6 +35,10 @@ class LinkOpener:
             await link.ready()
         except NoPython as error:
             try:
+                if self._settings.needs_python:
+                    raise ConnectFailed(
+                        f"{error}; fix that, since this transport needs Python 3.8 or later"
+                    ) from None
                 if self._settings.options.launcher == "python":
                     raise ConnectFailed(f"{error}; fix that, or use launcher=auto") from None
                 if must_resume:

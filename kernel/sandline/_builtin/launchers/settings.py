@@ -42,6 +42,8 @@ class ShellSettings:
     before_job: Callable[[], Awaitable[None]] | None = None
     """Raises if a job could not outlive this connection."""
     is_other_user: bool = False
+    needs_python: bool = False
+    """These shells cannot carry the sh launcher."""
     interpreter: str | None = None
     """A Python to try before the usual ones."""
     environment: Callable[[], Mapping[bytes, bytes]] | None = None
