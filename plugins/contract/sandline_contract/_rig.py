@@ -251,6 +251,11 @@ class Rig:
         if capability not in self.box.capabilities:
             not_supported(f"the sandbox does not have the {capability} capability")
 
+    def need_private_input(self) -> None:
+        """Skip a search for a secret that would pass only because the secret is encoded."""
+        if "polled" in self.box.capabilities:
+            not_supported("the sandbox is polled, so values travel in the service's command lines")
+
     def link(self, method: str) -> LinkControl:
         """Return the subject's `LinkControl`. Skip the test unless it implements `method`."""
         self.need("link")

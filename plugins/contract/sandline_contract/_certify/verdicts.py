@@ -39,15 +39,16 @@ def verdict(is_certified: bool, guarantees: Sequence[Guarantee]) -> str:
         return "not certified"
     gaps: dict[str, list[str]] = {}
     for each in guarantees:
-        # Every sandbox is expected to keep these, so say when one does not.
-        is_lacking = each.status == "not supported" and each.id not in OPTIONAL
-        if gap := "not held" if is_lacking else _gap(each):
+        if gap := _gap(each):
             gaps.setdefault(gap, []).append(each.id)
     exceptions = "; ".join(f"{_in_ranges(ids)}: {gap}" for gap, ids in gaps.items())
     return f"certified, except {exceptions}" if gaps else "certified"
 
 
 def _gap(guarantee: Guarantee) -> str | None:
+    # Every sandbox is expected to keep these, so say when one does not.
+    if guarantee.status == "not supported" and guarantee.id not in OPTIONAL:
+        return "not held"
     if guarantee.status == "not checked":
         return "not checked"
     has_gap = any(check.status == "not checked" for check in guarantee.checks)

@@ -179,6 +179,7 @@ class Launching:
 
     @contract_test
     async def test_L2_a_secret_is_on_no_command_line_and_no_disk(self, rig: Rig) -> None:
+        rig.need_private_input()
         canary = secrets.token_hex(16)
         await rig.mark_time()
         await rig.sh("cat >planted", input=canary)
@@ -203,6 +204,7 @@ class Launching:
 
     @contract_test
     async def test_L2_a_secret_is_in_no_log_repr_or_error(self, rig: Rig) -> None:
+        rig.need_private_input()
         canary, seen = secrets.token_hex(16), _Records()
         env, root = {"SECRET": canary}, logging.getLogger()
         level = root.level
