@@ -30,7 +30,7 @@ RUN_ELSEWHERE = {
     "docs/exec.md": (1, "exec/test_places.py"),
     "docs/inspect.md": (1, "inspect/check_eval.py"),
     "docs/namespace.md": (2, "namespace/test_namespace_docs.py"),
-    "docs/plugins.md": (2, "test_docs.py"),
+    "docs/plugins.md": (3, "test_docs.py"),  # and kernel/builtin/test_polled.py
     "docs/providers.md": (3, "openai/test_requests.py"),
     "docs/serve.md": (1, "serve/test_admission.py"),
     "docs/workspace.md": (4, "test_workspace_docs.py"),
@@ -98,7 +98,7 @@ if pending:
 
 
 def test_the_walk_through_shows_the_example_transport_and_its_tests_run(tmp_path):
-    transport, tests = examples("docs/plugins.md")
+    transport, _, tests = examples("docs/plugins.md")
     assert transport == (ROOT / "examples/transport/sandline_nice.py").read_text()
     install(tmp_path, "nice", {"transports": "nice = nice"}, nice=transport, test_nice=tests)
     subprocess.run([sys.executable, "-m", "pytest", "-k", "S2"], cwd=tmp_path, check=True)
