@@ -20,7 +20,7 @@ _PIPE_SIZE = 1 << 20
 _MAX_ARGUMENT = 128_000  # Linux allows 128 KiB, and the service may add to a command
 # The script travels as base64, so that the command is one line. Without base64, say so.
 _UNPACK = (
-    'command -v base64 >/dev/null || exec printf "%s[lacks base64]%s" "$2" "$2"; '
+    'command -v base64 >/dev/null || { printf "%s[lacks base64]%s" "$2" "$2"; exit; }; '
     's=$(printf %s "$0" | base64 -d); exec sh -c "$s" "$s" "$@"'
 )
 _PROBLEMS = {
