@@ -8,6 +8,7 @@ import re
 import signal
 import sys
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -186,6 +187,23 @@ async def test_the_lease_removes_what_a_vanished_client_left(service):
             with pytest.raises(sandline.ConnectionLost):
                 await process.wait()
     await until(lambda: not (leftovers(service) or is_alive(command) or is_alive(launcher)))
+
+
+async def test_killing_the_keepers_tools_does_not_break_the_connection(service):
+    def tools():
+        found = []
+        for pid in filter(str.isdigit, leftovers(service)):
+            with suppress(OSError):
+                found += [pid] * (Path(f"/proc/{pid}/comm").read_text() in ("dd\n", "sleep\n"))
+        return found
+
+    async with sandline.connect("standin") as box, box.spawn("cat") as process:
+        await until(lambda: len(tools()) == 2)
+        for pid in tools():
+            with suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGTERM)
+        await process.stdin.write(b"still here\n")
+        assert await process.stdout.readline() == b"still here\n"
 
 
 async def test_cancelling_the_first_call_leaves_nothing(service):

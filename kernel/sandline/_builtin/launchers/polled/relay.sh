@@ -7,7 +7,7 @@
 #
 #   in, out      FIFOs: the program's stdin, and its stdout and stderr
 #   next, bell   FIFOs: a call asks for a piece of output, and the keeper says that it is ready
-#   stop         a FIFO that ends the keeper
+#   stop         a FIFO: a word ends the keeper, and an empty line tests that it is there
 #   piece, state the latest piece of output, and its number
 #   turn.N       the next piece of input is number N
 #   alive        the client has called during this lease
@@ -57,9 +57,16 @@ keep() {
 	echo started
 	exec >/dev/null
 	{ pump "$1"; finish; } &
-	{ while sleep "$2" && rm alive; do :; done; finish; } &
-	read -r _ <&7
+	{ await_silence "$2"; finish; } &
+	while read -r sl_word <&7 && [ ! "$sl_word" ]; do :; done
 	finish
+}
+
+# A command such as `killall sleep` must not break the connection, so a killed tool is run again.
+was_killed() { [ $? -gt 128 ]; }
+
+await_silence() {
+	while sleep "$1"; was_killed || rm alive; do :; done
 }
 
 # A call never reads `out` itself, because it could be cut off between reading and replying.
@@ -68,7 +75,10 @@ pump() {
 	while read -r sl_asked <&3; do
 		[ "$sl_asked" = $sl_number ] || continue
 		echo $sl_number awaited >state
-		dd bs="$1" count=1 <&5 >piece && echo $sl_number ready >state || return
+		until dd bs="$1" count=1 <&5 >piece; do
+			was_killed && [ ! -s piece ] || return
+		done
+		echo $sl_number ready >state || return
 		echo $sl_number >&6
 		sl_number=$((sl_number + 1))
 	done
@@ -82,7 +92,7 @@ finish() {
 
 # Arguments: how many bytes to return, and padding that ends in a dot.
 probe() {
-	tell next 0 || reply gone
+	tell stop '' || reply gone
 	case $2 in *.) dd if=/dev/urandom bs="$1" count=1 >"$sl_dir/piece" && reply_with_piece ;; esac
 }
 
@@ -112,15 +122,13 @@ receive() {
 		while read -r sl_rung <&9 && [ "$sl_rung" != "$1" ]; do :; done
 		kill -s KILL $sl_timer
 	} >/dev/null &
-	wait $sl_timer
-	sl_status=$?
-	# A status above 128 means that the listener has killed the timer, and is done.
-	[ $sl_status -gt 128 ] || kill -s KILL $!
+	wait $sl_timer || was_killed || exit
+	kill -s KILL $!
 	wait
 	read -r sl_state <"$sl_dir/state"
 	[ "$sl_state" = "$1 ready" ] && reply_with_piece
-	[ $sl_status = 0 ] && reply idle
-	reply gone
+	tell stop '' || reply gone
+	reply idle
 }
 
 reply_with_piece() {
