@@ -12,13 +12,15 @@ import sandline
 @pytest.mark.slow
 def test_local_is_certified_and_nothing_is_left(certify, scratch, tmp_path):
     (tmp_path / "conftest.py").write_text("raise SystemExit('not ours to load')")
-    result = certify("local", PYTEST_ADDOPTS="-k nothing")
+    result = certify("local", "--timeout=60", "--require=ports", PYTEST_ADDOPTS="-k nothing")
     assert result.returncode == 0, result.text
     certificate = result.certificate
     assert (certificate["version"], certificate["contract_version"]) == (1, 2)
     assert certificate["certified"]
     assert certificate["kernel_version"] == certificate["plugin_version"] == sandline.__version__
     assert {result.status[name] for name in ("C1", "C2", "C3", "C4")} == {"not supported"}
+    assert (certificate["tier"], certificate["launcher"]) == ("ordinary", "python")
+    assert "is certified, except W9: partly checked." in result.text
     assert "S1  held" in result.text
     assert "checking W5" in result.text
     assert os.listdir(scratch) == []
@@ -60,7 +62,11 @@ def test_sabotage_costs_its_guarantee_and_the_run_goes_on(certify, scratch, faul
 
 
 def test_a_failure_tells_its_story_without_secrets_or_control_characters(certify):
-    result = certify("faulty:?fault=LeaksItsKey", "--only=W3", FAULTY_API_KEY="sk-0123456789")
+    result = certify(
+        "faulty:?fault=LeaksItsKey",
+        "--only=test_W3_missing_and_unrunnable_programs",
+        FAULTY_API_KEY="sk-0123456789",
+    )
     for expected in (
         'at: assert (await rig.run(["./plain"])).returncode == 126',
         "last command: ['./plain']",
@@ -78,6 +84,8 @@ def test_a_failure_tells_its_story_without_secrets_or_control_characters(certify
         (["local", "--provider=x"], "name either"),
         (["local", "--onyl=S1"], "--only"),
         (["local", "--only=Z9"], "S1 S2"),
+        (["local", "--require=terminals"], "terminal user"),
+        (["local", "--only=test_S7_gigabytes_of_output_are_whole"], "--long"),
         (["local:/no/such"], "create it"),
         (["ssh://me:hunter2@127.0.0.1:1?config=/dev/null"], "refused"),
         (["--provider=nobody"], "no provider"),
@@ -105,12 +113,12 @@ class TestMine(ProviderContract):
 @pytest.mark.parametrize(
     ("addition", "arguments", "words"),
     [
-        ("", [], "TestMine: certified"),
-        ("", ["-k", "not P3"], "left out"),
-        ("setattr(TestMine, P3, None)", [], "left out"),
-        ("setattr(TestMine, P3, lambda self: None)", [], "overridden"),
-        ("pytest.mark.skip(getattr(TestMine, P3))", [], "skipped"),
-        ("pytest.mark.xfail(getattr(TestMine, P3))", [], "expected to fail"),
+        pytest.param("", [], "TestMine: certified", marks=pytest.mark.slow),
+        ("", ["-kP3"], "P3  held\nP4  not run        it was left out"),
+        ("setattr(TestMine, P3, None)", ["-kP3"], "P3  not run        it was left out"),
+        ("setattr(TestMine, P3, lambda self: None)", ["-kP3"], "P3  not run        it was overr"),
+        ("pytest.mark.skip(getattr(TestMine, P3))", ["-kP3"], "P3  not run        it was skipped"),
+        ("pytest.mark.xfail(getattr(TestMine, P3))", ["-kP3"], "P3  not run        it was expect"),
         ("del TestMine\ndef test_other(): pass", [], "no contract suite"),
     ],
     ids=["whole", "deselected", "removed", "overridden", "skipped", "xfailed", "absent"],

@@ -6,8 +6,9 @@ from urllib.parse import quote
 
 import pytest
 
-from sandline_contract import ProviderContract, TransportContract
-from tests.contract.gallery import providers, transports
+from sandline_contract import LongTransportContract, ProviderContract
+from sandline_contract._certify.judging import required_tests
+from tests.contract.gallery import honest, providers, transports  # noqa: F401
 
 # The faults that started this project run in the ordinary suite.
 _FIRST = ["CutsStdinShort", "LosesTheTailAtExit", "WaitDeadlocks", "CountsCharacters"]
@@ -16,26 +17,28 @@ _HANGS = {"WaitDeadlocks": 3, "UsesACanonicalTerminal": 5}
 
 
 def faults(gallery):
+    marks = dict.fromkeys(_FIRST, ()) | {"CutsCommandsAtAMinute": pytest.mark.matrix}
     return [
-        pytest.param(name, guarantee, marks=[] if name in _FIRST else pytest.mark.slow)
-        for name, guarantee in gallery.BREAKS.items()
+        pytest.param(name, test, marks=marks.get(name, pytest.mark.slow))
+        for name, test in gallery.BREAKS.items()
     ]
 
 
 def test_every_guarantee_has_a_test_and_a_faulty_plugin():
     contract = (Path(__file__).parents[2] / "docs/contract.md").read_text()
     listed = set(re.findall(r"^\| ([SWLFDNCP]\d) \|", contract, re.M))
-    names = dir(TransportContract) + dir(ProviderContract)
+    names = dir(LongTransportContract) + dir(ProviderContract)
     assert {name.split("_")[1] for name in names if name.startswith("test_")} == listed
-    assert {*transports.BREAKS.values(), *providers.BREAKS.values()} == listed
+    assert {test[:2] for test in (*honest.BREAKS.values(), *providers.BREAKS.values())} == listed
 
 
-@pytest.mark.parametrize(("fault", "guarantee"), faults(transports))
-def test_a_faulty_transport_is_refused(certify, request, fault, guarantee):
-    target = f"faulty:?fault={fault}"
+@pytest.mark.parametrize(("fault", "test"), faults(honest))
+def test_a_faulty_transport_is_refused(certify, request, fault, test):
+    target, guarantee = f"faulty:?fault={fault}", test[:2]
+    only = [f"--only={n}" for n in required_tests(LongTransportContract) if n[5:].startswith(test)]
     if guarantee.startswith("C"):
         target += "&inner=" + quote(request.getfixturevalue("server").target(), safe="")
-    result = certify(target, "--only", guarantee, "--timeout", _HANGS.get(fault, 90))
+    result = certify(target, "--long", *only, "--timeout", _HANGS.get(fault, 150))
     assert (result.returncode, result.status[guarantee]) == (1, "failed"), result.text
     # In the test itself, and not while it was being set up.
     assert re.search(r"at: |it hung", result.text), result.text
@@ -52,7 +55,7 @@ def test_a_faulty_provider_is_refused(certify, fault, guarantee):
 @pytest.mark.parametrize("over_ssh", [False, pytest.param(True, marks=pytest.mark.matrix)])
 def test_the_gallerys_transport_is_certified_when_it_has_no_fault(certify, server, over_ssh):
     inner = "&inner=" + quote(server.target(), safe="") if over_ssh else ""
-    result = certify(f"faulty:?fault=none{inner}")
+    result = certify(f"faulty:?fault=none{inner}", "--timeout=60")
     assert result.returncode == 0, result.text
 
 

@@ -1,8 +1,10 @@
 """A transport that passes everything on to another sandbox. Each faulty one changes one thing."""
 
+import hashlib
 from contextlib import AsyncExitStack, suppress
+from types import SimpleNamespace
 
-from sandline import CommandTimeout
+from sandline import CommandTimeout, Receipt
 from sandline.plugin import RawProcess, hookimpl
 
 
@@ -32,6 +34,9 @@ class Process(RawProcess):
 
     async def resize(self, columns, rows):
         await self.inner.resize(columns, rows)
+
+    async def send_signal(self, name):
+        await self.inner.send_signal(name)
 
     async def terminate(self):
         await self.inner.terminate()
@@ -90,6 +95,32 @@ class Transport:
     @hookimpl
     async def sandline_remove_job(self, request):
         await self.box.remove_job(request.id)
+
+
+FAULTS = {"none": Transport}
+BREAKS = {}
+
+
+def breaks(test):
+    """`test` begins the name of a test that must catch this fault, so it starts with an id."""
+
+    def register(fault):
+        is_process = issubclass(fault, Process)
+        FAULTS[fault.__name__] = type("", (Transport,), {"process": fault}) if is_process else fault
+        if test:
+            BREAKS[fault.__name__] = test
+        return fault
+
+    return register
+
+
+def source(read):
+    return SimpleNamespace(read=read)
+
+
+def receipt(content, size=None):
+    sha256 = hashlib.sha256(content).hexdigest()
+    return Receipt(size=size or len(content), sha256=sha256, atomic=True)
 
 
 async def content_of(request):

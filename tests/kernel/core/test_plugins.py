@@ -1,5 +1,6 @@
 """Discovery, and the hooks as the real call path."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from tests.support.plugins import assert_one_line, install, sandline_cli
 
 THROUGH_LOCAL = """
 from contextlib import asynccontextmanager
+import hashlib, pathlib
 import sandline
 from sandline.plugin import hookimpl, launch
 
@@ -47,7 +49,8 @@ OVERRIDES = """
     @hookimpl
     async def sandline_write_file(self, request):
         calls.append(await request.source.read(100))
-        return sandline.Receipt(size=request.size, sha256="0" * 64, atomic=False)
+        sha256 = hashlib.sha256(calls[-1]).hexdigest()
+        return sandline.Receipt(size=request.size, sha256=sha256, atomic=False)
 
     @hookimpl
     async def sandline_read_file(self, request):
@@ -78,7 +81,51 @@ async def test_a_connections_hooks_replace_the_defaults(transport):
             assert await process.wait() == 4
         assert not (await box.write_file("/nowhere", "é")).atomic
         assert await box.read_file("/nowhere") == b"/nowhere"
-    assert calls == ["forward", "forward", "wait", "é".encode()]
+    # The last two carry the output of the command that checks the write.
+    assert calls == ["forward", "forward", "wait", "é".encode(), "forward", "forward"]
+
+
+WRITES = """
+    @hookimpl
+    async def sandline_write_file(self, request):
+        data = await request.source.read({taken})
+        pathlib.Path(request.path).write_bytes({stored})
+        sha256 = hashlib.sha256({hashed}).hexdigest()
+        return sandline.Receipt(size=request.size, sha256=sha256, atomic=True)
+"""
+HONEST = {"taken": 100, "stored": "data", "hashed": "data"}
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        ({"taken": 3}, "its receipt is not for the bytes"),
+        ({"hashed": "data.strip()"}, "its receipt is not for the bytes"),
+        ({"stored": "data[:3]"}, "the file does not hold"),
+    ],
+)
+async def test_a_plugins_own_receipt_is_checked(transport, tmp_path, mistake, words):
+    transport(THROUGH_LOCAL + WRITES.format(**HONEST | mistake))
+    (tmp_path / "source").write_text("content\n")
+    async with sandline.connect("mine") as box:
+        with pytest.raises(sandline.IntegrityError, match=f"the mine plugin .* {words}"):
+            await box.write_file(tmp_path / "f", "content\n")
+        with pytest.raises(sandline.IntegrityError, match=words):
+            await box.upload(tmp_path / "source", tmp_path / "f")
+
+
+async def test_rival_writes_through_a_plugins_own_hook_are_no_damage(transport, tmp_path):
+    transport(THROUGH_LOCAL + WRITES.format(**HONEST))
+    async with sandline.connect("mine") as box:
+        await asyncio.gather(*(box.write_file(tmp_path / "f", str(n)) for n in range(5)))
+    assert (tmp_path / "f").read_text() == "4"
+
+
+async def test_a_plugins_own_read_cannot_be_cut_short_by_the_limit(transport):
+    transport(THROUGH_LOCAL + OVERRIDES)
+    async with sandline.connect("mine") as box:
+        with pytest.raises(sandline.OutputLimitExceeded):
+            await box.read_file("/nowhere", limit=3)
 
 
 async def test_what_a_transport_lacks_is_refused_before_it_is_asked(transport):
