@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from sandline_contract import Subject, TransportContract
@@ -34,6 +36,8 @@ class TestDaytona(TransportContract):
     def far_side(cls, request):
         api, shell, tools, launcher = request.param
         with daytona.stand_in(shell, tools=tools) as service:
+            # A copy, since BusyBox may be all that it sees of /usr/bin.
+            service.control("give_disks", bwrap=shutil.copy(need("bwrap"), service.home.parent))
             yield service, api, launcher
 
     @pytest.fixture
@@ -45,10 +49,10 @@ class TestDaytona(TransportContract):
 
 
 @pytest.mark.slow
-@variant("D2_a_copy", "D2_a_snapshot")
-class TestNewSandbox(part_of_the_contract("D2")):
+@variant("D1_a_private", "D2_a_copy", "D2_a_snapshot")
+class TestNewSandbox(part_of_the_contract("D1", "D2")):
     @pytest.fixture
     def target(self, api):
         with daytona.stand_in() as service:
             service.control("give_disks", bwrap=str(need("bwrap")))
-            yield f"daytona:?api={api}&image=debian:12"
+            yield f"daytona:?api={api}&image=debian:12&keepalive=2&lease=10"

@@ -16,6 +16,7 @@ from aiohttp import WSMsgType, web
 A_TIME = "2026-01-01T00:00:00Z"
 MESSAGE_CAP = 64 << 10
 WORLD = web.RequestKey("world")
+_SYSTEM = ("/bin", "/etc", "/lib", "/lib64", "/sbin", "/sys", "/usr")
 
 
 @dataclass
@@ -69,8 +70,10 @@ class Terminal:
 
         argv = [world.shell, "-i", "-l"]
         if (disk := world.disks / sandbox.id).exists():
-            environment["TMPDIR"] = str(world.disks)
-            argv = [world.bwrap, "--dev-bind", "/", "/", "--bind", disk, world.disks, *argv]
+            mounts = ["--bind", disk, "/", "--dev-bind", "/dev", "/dev", "--bind", "/proc", "/proc"]
+            mounts += ["--bind", disk / "shm", "/dev/shm"]
+            mounts += [word for name in _SYSTEM for word in ("--ro-bind-try", name, name)]
+            argv = [world.bwrap, *mounts, *argv]
         self.process = subprocess.Popen(
             argv, env=environment, cwd=world.home, preexec_fn=take_terminal
         )
@@ -201,10 +204,14 @@ class World:
         return sandbox
 
     def copy_disk(self, source, destination):
-        if self.bwrap:
-            for name in (source, destination):
-                (self.disks / name).mkdir(parents=True, exist_ok=True)
-            subprocess.run(["cp", "-a", f"{source}/.", destination], cwd=self.disks, check=True)
+        if not self.bwrap:
+            return
+        if not (disk := self.disks / source).exists():
+            shutil.copytree(self.home, f"{disk}{self.home}")
+            for name in ("tmp", "var/tmp", "shm"):
+                (disk / name).mkdir(parents=True, exist_ok=True)
+                (disk / name).chmod(0o1777)
+        subprocess.run(["cp", "-aT", source, destination], cwd=self.disks, check=True)
 
     def delete(self, sandbox):
         del self.sandboxes[sandbox.id]
@@ -251,8 +258,9 @@ class Controls:
         }
 
     def give_disks(self, bwrap):
-        """Give each new sandbox a TMPDIR that no other sees. A snapshot saves that directory."""
+        """Give each sandbox a root of its own, around this machine's programs."""
         self._world.bwrap = bwrap
+        self._world.copy_disk("none", "box")
 
     def record(self):
         """Keep all terminal output, and every request's line, headers and body."""
