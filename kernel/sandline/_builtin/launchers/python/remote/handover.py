@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import marshal
 import os
+import select
 import time
 from struct import Struct
 
@@ -80,7 +81,10 @@ def offer_when_listening(settings: Settings) -> socket.socket | None:
     return connection
 
 
-def has_hung_up(connection: socket.socket) -> bool:
+def has_hung_up(connection: socket.socket, within: float = 0) -> bool:
+    poller = select.poll()
+    poller.register(connection.fileno(), select.POLLIN)
+    poller.poll(within * 1000)
     try:
         return not connection.recv(1)
     except OSError as error:

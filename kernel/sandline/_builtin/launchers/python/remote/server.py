@@ -106,7 +106,7 @@ class Server:
             return _close_all(descriptors)
         self._attempt = settings["attempt"]
         session = self._session
-        if session and settings["resumes"] == session.settings["attempt"]:
+        if session and settings["resumes"] == session.settings["attempt"] and self._may_go_on():
             self._disconnect()
             self._dismiss_shell()
             self.loop.cancel(self._lose)
@@ -118,6 +118,12 @@ class Server:
         self._lose()
         self._stub, self._waiting = stub, (descriptors, settings)
         return self._serve_waiting()
+
+    def _may_go_on(self) -> bool:
+        """Without `resume`, a session outlasts a killed stub, but never a broken link."""
+        if self._stub and self._session and not self._session.settings["resume"]:
+            return handover.has_hung_up(self._stub, within=_SETTLE_SECONDS)
+        return True
 
     def _receive(self, data: bytes) -> None:
         try:
