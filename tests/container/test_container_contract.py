@@ -1,7 +1,7 @@
 import pytest
 
+from sandline_container._link import breakable
 from sandline_contract import Subject, TransportContract
-from tests.container.links import ExecKiller
 from tests.container.support import write_project
 from tests.support import daytona
 from tests.support.contract import UNDER_SH, part_of_the_contract, variant
@@ -55,18 +55,21 @@ class TestNewProject(part_of_the_contract("S1", "S2", "W5_a_timeout", "D1")):
 )
 class TestKilledExec(part_of_the_contract("C5", "C6")):
     @pytest.fixture
-    def target(self, engine, tmp_path):
-        link = ExecKiller(engine, tmp_path)
-        with engine.debian_container() as name:
-            options = {"keepalive": 0.5, "lease": 3} | link.options
-            yield Subject(engine.target(name), options, link=link)
+    def target(self, engine):
+        with (
+            engine.debian_container() as name,
+            breakable(Subject(engine.target(name), {"keepalive": 0.5, "lease": 3})) as subject,
+        ):
+            yield subject
 
 
-class TestKilledExecOfANewContainer(part_of_the_contract("C5_a_command", "C5_a_longer")):
+class TestKilledExecOfANewContainer(
+    part_of_the_contract("C1_a_cut_fails", "F2_a_cut", "C5_a_command", "C5_a_longer")
+):
     @pytest.fixture
-    def target(self, docker, tmp_path):
-        link = ExecKiller(docker, tmp_path)
-        return Subject(docker.new(), BRISK | link.options, link=link)
+    def target(self, docker):
+        with breakable(Subject(docker.new(), BRISK)) as subject:
+            yield subject
 
 
 @variant("C1", "C2", "C3", "C5_a_command", "C5_each", "D1")

@@ -16,7 +16,9 @@ PROVIDED_BY = {
     "yaml": "pyyaml",
 }
 EXEMPT = {
-    # Only `sandline certify` loads this module, and that command comes with what it imports.
+    # Only `sandline certify` loads these modules, and that command comes with what they import.
+    ROOT / "plugins/container/sandline_container/_link.py": {"sandline-contract"},
+    ROOT / "plugins/daytona_pty/sandline_daytona_pty/_link.py": {"sandline-contract"},
     ROOT / "plugins/ssh/sandline_ssh/_link.py": {"sandline-contract"},
     # For type checking only.
     ROOT / "plugins/harbor/sandline_harbor/_services.py": {"sandline-container"},

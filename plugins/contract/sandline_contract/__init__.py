@@ -15,6 +15,7 @@ pytest.register_assert_rewrite(
     "sandline_contract._rig", "sandline_contract._provider", "sandline_contract._transport"
 )
 
+from sandline_contract._programs.link import program_link  # noqa: E402
 from sandline_contract._provider import ProviderContract  # noqa: E402
 from sandline_contract._proxy import FaultProxy  # noqa: E402
 from sandline_contract._subject import LinkControl, Subject  # noqa: E402
@@ -27,4 +28,5 @@ __all__ = [
     "ProviderContract",
     "Subject",
     "TransportContract",
+    "program_link",
 ]

@@ -10,4 +10,5 @@ _v2_client  finds, creates and deletes sandboxes in API v2; _v0_client does so i
 _v2_images  registers the image for a registry reference or a build directory
 _building   shares one pull or build among connections, with a timeout and progress reports
 _context    finds a build directory and hashes its content
+_link       lets `sandline certify` break the connection, through the HTTP proxy in _tunnel
 """

@@ -17,18 +17,22 @@ import pytest
 
 from sandline_contract import LongTransportContract, ProviderContract, Subject, _rig
 from sandline_contract._certify.certificate import Check
+from sandline_contract._certify.judging import guarantee_of
 from sandline_contract._certify.recorder import Recorder
 from sandline_contract._transport.endurance import Endurance
+
+# A link plugin reroutes the connection, so the other guarantees are checked without it.
+_BREAK_THE_LINK = ("C1", "C2", "C3", "C4", "C5", "F2")
 
 
 class TestTransport(LongTransportContract):
     @pytest.fixture
-    def target(self, job: dict[str, Any]) -> Iterator[Subject]:
+    def target(self, job: dict[str, Any], request: pytest.FixtureRequest) -> Iterator[Subject]:
         subject = Subject(job["target"], via=job["via"])
         link_plugins = entry_points(group="sandline.links", name=job["name"])
         with (
             next(iter(link_plugins)).load()(subject)
-            if link_plugins
+            if link_plugins and guarantee_of(request.node.name) in _BREAK_THE_LINK
             else nullcontext(subject) as made
         ):
             yield made

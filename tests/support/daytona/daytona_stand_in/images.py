@@ -81,7 +81,7 @@ async def delete(request):
 async def start_upload(request):
     world, name, body = request[WORLD], secrets.token_hex(8), await request.json()
     world.uploads[name] = body
-    url = f"http://{request.host}/storage/{body['sha256']}"
+    url = f"http://{request.headers['Host']}/storage/{body['sha256']}"
     upload = {"id": name, "region_id": body.get("region_id", "us")}
     if body["sha256"] in world.storage:
         return web.json_response(upload | {"state": "ready", "parts": []})
@@ -102,7 +102,7 @@ async def complete_upload(request):
 async def push_access(request):
     access = dict.fromkeys(["accessKey", "secret", "sessionToken"], "stand-in")
     access |= {"organizationId": "org", "bucket": "storage", "region": "us"}
-    return web.json_response(access | {"storageUrl": f"http://{request.host}"})
+    return web.json_response(access | {"storageUrl": f"http://{request.headers['Host']}"})
 
 
 @routes.route("*", "/storage/{key:.+}")

@@ -31,7 +31,9 @@ def _record(request, sandbox, **changes):
     record |= {"organizationId": "org", "user": "daytona", "env": {}, "labels": {}, "target": "us"}
     record |= {"public": False, "networkBlockAll": False, "kvm": False}
     record |= {"cpu": 1, "gpu": 0, "memory": 1, "disk": 1}
-    return web.json_response(record | {"toolboxProxyUrl": f"http://{request.host}/toolbox"})
+    return web.json_response(
+        record | {"toolboxProxyUrl": f"http://{request.headers['Host']}/toolbox"}
+    )
 
 
 @routes.get("/sandbox/{sandbox}")

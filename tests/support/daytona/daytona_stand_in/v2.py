@@ -43,7 +43,7 @@ def _record(request, sandbox):
     status = "starting" if sandbox.starting else "running" if sandbox.running else "stopped"
     record = {"name": sandbox.id, "status": status, "class": "linux", "region_id": "us"}
     record |= {"cpu": 1, "cores_max": 1, "memory_mib": 1024, "disk_mib": 1024, "port_map": []}
-    record |= {"toolbox_proxy_url": f"http://{request.host}/toolbox", "persistent": True}
+    record |= {"toolbox_proxy_url": f"http://{request.headers['Host']}/toolbox", "persistent": True}
     return record | _policy(sandbox)
 
 
