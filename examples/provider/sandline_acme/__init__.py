@@ -2,9 +2,10 @@
 
 The API replies with {"parts": [...], "end": FINISH_REASON, "tokens": {...}}, or with
 {"error": MESSAGE} if it fails. Each part is either text, {"text": ...}, or a tool call,
-{"tool": ..., "id": ..., "json": ...}. A streamed reply is a list of chunks in the same format.
+{"tool": ..., "id": ..., "json": ...}. A streamed reply is lines of JSON in the same format.
 """
 
+import json
 from contextlib import asynccontextmanager
 
 import httpx
@@ -52,20 +53,32 @@ def normalize(body):
 
 def as_acme(message):
     if isinstance(message, AgentStep):
-        return {"from": "model", "parts": message.turn or [{"text": message.text}]}
+        return {"from": "model", "parts": message.turn or parts_of(message)}
     if isinstance(message, ToolResult):
-        return {"from": "tool", "id": message.call_id, "text": message.text}
-    return {"from": "user", "text": message.text}
+        outcome = "failure" if message.is_error else "text"
+        return {"from": "tool", "id": message.call_id, outcome: message.text}
+    return {"from": message.role, "text": message.text}
+
+
+def parts_of(step):
+    """Rebuild a step that has no `turn`, such as one from another provider."""
+    calls = [{"tool": c.name, "id": c.id, "json": json.dumps(c.arguments)} for c in step.tool_calls]
+    return [{"text": step.text}, *calls]
 
 
 class Model:
-    def __init__(self, client, name):
-        self.client, self.name = client, name
+    def __init__(self, client, name, options):
+        self.client, self.name, self.options = client, name, options
 
     async def step(self, messages, tools=()):
+        extra = self.options.extra_body
         request = {
             "messages": [as_acme(message) for message in messages],
-            "tools": [tool.model_dump() for tool in tools],
+            "limit": self.options.max_output_tokens,
+            "temperature": self.options.temperature,
+            "stream": self.options.stream,
+            **extra,
+            "tools": [tool.model_dump() for tool in tools] + extra.get("tools", []),
         }
         reply = RawReply(normalize)
         try:
@@ -88,5 +101,6 @@ async def sandline_model(request):
     if not (url and key):
         raise InvalidRequest("acme needs a URL and a key; set ACME_BASE_URL and ACME_API_KEY")
     headers = {"Authorization": f"Bearer {key.get_secret_value()}"}
+    # The kernel keeps the timeout, so httpx must not have one of its own.
     async with httpx.AsyncClient(base_url=url, headers=headers, timeout=None) as client:
-        yield Model(client, request.name)
+        yield Model(client, request.name, request.options)

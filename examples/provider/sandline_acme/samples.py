@@ -4,7 +4,7 @@ from sandline.plugin import Sample, Samples
 
 TEXT = [{"text": "Il fait "}, {"text": "beau ☀"}]
 CALLS = [
-    {"tool": "weather", "id": "a", "json": '{"city": "Paris"}'},
+    {"tool": "weather", "id": "a", "json": '{"city": "Paris"}', "signature": "c2lnbmVk"},
     {"tool": "weather", "id": "b", "json": '{"city": "Tōkyō"}'},
 ]
 TOKENS = {"tokens": {"fresh": 60, "cached": 40, "said": 20, "thought": 10}}
@@ -33,4 +33,8 @@ def contract_samples():
         "error_in_stream": Sample(stream=[{"parts": TEXT}, ERROR]),
         "unfinished_stream": Sample(stream=[{"parts": TEXT}]),
     }
-    return [Samples(name="acme", replies=replies)]
+    shared = {"replies": replies, "encoding": "ndjson", "contract_version": 2}
+    return [
+        Samples(name="acme", **shared),
+        Samples(name="acme, streamed", options={"stream": True}, streams=True, **shared),
+    ]

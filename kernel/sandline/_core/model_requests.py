@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Literal, Protocol, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -167,4 +167,10 @@ class Samples:
     options: Mapping[str, object] = field(default_factory=dict)
     """The model options that select this API."""
     streams: bool = False
-    """Whether the model, with these options, expects server-sent events."""
+    """Whether the model, with these options, expects a stream."""
+    encoding: Literal["sse", "ndjson", "json_array"] | Callable[[Sequence[Any]], bytes] = "sse"
+    """How a stream's chunks become bytes. A function takes the chunks, and returns the body."""
+    omits_zeros: bool = False
+    """Whether the API leaves out a token count that is 0. A missing count then means 0."""
+    contract_version: int = 1
+    """Set this to 2. With 1, the suite leaves parts of P7 to P9 unchecked."""

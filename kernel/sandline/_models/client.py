@@ -84,7 +84,7 @@ class ModelClient:
                 step = await self._request(history, tools, tool_choice if has_tools else None, live)
                 break
             except RequestFailed as failure:
-                failure.step = with_overflow(failure.step, failure.status)
+                failure.step = with_overflow(_as_error(failure), failure.status)
                 step, delay = self._explained(failure), self._delay(failure, attempts)
             finally:
                 if live and live.error:
@@ -158,6 +158,15 @@ class ModelClient:
             return asked
         backoff = 2.0 ** min(attempts - 1, 6) * random.uniform(0.75, 1.25)
         return min(backoff, self._options.max_retry_delay)
+
+
+def _as_error(failure: RequestFailed) -> AgentStep:
+    """A failed request is never an answer, whatever step the provider gave with it."""
+    step = failure.step
+    if step.error:
+        return step
+    why = f"the request failed (HTTP {failure.status})" if failure.status else "the request failed"
+    return AgentStep(stop_reason="error", error=why, text=step.text, usage=step.usage)
 
 
 def _total_usage(last: AgentStep, abandoned: list[AgentStep]) -> Usage:

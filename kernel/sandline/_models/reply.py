@@ -12,15 +12,18 @@ from sandline._models.json_fields import as_count, as_list, as_object
 _NO_PAYLOAD = (b":", b"event:", b"id:", b"retry:")
 _QUOTED = 300
 _EVENT_END = re.compile(rb"\n\r?\n|\r\r")
+_LINE_END = re.compile(rb"\n")
+_JSON_LINES = re.compile(rb'\s*\{ ?"')
 
 
 class RawReply:
     """Collects the raw bytes of one reply. An SDK's parser would drop what it does not expect.
 
-    The reply may be JSON or server-sent events, regardless of which was requested. `normalize`
-    receives the list of decoded chunks. An HTTP error, or a piece that is not JSON, appears in that
-    list as `{"error": {...}}`. `statuses` maps an error's code or type to the HTTP status that it
-    stands for. `on_chunk` is called with each event of a stream as soon as it is complete.
+    The reply may be JSON, a JSON array, newline-delimited JSON or server-sent events, regardless of
+    which was requested. `normalize` receives the list of decoded chunks. An HTTP error, or a piece
+    that is not JSON, appears in that list as `{"error": {...}}`. `statuses` maps an error's code or
+    type to the HTTP status that it stands for. `on_chunk` is called with each event or line of a
+    stream as soon as it is complete, but not with the items of an array.
     """
 
     def __init__(
@@ -41,7 +44,8 @@ class RawReply:
         self._body += data
         if not self._on_chunk:
             return
-        for end in [found.end() for found in _EVENT_END.finditer(self._body, unsearched)]:
+        boundary = _LINE_END if _JSON_LINES.match(self._body) else _EVENT_END
+        for end in [found.end() for found in boundary.finditer(self._body, unsearched)]:
             event, self._announced = bytes(self._body[self._announced : end]), end
             for chunk in decode(event):
                 self._on_chunk(as_object(chunk))
@@ -50,6 +54,8 @@ class RawReply:
         """Return the step for a complete reply, or raise `RequestFailed` if it holds an error."""
         chunks = decode(bytes(self._body)) if status < 300 else [self._refusal(status)]
         step = self._normalize(chunks)
+        if status >= 300 and not step.error:
+            step = AgentStep(stop_reason="error", error=f"the provider answered HTTP {status}")
         for chunk in map(as_object, chunks):
             if step.error and (found := _error_in(chunk)):
                 error = as_object(found)
@@ -101,12 +107,22 @@ def _asked_delay(error: dict[str, Any], headers: Mapping[str, str]) -> str | Non
 
 
 def decode(body: bytes) -> list[Any]:
-    """Decode a JSON body or server-sent events into a list of chunks."""
+    """Decode a JSON body, lines of JSON or server-sent events into a list of chunks."""
     body = body.removeprefix(b"\xef\xbb\xbf").strip()
+    if _is_json_lines(body):
+        return [_loads(line) for line in body.splitlines() if line.strip()]
     if body.startswith((b"{", b"[")):
         whole = _loads(body)
         return whole if isinstance(whole, list) else [whole]
     return list(_events(body))
+
+
+def _is_json_lines(body: bytes) -> bool:
+    first, _, rest = body.partition(b"\n")
+    try:
+        return bool(rest) and isinstance(json.loads(first), dict)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _events(body: bytes) -> Iterator[Any]:

@@ -40,8 +40,14 @@ def contract_samples() -> list[Samples]:
         "unfinished_stream": Sample(stream=begun),
     }
     return [
-        Samples(name="messages", replies=replies),
-        Samples(name="streamed", replies=replies, options={"stream": True}, streams=True),
+        Samples(name="messages", replies=replies, contract_version=2),
+        Samples(
+            name="streamed",
+            replies=replies,
+            contract_version=2,
+            options={"stream": True},
+            streams=True,
+        ),
     ]
 
 

@@ -16,8 +16,10 @@ def contract_samples() -> list[Samples]:
         Samples(
             name=f"{api}, streamed" if stream else api,
             replies=replies,
+            contract_version=2,
             options={"api": api, "stream": stream, "vertex": False},
             streams=stream,
+            omits_zeros=True,
         )
         for api, replies in apis.items()
         for stream in (False, True)

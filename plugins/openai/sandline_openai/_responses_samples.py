@@ -48,10 +48,11 @@ def responses_samples() -> list[Samples]:
     }
     options = {"api": "responses"}
     return [
-        Samples(name="responses", replies=replies, options=options),
+        Samples(name="responses", replies=replies, contract_version=2, options=options),
         Samples(
             name="responses, streamed",
             replies=replies,
+            contract_version=2,
             options={**options, "stream": True},
             streams=True,
         ),

@@ -36,8 +36,14 @@ def contract_samples() -> list[Samples]:
         "unfinished_stream": Sample(stream=_deltas(_TEXT)),
     }
     return [
-        Samples(name="chat completions", replies=replies),
-        Samples(name="streamed", replies=replies, options={"stream": True}, streams=True),
+        Samples(name="chat completions", replies=replies, contract_version=2),
+        Samples(
+            name="streamed",
+            replies=replies,
+            contract_version=2,
+            options={"stream": True},
+            streams=True,
+        ),
         *responses_samples(),
     ]
 

@@ -1,45 +1,140 @@
-"""An HTTP server on the loopback interface that answers with a provider's sample replies."""
+"""An HTTP server on the loopback interface that records requests and answers from a script."""
 
 import json
+import socket
+import struct
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from typing import Any, Literal
+from urllib.parse import unquote
 
-from sandline.plugin import Sample
+Ending = Literal["complete", "close", "reset"]
+PATIENCE = 10
+"""Seconds that the server waits at a `Gate`, in case the client can never open it."""
+
+
+class Gate:
+    """A place in a reply where the server waits until the test lets it go on."""
+
+    def __init__(self) -> None:
+        self.reached, self.opened = threading.Event(), threading.Event()
+        self.gave_up = False
+
+    def wait(self) -> None:
+        self.reached.set()
+        self.gave_up = not self.opened.wait(PATIENCE)
+
+
+@dataclass(frozen=True)
+class Reply:
+    pieces: Sequence[bytes | Gate]
+    content_type: str = "application/json"
+    status: int = 200
+    headers: Mapping[str, str] = field(default_factory=dict)
+    ending: Ending = "complete"
+    """With `close` and `reset`, the connection ends before HTTP says that the body has."""
+    is_silent: bool = False
+    """Whether to send nothing at all, not even the status."""
+    before: Gate | None = None
+
+    @property
+    def data(self) -> bytes:
+        return b"".join(piece for piece in self.pieces if isinstance(piece, bytes))
+
+
+@dataclass(frozen=True)
+class Request:
+    path: str
+    headers: dict[str, str]
+    body: Any
+
+
+class Endpoint:
+    def __init__(self) -> None:
+        self.url = ""
+        self.requests: list[Request] = []
+        self.answer: Callable[[Request], Reply] = lambda request: Reply([], status=404)
+        self.gates: list[Gate] = []
+
+    def play(self, *script: Reply) -> None:
+        """Forget earlier requests. Serve these replies in order, and then repeat the last one."""
+        self.requests = []
+        self.answer = lambda request: script[min(len(self.requests), len(script)) - 1]
+
+    def gate(self) -> Gate:
+        self.gates.append(Gate())
+        return self.gates[-1]
 
 
 @contextmanager
-def serving(script: list[Sample], streams: bool) -> Iterator[tuple[str, list[Any]]]:
-    """Serve the replies in `script` in order, repeating the last one if more requests arrive.
-
-    Yield the server's URL, and a list to which the server adds each decoded request.
-    """
-    requests: list[Any] = []
+def serving() -> Iterator[Endpoint]:
+    endpoint = Endpoint()
 
     class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
         def do_POST(self) -> None:
-            requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            sample = script[min(len(requests), len(script)) - 1]
-            text = "".join(map(_event, sample.stream or ())) if streams else json.dumps(sample.body)
-            self.send_response(200)
-            self.send_header("Content-Type", "text/event-stream" if streams else "application/json")
-            self.send_header("Content-Length", str(len(text)))
-            self.end_headers()
-            self.wfile.write(text.encode("ascii"))
+            headers = {
+                name.lower(): ", ".join(self.headers.get_all(name, [])) for name in self.headers
+            }
+            request = Request(unquote(self.path), headers, _read_body(self))
+            endpoint.requests.append(request)
+            with suppress(ConnectionError):  # the client may give up first
+                _send(self, endpoint.answer(request))
+            self.close_connection = True
 
         def log_message(self, *arguments: object) -> None:
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 64
+
+        def shutdown_request(self, request: Any) -> None:
+            request.close()  # the default shuts down first, which would precede a reset
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.002], daemon=True).start()
+        endpoint.url = f"http://127.0.0.1:{server.server_port}"
         try:
-            yield f"http://127.0.0.1:{server.server_port}", requests
+            yield endpoint
         finally:
+            for gate in endpoint.gates:
+                gate.opened.set()
             server.shutdown()
 
 
-def _event(chunk: Any) -> str:
-    name = chunk.get("type") or chunk.get("event_type")
-    return (f"event: {name}\n" if name else "") + f"data: {json.dumps(chunk)}\n\n"
+def _read_body(handler: BaseHTTPRequestHandler) -> Any:
+    data = handler.rfile.read(int(handler.headers.get("Content-Length", 0)))
+    while handler.headers.get("Transfer-Encoding") == "chunked":
+        size = int(handler.rfile.readline(), 16)
+        data += handler.rfile.read(size + 2)[:size]
+        if not size:
+            break
+    try:
+        return json.loads(data)
+    except ValueError:
+        return data.decode(errors="replace")
+
+
+def _send(handler: BaseHTTPRequestHandler, reply: Reply) -> None:
+    if reply.before:
+        reply.before.wait()
+    if not reply.is_silent:
+        handler.send_response(reply.status)
+        own = {"Content-Type": reply.content_type, "Transfer-Encoding": "chunked"}
+        for name, value in {**own, "Connection": "close", **reply.headers}.items():
+            handler.send_header(name, value)
+        handler.end_headers()
+    for piece in reply.pieces:
+        if isinstance(piece, Gate):
+            piece.wait()
+        elif piece:
+            handler.wfile.write(b"%x\r\n%b\r\n" % (len(piece), piece))
+    if reply.ending == "complete":
+        handler.wfile.write(b"0\r\n\r\n")
+    elif reply.ending == "reset":
+        handler.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

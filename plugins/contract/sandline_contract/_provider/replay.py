@@ -1,119 +1,132 @@
-"""Tests of a provider's `Model` against a local server: the steps it returns and what it sends."""
+"""Tests of how a provider sends the model's turns back (P6)."""
 
-import asyncio
+import base64
 import json
-from collections.abc import Callable, Iterator
+import re
 from typing import Any
 
-import pytest
-
-import sandline
-from sandline import AgentStep, Message, ToolResult, ToolSpec, UserMessage
-from sandline.plugin import Samples
-from sandline_contract._provider.endpoint import serving
-from sandline_contract._provider.replies import sample_for
-from sandline_contract._provider.samples import provider_samples
-from sandline_contract._provider.scenarios import CALLS, SCENARIOS, TEXT
-
-_WEATHER = ToolSpec(
-    name="weather",
-    description="The weather in a city.",
-    parameters={"type": "object", "properties": {"city": {"type": "string"}}},
+from sandline import AgentStep, Message, ModelClient, ToolResult, UserMessage
+from sandline_contract._data import random_bytes
+from sandline_contract._provider import generating
+from sandline_contract._provider.api import QUESTION, WEATHER, Api, described, each_api
+from sandline_contract._provider.scenarios import SCENARIOS
+from sandline_contract._provider.searching import (
+    assert_in_order,
+    at,
+    brief,
+    find,
+    key_of,
+    leaves,
+    strings,
+    walk,
 )
 
-
-def _second_request(
-    provider: str, samples: Samples, scenario: str, follow: Callable[[AgentStep], list[Message]]
-) -> Any:
-    """Run two steps, and return the body of the second request.
-
-    The first step gets the scenario's reply. `follow` supplies the messages that come after it.
-    """
-
-    async def converse(url: str) -> None:
-        options = {**samples.options, "base_url": url, "api_key": "sample-key", "timeout": 60}
-        async with sandline.open_model(f"{provider}:sample", options=options) as model:
-            messages: list[Message] = [UserMessage(text="How is the weather?")]
-            step = await model.step(messages, [_WEATHER])
-            expected = SCENARIOS[scenario].stop_reason
-            assert step.stop_reason == expected, f"{samples.name}, {scenario}: got {step!r}"
-            stored = AgentStep.model_validate_json(step.model_dump_json())
-            last = await model.step([*messages, stored, *follow(step)], [_WEATHER])
-            assert last.text == TEXT, f"{samples.name}: after {scenario}, got {last!r}"
-
-    script = [sample_for(samples, scenario), sample_for(samples, "text")]
-    with serving(script, samples.streams) as (url, requests):
-        asyncio.run(converse(url))
-    assert len(requests) == 2, f"{samples.name}: two steps made {len(requests)} requests"
-    return requests[1]
+_AGAIN = UserMessage(text="And tomorrow?")
+_OPAQUE_KEY = re.compile(r"(?i)signature|(^|_)sig$|encrypted|opaque|redacted")
+_ENVELOPE_KEY = re.compile(r"(?i)id$|model|version|finger|etag|trace|time|created")
+_BASE64 = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*[\d+/=])[\w+/=-]{8,}")
 
 
-def _pieces(value: Any) -> Iterator[Any]:
-    yield value
-    if isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _pieces(inner)
-
-
-def _assert_replayed(samples: Samples, scenario: str, request: Any) -> None:
-    expected = sample_for(samples, scenario).replayed
-    assert expected, f"the sample {scenario!r} of {samples.name!r} has nothing in `replayed`"
-    remaining = _pieces(request)
-    for piece in expected:
-        assert piece in remaining, (
-            f"{samples.name}: {piece!r} is missing or out of order in {request!r}"
+def _opaque_values(api: Api, scenario: str) -> list[str]:
+    """Signatures and the like: values that are named as such, or that look like base64."""
+    envelope = leaves(api.forms("malformed_call")[0])
+    return [
+        value
+        for path, value in strings(api.forms(scenario)[0])
+        if (value and _OPAQUE_KEY.search(key_of(path)))
+        or (
+            _BASE64.fullmatch(value)
+            and value not in envelope
+            and not _ENVELOPE_KEY.search(key_of(path))
         )
+    ]
 
 
-def _ask_again(step: AgentStep) -> list[Message]:
-    return [UserMessage(text="And tomorrow?")]
+async def _exchange(api: Api, model: ModelClient, form: Any, seed: str = "") -> list[Message]:
+    """Return the step for a reply, as it would be loaded from a file, and its calls' results."""
+    step = await api.step(model, api.encode(form))
+    assert not step.error, described(step)
+    results: list[Message] = [
+        ToolResult(call_id=call.id, text=f"forecast-{n}{seed}.")
+        for n, call in enumerate(step.tool_calls)
+    ]
+    return [AgentStep.model_validate_json(step.model_dump_json()), *(results or [_AGAIN])]
 
 
 class Replay:
-    def test_P4_the_model_reports_what_normalising_does(self, provider: str) -> None:
-        async def ask(samples: Samples, url: str, count: int) -> list[AgentStep]:
-            options = {**samples.options, "base_url": url, "api_key": "sample-key", "retries": 0}
-            async with sandline.open_model(f"{provider}:sample", options=options) as model:
-                question = [UserMessage(text="How is the weather?")]
-                return [await model.step(question, [_WEATHER]) for _ in range(count)]
+    @each_api()
+    async def test_P6_a_turn_goes_back_unchanged_with_a_result_for_each_call(
+        self, api: Api
+    ) -> None:
+        async with api.open() as model:
+            for scenario in ("text", "calls"):
+                exchange = await _exchange(api, model, api.form(scenario))
+                body = (await api.sent(model, [*QUESTION, *exchange], [WEATHER])).body
+                listed = api.samples.replies[scenario].replayed
+                assert listed, f"the sample {scenario!r} has nothing in `replayed`"
+                remaining = (part for _, part in walk(body))
+                for piece in listed:
+                    is_there = piece in remaining
+                    assert is_there, f"{piece!r} is missing or out of order in {brief(body)}"
+            assert_in_order(body, ["forecast-0.", "forecast-1."])
+            # What stands beside the calls is a part of the turn, whatever `replayed` says.
+            reply = api.forms("calls")[0]
+            path = generating.calls_list(reply)
+            for _, value in strings([] if path is None else at(reply, path)):
+                is_there = not value or bool(find(body, value))
+                assert is_there, f"{value!r} was in the turn, but is not in {brief(body)}"
 
-        fields = {"stop_reason", "finish_reason", "tool_calls", "usage"}
-        for samples in provider_samples(provider):
-            names = [
-                n for n, s in SCENARIOS.items() if (s.streamed if samples.streams else s.whole)
-            ]
-            script = [sample_for(samples, name) for name in names]
-            with serving(script, samples.streams) as (url, _):
-                steps = asyncio.run(ask(samples, url, len(script)))
-            for name, sample, step in zip(names, script, steps, strict=True):
-                sent = list(sample.stream or ()) if samples.streams else sample.body
-                expected = sandline.normalize_step(provider, sent).model_dump(include=fields)
-                assert step.model_dump(include=fields) == expected, f"{samples.name}, {name}"
+    @each_api()
+    async def test_P6_signatures_go_back_in_every_turn(self, api: Api) -> None:
+        history: list[Message] = [*QUESTION]
+        expected: list[str] = []
+        async with api.open() as model:
+            for scenario in ("calls", "text", "calls", "text"):
+                form = api.form(scenario)
+                for old in dict.fromkeys(_opaque_values(api, scenario)):
+                    # A stream may split the value, and then it stays as it is.
+                    new = base64.b64encode(random_bytes(9001, len(expected))).decode()
+                    new = new if old in leaves(form) else old
+                    form = generating.replaced(form, old, new)
+                    expected.append(new)
+                history += await _exchange(api, model, form)
+            body = (await api.sent(model, history, [WEATHER])).body
+        for value in expected:
+            is_there = value in leaves(body)
+            assert is_there, f"the opaque value {brief(value)} did not go back: {brief(body)}"
 
-    def test_P6_calls_go_back_unchanged_with_a_result_each(self, provider: str) -> None:
-        def answer(step: AgentStep) -> list[Message]:
-            numbered = enumerate(step.tool_calls)
-            return [ToolResult(call_id=call.id, text=f"forecast-{n}") for n, call in numbered]
+    @each_api()
+    async def test_P6_long_turns_go_back_whole_and_every_time(self, api: Api) -> None:
+        ending, arguments = generating.text("turn", 70_000), generating.arguments("call", 70_000)
+        answer, _ = generating.with_text(api.form("text"), ending)
+        calls = generating.with_arguments(api.form("calls"), arguments)
+        async with api.open() as model:
+            history = [*QUESTION, *await _exchange(api, model, answer)]
+            history += await _exchange(api, model, calls) if calls else []
+            for _ in range(2):
+                body = (await api.sent(model, history, [WEATHER])).body
+                assert_in_order(body, [ending, arguments] if calls else [ending])
 
-        for samples in provider_samples(provider):
-            request = _second_request(provider, samples, "calls", answer)
-            _assert_replayed(samples, "calls", request)
-            counts = [json.dumps(request).count(f"forecast-{n}") for n in range(len(CALLS))]
-            assert counts == [1, 1], (
-                f"{samples.name}: each tool result must appear exactly once in {request!r}"
-            )
+    @each_api()
+    async def test_P6_errors_and_unanswered_calls_stay_behind(self, api: Api) -> None:
+        async with api.open() as model:
+            for scenario in ("malformed_beside_call", "cut_call", "calls", "blocked"):
+                step = await api.step(model, api.reply(scenario))
+                assert step.stop_reason == SCENARIOS[scenario].stop_reason, described(step)
+                body = (await api.sent(model, [*QUESTION, step, _AGAIN], [WEATHER])).body
+                is_replayed = re.search("Paris|Il fait", json.dumps(body))
+                assert not is_replayed, f"{scenario!r} must not go back, but is in {brief(body)}"
 
-    def test_P6_an_answer_goes_back_unchanged(self, provider: str) -> None:
-        for samples in provider_samples(provider):
-            _assert_replayed(
-                samples, "text", _second_request(provider, samples, "text", _ask_again)
-            )
-
-    @pytest.mark.parametrize("scenario", ["malformed_beside_call", "cut_call", "calls", "blocked"])
-    def test_P6_errors_and_unanswered_calls_stay_behind(self, provider: str, scenario: str) -> None:
-        for samples in provider_samples(provider):
-            sent = json.dumps(_second_request(provider, samples, scenario, _ask_again))
-            for trace_of_reply in ("Paris", "Il fait"):
-                assert trace_of_reply not in sent, (
-                    f"{samples.name}: the reply must not be sent back, but is in {sent}"
-                )
+    @each_api("call_ids")
+    async def test_P6_a_renamed_call_goes_back_under_its_new_id(self, api: Api) -> None:
+        history: list[Message] = [*QUESTION]
+        ids: list[str] = []
+        api.server.play(api.reply("calls"))
+        async with api.open() as model:
+            for _ in range(2):
+                step = await model.step(history, [WEATHER])
+                history += [step, *(ToolResult(call_id=c.id, text="Sun") for c in step.tool_calls)]
+                ids += [call.id for call in step.tool_calls]
+            body = (await api.sent(model, history, [WEATHER])).body
+        counts = {name: leaves(body).count(name) for name in ids}
+        assert len(set(counts.values())) == 1, f"the ids occur {counts} times in {brief(body)}"

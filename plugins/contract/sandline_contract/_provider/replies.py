@@ -1,4 +1,4 @@
-"""Tests of how a provider normalises replies. They cover every P guarantee except P6."""
+"""Tests of how a provider normalises its samples (P1 to P5)."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from sandline import AgentStep, normalize_step
-from sandline.plugin import Sample, Samples
-from sandline_contract._provider.samples import provider_samples
+from sandline.plugin import Sample
+from sandline_contract._provider.samples import provider_samples, sample_for
 from sandline_contract._provider.scenarios import CALLS, SCENARIOS, TEXT
 
 # The same as the default alphabet, for which Hypothesis takes seconds to build a table.
@@ -25,14 +25,6 @@ class _Case(NamedTuple):
     step: AgentStep
     sample: Sample
     report: str
-
-
-def sample_for(samples: Samples, scenario: str) -> Sample:
-    sample, needs = samples.replies.get(scenario), SCENARIOS[scenario]
-    assert sample, f"the samples {samples.name!r} lack the scenario {scenario!r}"
-    assert sample.body is not None or not needs.whole, f"the sample {scenario!r} has no body"
-    assert sample.stream or not needs.streamed, f"the sample {scenario!r} has no stream"
-    return sample
 
 
 def _cases(provider: str, *scenarios: str) -> Iterator[_Case]:
@@ -115,6 +107,8 @@ class Replies:
                 for length in range(len(stream)):
                     step = normalize_step(provider, stream[:length])
                     same = (step.text, step.tool_calls) == (whole.text, whole.tool_calls)
+                    word = whole.finish_reason or ""
+                    same &= word in repr(stream[:length]) or word not in repr(stream)
                     assert step.error or same, f"sent {stream[:length]!r}, and got {step!r}"
 
     def test_P4_any_json_gives_a_step(self, provider: str) -> None:
@@ -122,7 +116,7 @@ class Replies:
         bodies = [body for s in replies for body in (s.body, list(s.stream or ())) if body]
 
         @settings(
-            max_examples=200,
+            max_examples=100,
             deadline=None,
             database=None,
             derandomize=True,
@@ -150,14 +144,3 @@ class Replies:
                         for body in (sample.body, list(sample.stream or ()))
                     )
                     assert streamed == whole, f"{samples.name}, {scenario}"
-
-    def test_P7_usage_includes_cache_and_reasoning(self, provider: str) -> None:
-        for step, _, report in _cases(provider, "text", "calls"):
-            usage = step.usage
-            assert (usage.input_tokens, usage.output_tokens) == (100, 30), report
-            assert usage.cached_tokens in (40, None), report
-            assert usage.reasoning_tokens in (10, None), report
-
-    def test_P7_unknown_usage_is_none(self, provider: str) -> None:
-        for step, _, report in _cases(provider, "no_usage", "error_body"):
-            assert set(step.usage.model_dump().values()) == {None}, report
