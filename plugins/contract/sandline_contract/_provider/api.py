@@ -1,10 +1,13 @@
 """`Api`, which is what a test uses to talk to one of a provider's APIs."""
 
 import asyncio
+import os
 import time
-from collections.abc import Callable, Coroutine, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager
+from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import pytest
 
@@ -120,7 +123,7 @@ def each_api(feature: str | None = None) -> Callable[[_Test], Callable[..., None
 
     def decorate(test: _Test) -> Callable[..., None]:
         def run(self: object, provider: str, request: pytest.FixtureRequest) -> None:
-            with allowing_skips(request):
+            with allowing_skips(request), _without_certificates():
                 features = getattr(provider_module(provider), "model_features", ())
                 if feature and feature not in features:
                     not_supported(f"the provider does not declare {feature}")
@@ -132,6 +135,14 @@ def each_api(feature: str | None = None) -> Callable[[_Test], Callable[..., None
         return run
 
     return decorate
+
+
+@contextmanager
+def _without_certificates() -> Iterator[None]:
+    """Each new HTTP client takes up to 0.1 s to load the system's, and the server has no TLS."""
+    with TemporaryDirectory() as empty, patch.dict(os.environ, SSL_CERT_DIR=empty):
+        os.environ.pop("SSL_CERT_FILE", None)
+        yield
 
 
 def _run(test: _Test, suite: object, provider: str, samples: Samples) -> str | None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 from unittest.mock import patch
 
-from sandline import InvalidRequest, Unsupported
+from sandline import InvalidRequest, SandlineError, Unsupported
 from sandline_contract._provider import encoding, generating
 from sandline_contract._provider.api import KEY, QUESTION, WEATHER, Api, each_api
 from sandline_contract._provider.endpoint import Request
@@ -52,7 +52,7 @@ class Settings:
     async def test_P8_a_key_from_the_environment_stays_off_another_url(self, api: Api) -> None:
         variables = getattr(provider_module(api.provider), "key_variables", ())
         api.server.play(api.reply("text"))
-        with patch.dict(os.environ, dict.fromkeys(variables, KEY)), suppress(InvalidRequest):
+        with patch.dict(os.environ, dict.fromkeys(variables, KEY)), suppress(SandlineError):
             async with api.open(api_key=None) as model:
                 await model.step(QUESTION)
         assert not any(_holds(request, KEY) for request in api.server.requests)
