@@ -3,6 +3,7 @@
 import pytest
 
 from sandline_contract import Subject, TransportContract
+from sandline_contract._programs.exec import breakable
 from tests.support import prefixes
 from tests.support.contract import part_of_the_contract, variant
 from tests.support.programs import need, need_root
@@ -16,6 +17,16 @@ class TestSudo(TransportContract):
     @pytest.fixture
     def target(self, accounts):
         return Subject(prefixes.target(*accounts.sudo("ci")), BRISK)
+
+
+class TestIdleShellsUnderSh(part_of_the_contract("C3")):
+    """Each of the sh launcher's shells is a connection of its own here."""
+
+    @pytest.fixture
+    def target(self):
+        options = {"keepalive": 0.5, "launcher": "sh"}
+        with breakable(Subject(prefixes.target("env"), options)) as subject:
+            yield subject
 
 
 @pytest.mark.matrix

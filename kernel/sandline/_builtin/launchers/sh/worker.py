@@ -30,6 +30,7 @@ class Worker:
     _scripts: tuple[str, ...] = ("pipe.sh", "launch.sh", "memory.sh", "worker.sh")
     _output_descriptors: tuple[int, ...] = (4, 5)
     _exit_command = b"sl_leave\n"
+    _has_heartbeat = True
 
     def __init__(
         self,
@@ -145,13 +146,19 @@ class Worker:
             raise EOFError("the connection closed")
 
     async def _read(self, source: Source, stream: int, undecided: bool) -> bytes:
-        if not (undecided and self.command):
+        if undecided and self.command:
+            # The scanner is holding bytes that may start a marker, and the command may be waiting
+            # for a reply to them. Ask the supervisor to write an empty marker behind them.
+            delay = _FLUSH_SECONDS
+        elif self.command and self._settings.has_link and stream == 0 and self._has_heartbeat:
+            # Each shell may be a connection of its own, which a proxy would cut for being idle.
+            # The marker ends this read, so the next read asks again.
+            delay = self._settings.options.keepalive
+        else:
             return await source.read(CHUNK)
-        # The scanner is holding bytes that may start a marker, and the command may be waiting for a
-        # reply to them. Ask the supervisor to write an empty marker behind them.
         descriptor = self._output_descriptors[stream]
         words = ("flush", self.number, self._pid, descriptor, self._nonce)
-        flush = asyncio.get_running_loop().call_later(_FLUSH_SECONDS, self._supervisor.send, *words)
+        flush = asyncio.get_running_loop().call_later(delay, self._supervisor.send, *words)
         try:
             return await source.read(CHUNK)
         finally:
@@ -203,6 +210,7 @@ class TerminalWorker(Worker):
     _scripts = ("launch.sh", "terminal.sh")
     _output_descriptors = (1,)
     _exit_command = b"exit\n"
+    _has_heartbeat = False  # markers would move the column that the terminal keeps for tabs
 
     async def _send(self, shell: Shell, command: Command) -> None:
         command.resize_terminal = shell.resize
