@@ -7,6 +7,7 @@ from sandline._builtin.launchers.shell import LauncherOptions, Shell, ShellReque
 from sandline._builtin.local_shell import open_local_shell
 from sandline._connect import open_local_host
 from sandline._core.config_files import read_config_file
+from sandline._core.errors import file_error
 from sandline._core.hookspecs import hookimpl
 from sandline._core.model_requests import (
     Model,
@@ -110,6 +111,7 @@ __all__ = [
     "as_object",
     "as_text",
     "cancel",
+    "file_error",
     "hookimpl",
     "launch",
     "launch_polled",

@@ -86,7 +86,7 @@ class FileInfo(Value):
     kind: Literal["file", "directory", "symlink", "other"]
     size: int
     mode: int
-    """The permission bits, such as 0o644."""
+    """The permission bits, such as 0o644, with the set-id and sticky bits."""
     modified: float
     accessed: float | None = None
     uid: int | None = None

@@ -2,17 +2,16 @@
 
 import asyncio
 import dataclasses
-import hashlib
 import posixpath
 from weakref import WeakValueDictionary
 
+from sandline._builtin.files.read_write import HashingSource
 from sandline._core.errors import IntegrityError
 from sandline._core.hookspecs import hookimpl, sandline_write_file
 from sandline._core.requests import SpawnRequest, WriteRequest
 from sandline._core.values import Receipt
 from sandline._sandbox.process_table import ProcessTable
 from sandline._sandbox.run import RunLimits, run_to_end
-from sandline._sandbox.streams import FunctionSource
 
 _DIGEST = ("sh", "-c", '[ -f "$0" ] && sha256sum <"$0"')
 _LIMITS = RunLimits(timeout=None, max_output=1000, truncate=True)
@@ -27,18 +26,11 @@ class CheckedWrites:
 
     @hookimpl(tryfirst=True)
     async def sandline_write_file(self, request: WriteRequest) -> Receipt:
-        digest, taken = hashlib.sha256(), 0
-
-        async def read(size: int) -> bytes:
-            nonlocal taken
-            digest.update(chunk := await request.source.read(size))
-            taken += len(chunk)
-            return chunk
-
+        source = HashingSource(request)
         async with self._turns.setdefault(posixpath.normpath(request.path), asyncio.Lock()):
-            receipt = await self._write(dataclasses.replace(request, source=FunctionSource(read)))
-            sent = digest.hexdigest()
-            if not (receipt.size == taken == request.size and receipt.sha256 == sent):
+            receipt = await self._write(dataclasses.replace(request, source=source))
+            sent = source.digest.hexdigest()
+            if source.left or (receipt.size, receipt.sha256) != (request.size, sent):
                 problem = "its receipt is not for the bytes that it was given"
             elif await self._digest(request) not in (sent, None):
                 problem = "the file does not hold the bytes that were sent"

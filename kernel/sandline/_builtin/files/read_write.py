@@ -5,13 +5,13 @@ import hashlib
 
 from sandline._builtin.files.script import run_script, temporary_name
 from sandline._core.errors import IntegrityError, file_error, too_large
-from sandline._core.requests import ReadRequest, Sink, Source, WriteRequest
+from sandline._core.requests import ReadRequest, Sink, WriteRequest
 from sandline._core.values import Receipt
 from sandline._sandbox.process_table import ProcessTable
 
 
 async def write_file(processes: ProcessTable, request: WriteRequest) -> Receipt:
-    source = _HashingSource(request.source, request.size, request.path)
+    source = _WithDigest(request)
     size, sha256, atomic = await run_script(
         processes,
         ("write.sh",),
@@ -47,24 +47,32 @@ async def receive(
     return int(mode, 8)
 
 
-class _HashingSource:
-    """Yields a source's bytes and then their SHA-256. Raises if the size is not as announced."""
+class HashingSource:
+    """Yields the bytes of a write. Raises if their number is not as announced."""
 
-    def __init__(self, source: Source, size: int, path: str) -> None:
+    def __init__(self, request: WriteRequest) -> None:
         self.digest = hashlib.sha256()
-        self._source = source
-        self._left = size
-        self._path = path
-        self._finished = False
+        self.left = request.size
+        self._source, self._path = request.source, request.path
+
+    async def read(self, size: int, /) -> bytes:
+        chunk = await self._source.read(size)
+        self.left -= len(chunk)
+        if self.left < 0 or (self.left and not chunk):
+            raise file_error(errno.EIO, self._path, "The source changed size while it was sent")
+        self.digest.update(chunk)
+        return chunk
+
+
+class _WithDigest(HashingSource):
+    """Yields their SHA-256 after them."""
+
+    _finished = False
 
     async def read(self, size: int, /) -> bytes:
         if self._finished:
             return b""
-        chunk = await self._source.read(size)
-        self._left -= len(chunk)
-        if self._left < 0 or (self._left and not chunk):
-            raise file_error(errno.EIO, self._path, "The source changed size while it was sent")
-        self.digest.update(chunk)
+        chunk = await super().read(size)
         self._finished = not chunk
         return chunk or f"{self.digest.hexdigest()}\n".encode()
 

@@ -106,13 +106,16 @@ class Files:
 
     @contract_test
     async def test_F2_an_atomic_write_never_touches_the_old_file(self, rig: Rig) -> None:
-        for data in (b"", b"new", random_bytes(MIB)):
-            async with rig.spawn("echo old >f; exec 3<f; echo; read x; cat <&3") as holder:
+        cases = [("", b""), ("", b"new"), ("", random_bytes(MIB)), ("ln f g", b"new")]
+        cases += [("mv f g; ln -s g f", b"new"), ("chown 12:34 f; chmod 777 f", b"new")]
+        for preparation, data in cases:
+            script = f"rm -f f g; echo old >f; {preparation or ':'}; exec 3<f; echo; read x"
+            async with rig.spawn(f"{script}; cat <&3") as holder:
                 await holder.stdout.readline()
-                await rig.box.write_file(rig.path("f"), data)
+                assert (await rig.box.write_file(rig.path("f"), data)).atomic, preparation
                 await holder.stdin.write(b"\n")
                 assert_same(await holder.stdout.read(), b"old\n")
-            assert await rig.names() == ["f"]
+            assert await rig.names() in (["f"], ["f", "g"])
 
     @contract_test
     async def test_F2_a_write_whose_source_fails_leaves_the_file_whole(self, rig: Rig) -> None:
@@ -219,6 +222,7 @@ class Files:
             assert await rig.sh("cat a/f") == path
             assert await rig.box.read_file(path) == path.encode()
             assert (await rig.box.stat(path)).size == len(path.encode())
+            assert len(await rig.box.listdir(posixpath.dirname(path))) == 2
 
     @contract_test
     async def test_F4_failures_are_the_matching_oserror_with_the_path(self, rig: Rig) -> None:

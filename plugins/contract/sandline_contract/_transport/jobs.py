@@ -135,7 +135,7 @@ class Jobs:
                 await rig.box.remove_job(first)
 
     @contract_test
-    async def test_C6_a_job_runs_as_the_given_user(self, rig: Rig) -> None:
+    async def test_L3_a_job_runs_as_the_given_user(self, rig: Rig) -> None:
         rig.need("user")
         uid = await rig.sh("chmod 755 .; id -u nobody")
         try:

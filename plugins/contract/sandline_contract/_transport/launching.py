@@ -144,6 +144,10 @@ class Launching:
             path = f"{scratch}/{name}"
             for cwd in (path, posixpath.relpath(path, home)):
                 assert (await rig.box.run("pwd -P", cwd=cwd)).stdout == f"{path}\n".encode()
+        await rig.sh("mkdir -p a/b; ln -s a/b link")
+        for name, meant in {"link": "a/b", "link/..": "a", "a//./b/": "a/b"}.items():
+            found = await rig.box.run("pwd -P", cwd=rig.path(name))
+            assert found.stdout == f"{scratch}/{meant}\n".encode()
         assert (await rig.box.run("pwd -P")).stdout == f"{home}\n".encode()
 
     @contract_test

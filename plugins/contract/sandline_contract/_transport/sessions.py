@@ -29,6 +29,14 @@ class Sessions:
             assert await _said(shell, script) == "7 1 a b SHARED=2 xx in"
 
     @contract_test
+    async def test_L5_the_shell_starts_with_its_usual_options(self, rig: Rig) -> None:
+        script = "false | true; a=$?; false; : >f; : >f; echo $a $? *f x${unset}x"
+        assert await rig.sh(script) == "0 0 f xx"
+        async with rig.box.session(cwd=rig.dir) as shell:
+            result = await shell.run(script)
+        assert (result.stdout, result.stderr) == (b"0 0 f xx\n", b"")
+
+    @contract_test
     async def test_L5_nothing_typed_hangs_or_confuses_it(self, rig: Rig) -> None:
         failing = ["echo 'unclosed", "if true; then", ")", "echo ${unset?}", "read line", "no-such"]
         odd = ["cat", "cat <<END\nunclosed", "echo \\", "exec >/dev/null 2>&1", "", "# note"]

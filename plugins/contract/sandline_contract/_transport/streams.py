@@ -78,9 +78,6 @@ class Streams:
         async with rig.spawn("cat data") as process:
             assert await process.stdout.forward(chunks.append) == len(data)
         assert_same(b"".join(chunks), data)
-        async with rig.spawn("cat data") as process:
-            with pytest.raises(ZeroDivisionError):  # a sink's failure is no end of the stream
-                await process.stdout.forward(lambda chunk: 1 / 0)
 
     @contract_test
     async def test_S1_there_is_no_terminal_unless_asked_for(self, rig: Rig) -> None:
@@ -153,6 +150,21 @@ class Streams:
             assert await process.stderr.read() == b"tail"
             assert await process.stdout.read(1) == b""
             assert await process.wait() == 0
+
+    @contract_test
+    async def test_S4_forwarding_takes_only_what_it_delivers(self, rig: Rig) -> None:
+        await rig.sh("cat >data", input=(data := random_bytes(3 * MIB)))
+        received = bytearray()
+
+        async def take_one(chunk: bytes) -> None:
+            received.extend(chunk)
+            await asyncio.sleep(0.05)  # time for a plugin to read ahead
+            raise EOFError
+
+        async with rig.spawn("cat data") as process:
+            with pytest.raises(EOFError):  # a sink's failure is no end of the stream
+                await process.stdout.forward(take_one)
+            assert_same(bytes(received) + await process.stdout.read(), data)
 
     @contract_test
     async def test_S4_output_outlasts_the_exit(self, rig: Rig) -> None:
