@@ -1,4 +1,4 @@
-"""`python -m tests.contract.certificates [NAME...]` certifies our plugins.
+"""`python -m tests.contract.certificates [NAME...]` certifies our plugins, with --long.
 
 It writes the certificates to build/certificates, and a table of them into the manual.
 """
@@ -7,12 +7,14 @@ import json
 import re
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 from tests.support import containers, daytona, prefixes, sshd
 from tests.support.plugins import SANDLINE
+from tests.support.programs import need
 
 ROOT = Path(__file__).parents[2]
 CERTIFICATES = ROOT / "build/certificates"
@@ -34,13 +36,14 @@ def _ssh(client):
 @contextmanager
 def _daytona():
     with daytona.stand_in() as service:
-        yield service.target() + "&keepalive=2&lease=10"
+        service.control("give_disks", bwrap=str(need("bwrap")))
+        yield "daytona:?api=v2&image=debian:12&keepalive=2&lease=10"
 
 
 @contextmanager
 def _new_container(start_engine):
     with start_engine() as engine:
-        yield engine.new() + "&keepalive=2&lease=10"
+        yield engine.new() + "&memory=1G&keepalive=2&lease=10"
 
 
 @contextmanager
@@ -79,25 +82,39 @@ CANDIDATES = {
 }
 
 
+def _mark(guarantee):
+    is_partial = any(check["status"] == "not checked" for check in guarantee["checks"])
+    return "(✓)" if is_partial and guarantee["status"] == "held" else _MARKS[guarantee["status"]]
+
+
 def table():
     columns = {}
     for name in CANDIDATES:
         certificate = json.loads((CERTIFICATES / f"{name}.json").read_text())
         assert certificate["certified"], name
         heading = name + ("\\*" if name in _STAND_INS else "")
-        columns[heading] = {g["id"]: _MARKS[g["status"]] for g in certificate["guarantees"]}
+        columns[heading] = {g["id"]: _mark(g) for g in certificate["guarantees"]}
     guarantees = dict.fromkeys(name for column in columns.values() for name in column)
     rows = [["", *columns], ["---"] * (len(columns) + 1)]
     rows += [[name, *(marks.get(name, "") for marks in columns.values())] for name in guarantees]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
+def certify(name):
+    with CANDIDATES[name]() as argument:
+        command = [SANDLINE, "certify", argument, "--long", "--json", CERTIFICATES / f"{name}.json"]
+        result = subprocess.run(command, capture_output=True, text=True)
+    lines = result.stdout.splitlines()
+    print(f"{name}:", result.stdout + result.stderr[-400:] if result.returncode else lines[-1])
+    sys.stdout.flush()
+    return result.returncode
+
+
 def main(names):
     CERTIFICATES.mkdir(parents=True, exist_ok=True)
-    for name in names or CANDIDATES:
-        with CANDIDATES[name]() as argument:
-            path = CERTIFICATES / f"{name}.json"
-            subprocess.run([SANDLINE, "certify", argument, "--json", path], check=True)
+    with ProcessPoolExecutor(3) as pool:  # each spends minutes waiting
+        if any(list(pool.map(certify, names or CANDIDATES))):
+            sys.exit("not every plugin was certified")
     if missing := [name for name in CANDIDATES if not (CERTIFICATES / f"{name}.json").exists()]:
         print(f"the manual's table also needs: {' '.join(missing)}")
         return
