@@ -47,7 +47,7 @@ def test_a_faulty_transport_is_refused(certify, request, fault, test):
 
 @pytest.mark.parametrize(("fault", "guarantee"), faults(providers))
 def test_a_faulty_provider_is_refused(certify, fault, guarantee):
-    result = certify("--provider", "faulty", FAULT=fault)
+    result = certify("--provider", "faulty", "--only", guarantee, FAULT=fault)
     assert (result.returncode, result.status[guarantee]) == (1, "failed"), result.text
 
 
