@@ -21,7 +21,8 @@ PROJECT = nox.project.load_toml("pyproject.toml")
 PLUGINS = sorted(path.parent.name for path in Path("plugins").glob("*/pyproject.toml"))
 # Each of these brings a hundred packages, so it has an environment of its own.
 HARNESSES = ["harbor", "inspect"]
-LIGHT = [name for name in PLUGINS if name not in HARNESSES]
+ADAPTERS = ["deepagents", "mcp", "pydantic_ai"]  # which share one
+LIGHT = [name for name in PLUGINS if name not in HARNESSES + ADAPTERS]
 # Much of the suite waits on other processes, so it pays to have more workers than cores.
 PARALLEL = ["-n", "3", "--dist", "worksteal"]
 LAYERS = ["plugin | sync", "cli", "_connect", "_builtin", "_sandbox | _models", "_core"]
@@ -41,6 +42,19 @@ def install(
     editable = [f"--editable=./plugins/{name}" for name in plugins]
     tools = nox.project.dependency_groups(PROJECT, *groups)
     session.install("--editable=.", *editable, *tools, *pins)
+
+
+def npm_install(session: nox.Session, name: str, package: str) -> str:
+    """Return the directory of the modules."""
+    prefix = Path(".nox", f"npm-{name}").resolve()
+    flags = ["--ignore-scripts", "--no-audit", "--no-fund", f"--prefix={prefix}"]
+    session.run("npm", "install", *flags, package, external=True)
+    return f"{prefix}/node_modules"
+
+
+def install_gemini_cli(session: nox.Session) -> str:
+    modules = npm_install(session, "gemini-cli", "@google/gemini-cli@0.72.0")
+    return f"{modules}/@google/gemini-cli/bundle/gemini.js"
 
 
 def source(plugin: str) -> str:
@@ -66,7 +80,7 @@ def lint(session: nox.Session) -> None:
     scripts = [*Path("kernel").rglob("*.sh"), *Path("plugins").rglob("*.sh")]
     run(session, "shellcheck", *map(str, scripts), ".ci/install", ".ci/run")
     (rules := SHARED / "import-rules.ini").write_text(import_rules())
-    path = ":".join(f"plugins/{name}" for name in HARNESSES)
+    path = ":".join(f"plugins/{name}" for name in HARNESSES + ADAPTERS)
     run(session, "lint-imports", "--no-cache", str(rules), PYTHONPATH=path)
 
 
@@ -155,20 +169,14 @@ def daytona_0x(session: nox.Session) -> None:
 @in_shared(tags=["ci"])
 def gemini_cli(session: nox.Session) -> None:
     """The real Gemini CLI as an ACP agent, against the scripted endpoint. Needs Node.js 20."""
-    prefix = SHARED / "gemini-cli"
-    flags = ["--ignore-scripts", "--no-audit", "--no-fund", f"--prefix={prefix}"]
-    session.run("npm", "install", *flags, "@google/gemini-cli@0.72.0", external=True)
-    program = f"{prefix}/node_modules/@google/gemini-cli/bundle/gemini.js"
+    program = install_gemini_cli(session)
     run(session, "pytest", "tests/acp/check_gemini_cli.py", *session.posargs, GEMINI_CLI=program)
 
 
 @in_shared(tags=["ci"])
 def codex(session: nox.Session) -> None:
     """The real Codex adapter as an ACP agent, against an endpoint that fails. Needs Node.js 20."""
-    prefix = SHARED / "codex"
-    flags = ["--ignore-scripts", "--no-audit", "--no-fund", f"--prefix={prefix}"]
-    session.run("npm", "install", *flags, "@agentclientprotocol/codex-acp@2.13.0", external=True)
-    modules = f"{prefix}/node_modules"
+    modules = npm_install(session, "codex", "@agentclientprotocol/codex-acp@2.13.0")
     run(session, "pytest", "tests/acp/check_codex.py", *session.posargs, CODEX_MODULES=modules)
 
 
@@ -198,6 +206,17 @@ def harness(session: nox.Session, name: str, *pins: str) -> None:
     install(session, "test", "lint", plugins=plugins, pins=pins)
     session.run("mypy", source(name))
     session.run("pytest", *checks(name), *(session.posargs or PARALLEL))
+
+
+@nox.session(tags=["ci"])
+def adapters(session: nox.Session) -> None:
+    """The frameworks' own suites, real agents and MCP clients, and strict mypy on the adapters."""
+    plugins = ["agent", "container", "contract", "namespace", "ssh", *ADAPTERS]
+    install(session, "test", "lint", "adapters", plugins=plugins)
+    session.run("mypy", *map(source, ADAPTERS))
+    tests = [path for name in (*ADAPTERS, "mini_swe_agent") for path in checks(name)]
+    env = {"GEMINI_CLI": install_gemini_cli(session)}
+    session.run("pytest", *tests, *(session.posargs or PARALLEL), env=env)
 
 
 @nox.session(tags=["ci"])

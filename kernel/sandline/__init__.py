@@ -41,7 +41,7 @@ from sandline._sandbox.sandbox import Sandbox
 from sandline._sandbox.session import Session
 from sandline._sandbox.streams import Reader, Writer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AgentStep",

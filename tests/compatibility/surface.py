@@ -19,7 +19,8 @@ from sandline._core import hookspecs
 
 RECORDS = Path(__file__).with_name("surface")
 PLUGINS = sorted(path.name for path in Path(__file__).parents[2].glob("plugins/*/sandline_*"))
-HARNESSES = ["sandline_harbor", "sandline_inspect"]  # checked in their own sessions
+# These are checked in their own sessions.
+HARNESSES = [f"sandline_{n}" for n in ("deepagents", "harbor", "inspect", "mcp", "pydantic_ai")]
 PACKAGES = ["sandline", *(name for name in PLUGINS if name not in HARNESSES)]
 _KERNEL_MODULES = ["sandline", "sandline.cli", "sandline.plugin", "sandline.sync"]
 _SPECIAL = {"__aiter__", "__enter__", "__or__", "__call__"}

@@ -12,6 +12,7 @@ from tests.packaging.distributions import DISTRIBUTIONS, KERNEL, ROOT
 PROVIDED_BY = {
     "acp": "agent-client-protocol",
     "google": "google-genai",
+    "pydantic_ai": "pydantic-ai-slim",
     "pydantic_core": "pydantic",
     "yaml": "pyyaml",
 }

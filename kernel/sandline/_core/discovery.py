@@ -34,6 +34,7 @@ _DISTRIBUTIONS: dict[Kind, dict[str, str]] = {
         "agent": "sandline-agent",
         "batch": "sandline-agent",
         "certify": "sandline-contract",
+        "mcp": "sandline-mcp",
         "serve": "sandline-ssh",
         "trace": "sandline-agent",
     },
