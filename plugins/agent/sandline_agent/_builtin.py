@@ -1,9 +1,10 @@
 """The built-in tools. A tool's docstring is sent to the model as its description."""
 
+import asyncio
 import io
 import posixpath
 from collections.abc import Awaitable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -31,6 +32,8 @@ class SandboxTools:
     command_timeout: float | None
     cwd: str = ""
     shows_images: bool = False
+    # An edit reads and then writes, so an overlapping one would be lost.
+    _writing: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
 
     async def check_settings(self) -> None:
         """Raise now for a bad `cwd` or `env`. In a tool call, only the model would be told."""
@@ -39,9 +42,14 @@ class SandboxTools:
 
     async def execute(self, command: str) -> CommandResult:
         """Run a command with the providers' API keys removed from its environment."""
+        argv, settings = self.fresh_shell(command)
+        return await self.box.run(argv, **settings, **self.command_limits())
+
+    def fresh_shell(self, command: str) -> tuple[list[str], dict[str, Any]]:
+        """Return the argv and the other arguments that run `command` in a shell of its own."""
         unset, settings = self.shell_settings()
         argv = ["/bin/sh", "-c", unset + _EXEC_SHELL, "sh", f" {command}"]  # or a - is an option
-        return await self.box.run(argv, **settings, **self.command_limits())
+        return argv, settings
 
     def shell_settings(self) -> tuple[str, dict[str, Any]]:
         """Return code that removes the keys' variables, and the arguments for a new shell."""
@@ -65,12 +73,15 @@ class SandboxTools:
         return await self.report(self.execute(command))
 
     async def report(self, running: Awaitable[CommandResult], note: str = "") -> str:
-        """Describe a command's outcome to the model. If it failed, raise that as `ToolFailed`."""
-        ending = None
+        """Wait for a command, and `describe` it."""
         try:
             result = await running
         except CommandTimeout as timeout:
-            result, ending = timeout.result, f"[{timeout}, and was ended]"
+            return self.describe(timeout.result, note, f"[{timeout}, and was ended]")
+        return self.describe(result, note)
+
+    def describe(self, result: CommandResult, note: str, ending: str | None = None) -> str:
+        """Describe a command's outcome to the model. If it failed, raise that as `ToolFailed`."""
         if result.returncode and not ending:
             ending = f"[exit status {result.returncode}]"
         if result.oom_killed:
@@ -125,16 +136,20 @@ class SandboxTools:
             raise ValueError(
                 "the file holds a key that you see as [redacted]; use edit_file on its other lines"
             )
-        receipt = await self.box.write_file(self._resolve(path), content)
+        async with self._writing:
+            receipt = await self.box.write_file(self._resolve(path), content)
         return f"Wrote {receipt.size} bytes to {path}"
 
     async def edit_file(self, path: str, old: str, new: str, replace_all: bool = False) -> str:
         """Replace the text `old` with `new`. It must occur exactly once, unless `replace_all`."""
-        before = await self.box.read_file(self._resolve(path))
-        after, count = replace(before, old.encode(), new.encode(), replace_all)
-        if after == before:
-            raise ValueError("that changes nothing; edits keep line endings, so convert by shell")
-        receipt = await self.box.write_file(self._resolve(path), after)
+        async with self._writing:
+            before = await self.box.read_file(self._resolve(path))
+            after, count = replace(before, old.encode(), new.encode(), replace_all)
+            if after == before:
+                raise ValueError(
+                    "that changes nothing; edits keep line endings, so convert by shell"
+                )
+            receipt = await self.box.write_file(self._resolve(path), after)
         places = "1 place" if count == 1 else f"{count} places"
         return f"Edited {places} and wrote {receipt.size} bytes to {path}"
 

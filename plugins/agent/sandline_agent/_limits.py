@@ -13,10 +13,10 @@ MAX_TOOL_OUTPUT = 30_000
 
 
 class Limits(Value):
-    max_steps: int = Field(ge=1)
-    timeout: float | None = Field(gt=0)
-    max_cost: float | None = Field(gt=0)
-    malformed_retries: int = Field(ge=0)
+    max_steps: int = Field(default=MAX_STEPS, ge=1)
+    timeout: float | None = Field(default=None, gt=0)
+    max_cost: float | None = Field(default=None, gt=0)
+    malformed_retries: int = Field(default=0, ge=0)
     command_timeout: float | None = Field(gt=0)
     max_tool_output: int = Field(ge=100)
 

@@ -1,5 +1,6 @@
 """The `shell` tool with a shell that lasts. Its docstring is sent to the model."""
 
+import asyncio
 from contextlib import AsyncExitStack
 
 from sandline import Session, SessionClosed
@@ -16,6 +17,7 @@ class SessionShell(AsyncExitStack):
         super().__init__()
         self._tools = tools
         self._session: Session | None = None
+        self._turn = asyncio.Lock()
 
     async def shell(self, command: str) -> str:
         """Run a command in a shell (bash, where installed) and return its output.
@@ -23,6 +25,10 @@ class SessionShell(AsyncExitStack):
         It has no input and no terminal. `cd`, variables and functions carry over to the next call,
         but the file tools still take paths from the starting directory.
         """
+        async with self._turn:  # or overlapping calls would each open a shell
+            return await self._run(command)
+
+    async def _run(self, command: str) -> str:
         note = _RESTARTED if self._session and self._session.closed else ""
         if not self._session or note:
             await self.aclose()

@@ -12,6 +12,7 @@ import pydantic_core
 
 from sandline import Image, InvalidRequest, ToolCall, ToolResult, ToolSpec
 from sandline_agent._builtin import SandboxTools, ToolFailed
+from sandline_agent._jobs import JobTools
 from sandline_agent._session import SessionShell
 from sandline_agent._trace import SANDBOX_LOST
 
@@ -84,6 +85,8 @@ class Toolbox:
         sandbox: SandboxTools,
         functions: Sequence[Callable[..., object]],
         session: SessionShell | None = None,
+        *,
+        jobs: bool = False,
     ) -> None:
         builtin: list[Callable[..., object]] = [
             (session or sandbox).shell,
@@ -91,6 +94,9 @@ class Toolbox:
             sandbox.write_file,
             sandbox.edit_file,
         ]
+        if jobs:
+            job = JobTools(sandbox)
+            builtin += [job.start_job, job.read_job, job.list_jobs, job.remove_job]
         own = [_Tool(function) for function in functions]
         names = [tool.spec.name for tool in own]
         if repeated := [name for name in names if names.count(name) > 1]:
