@@ -6,22 +6,14 @@ import os
 import pytest
 
 from sandline_acp import run_prompt
-from tests.support.gemini import Endpoint, calls, says
+from tests.support.gemini import OFFLINE, Endpoint, calls, says
 from tests.support.programs import need
-
-_OFFLINE = {
-    "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
-    "privacy": {"usageStatisticsEnabled": False},
-    "telemetry": {"enabled": False},
-    "tools": {"useRipgrep": False},
-    "security": {"auth": {"selectedType": "gemini-api-key"}},
-}
 
 
 @pytest.mark.parametrize("target", ["local", "ssh", "daytona-v2"], indirect=True)
 async def test_a_turn_with_tool_calls_and_a_1_mb_prompt(target, tmp_path):
     (tmp_path / ".gemini").mkdir()
-    (tmp_path / ".gemini/settings.json").write_text(json.dumps(_OFFLINE))
+    (tmp_path / ".gemini/settings.json").write_text(json.dumps(OFFLINE))
     prompt = "".join(f"{os.urandom(20).hex()} é😀\r\n\x1b" for _ in range(20_000)) + "."
     script = [
         calls(run_shell_command={"command": "echo ran | tee marker", "description": "Mark"}),

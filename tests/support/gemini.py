@@ -17,6 +17,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 KEY = "scripted-key-5f3a9c71"
 SIGNATURE = base64.b64encode(b"signed\xfb\xff\xbf by the script").decode()
 USAGE = {"promptTokenCount": 1000, "candidatesTokenCount": 100, "totalTokenCount": 1100}
+# Settings that keep the real Gemini CLI from reaching anything else.
+OFFLINE = {
+    "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+    "privacy": {"usageStatisticsEnabled": False},
+    "telemetry": {"enabled": False},
+    "tools": {"useRipgrep": False},
+    "security": {"auth": {"selectedType": "gemini-api-key"}},
+}
 _ROUTE = re.compile(r"/v1\w*/(interactions|.*models/[^/:]+:(\w+))(\?.*)?")
 
 

@@ -1,0 +1,1 @@
+"""The command `sandline mcp`. This package has no Python API."""
