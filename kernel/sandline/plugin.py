@@ -49,7 +49,7 @@ from sandline._core.requests import (
     WriteRequest,
 )
 from sandline._core.target import Options, Target
-from sandline._core.tasks import Outcome, cancel, together, uninterrupted
+from sandline._core.tasks import Outcome, cancel, cancel_once, together, uninterrupted
 from sandline._core.values import Value
 from sandline._models.draft import CallDraft, StepDraft
 from sandline._models.growing_text import GrowingText
@@ -111,6 +111,7 @@ __all__ = [
     "as_object",
     "as_text",
     "cancel",
+    "cancel_once",
     "file_error",
     "hookimpl",
     "launch",

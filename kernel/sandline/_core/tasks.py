@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import sys
 from collections.abc import Callable, Coroutine
+from contextlib import nullcontext
 from typing import Any, Generic, ParamSpec, TypeVar
 
 logger = logging.getLogger("sandline")
@@ -47,6 +49,24 @@ async def uninterrupted(cleanup: "Coroutine[Any, Any, _T] | asyncio.Task[_T]") -
     if not task.cancelled() and task.exception():
         logger.warning("clean-up after a cancellation failed: %s", task.exception())
     raise cancellation
+
+
+async def cancel_once(call: Coroutine[Any, Any, _T]) -> _T:
+    """Await `call`. If the caller is cancelled, cancel `call` only once, and wait for it to end.
+
+    A cancelled anyio scope cancels its task again at every await, which would interrupt Sandline's
+    clean-up. So `call` runs in a task of its own, outside the caller's scopes.
+    """
+    task = asyncio.create_task(call)
+    try:
+        await asyncio.wait([task])
+    except BaseException:
+        # Without the shield, anyio would keep the event loop spinning while we wait.
+        anyio = sys.modules.get("anyio")
+        with anyio.CancelScope(shield=True) if anyio else nullcontext():
+            await cancel(task)
+        raise
+    return task.result()
 
 
 async def in_thread(function: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
