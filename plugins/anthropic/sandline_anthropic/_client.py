@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from urllib.parse import parse_qsl
 
 import anthropic
 import httpx2
@@ -30,7 +29,8 @@ class Messages:
         self.sdk = anthropic.AsyncAnthropic(
             api_key="unused",  # stops the SDK looking for a login; the header below has the key
             base_url=url,
-            default_query=dict(parse_qsl(query, keep_blank_values=True)),
+            # The SDK's default_query cannot repeat a name.
+            http_client=anthropic.DefaultAsyncHttpxClient(params=query),
             max_retries=0,
             timeout=None,
         )

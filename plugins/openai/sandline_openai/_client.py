@@ -28,7 +28,8 @@ class OpenAIModel:
         self.sdk = openai.AsyncOpenAI(
             api_key="unused",  # stops the SDK looking for a key; `_headers` sets the real one
             base_url=url,
-            default_query=query,
+            # The SDK's default_query cannot repeat a name.
+            http_client=openai.DefaultAsyncHttpxClient(params=query),
             max_retries=0,
             timeout=None,
         )

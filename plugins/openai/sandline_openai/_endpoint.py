@@ -24,14 +24,14 @@ def uses_responses(request: ModelRequest[OpenAIOptions]) -> bool:
     return (int(found[1]), int(found[2] or 0)) >= ((5, 4) if options.reasoning_effort else (5, 6))
 
 
-def split_url(url: str, responses: bool) -> tuple[str, dict[str, str]]:
+def split_url(url: str, responses: bool) -> tuple[str, str]:
     """Return the base to which the SDK appends its path, and the query."""
     base, _, query = url.partition("?")
     if is_azure(url):  # its portal shows the whole URL of a request
         base = re.sub(r"/(?:chat/completions|responses)/?$", "", base)
         if responses:  # this API takes the deployment as the model's name
             base = re.sub(r"/openai/deployments/[^/]+/?$", "/openai", base)
-    return base, dict(parse_qsl(query, keep_blank_values=True))
+    return base, query
 
 
 def is_azure(url: str) -> bool:
