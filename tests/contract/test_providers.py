@@ -19,7 +19,7 @@ def test_what_release_ones_samples_lack_is_not_checked(tmp_path):
     result = certify(tmp_path, "sandline_acme", ROOT / "tests/compatibility/stored/provider-1")
     report = result.stdout.decode()
     assert result.returncode == 0, report
-    assert "is certified, except P7 to P9: partly checked." in report
+    assert "is certified, except P6 to P9: partly checked." in report
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ The API replies with {"parts": [...], "end": FINISH_REASON, "tokens": {...}}, or
 """
 
 import json
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import httpx
 
@@ -18,6 +18,7 @@ __all__ = ["contract_samples", "sandline_model", "sandline_normalize_step"]
 
 key_variables = ("ACME_API_KEY",)
 url_variables = ("ACME_BASE_URL",)
+model_features = ("call_ids",)
 
 MEANINGS = {
     "finished": "done",
@@ -53,7 +54,7 @@ def normalize(body):
 
 def as_acme(message):
     if isinstance(message, AgentStep):
-        return {"from": "model", "parts": message.turn or parts_of(message)}
+        return {"from": "model", "parts": parts_of(message)}
     if isinstance(message, ToolResult):
         outcome = "failure" if message.is_error else "text"
         return {"from": "tool", "id": message.call_id, outcome: message.text}
@@ -61,9 +62,18 @@ def as_acme(message):
 
 
 def parts_of(step):
-    """Rebuild a step that has no `turn`, such as one from another provider."""
-    calls = [{"tool": c.name, "id": c.id, "json": json.dumps(c.arguments)} for c in step.tool_calls]
-    return [{"text": step.text}, *calls]
+    """The step's `turn`, or a rebuilt one if it has none, as when another provider made it."""
+    parts = step.turn or [{"text": step.text}, *({"tool": c.name} for c in step.tool_calls)]
+    calls = iter(step.tool_calls)
+    return [as_checked(part, next(calls)) if "tool" in part else part for part in parts]
+
+
+def as_checked(part, call):
+    """A call as it arrived, except for an id or arguments that the kernel changed."""
+    with suppress(KeyError, TypeError, ValueError):
+        if json.loads(part["json"]) == call.arguments:
+            return part | {"id": call.id}
+    return part | {"id": call.id, "json": json.dumps(call.arguments)}
 
 
 class Model:
@@ -101,6 +111,8 @@ async def sandline_model(request):
     if not (url and key):
         raise InvalidRequest("acme needs a URL and a key; set ACME_BASE_URL and ACME_API_KEY")
     headers = {"Authorization": f"Bearer {key.get_secret_value()}"}
+    base, _, query = url.partition("?")
     # The kernel keeps the timeout, so httpx must not have one of its own.
-    async with httpx.AsyncClient(base_url=url, headers=headers, timeout=None) as client:
+    client = httpx.AsyncClient(base_url=base, params=query, headers=headers, timeout=None)
+    async with client:
         yield Model(client, request.name, request.options)

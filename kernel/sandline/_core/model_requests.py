@@ -173,4 +173,4 @@ class Samples:
     omits_zeros: bool = False
     """Whether the API leaves out a token count that is 0. A missing count then means 0."""
     contract_version: int = 1
-    """Set this to 2. With 1, the suite leaves parts of P7 to P9 unchecked."""
+    """Set this to 2. With 1, the suite leaves parts of P6 to P9 unchecked."""

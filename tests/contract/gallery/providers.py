@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import sys
+from base64 import b64encode
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -118,6 +119,21 @@ def _unsigned(step):
     return {"turn": parts}
 
 
+def _redumped(step):
+    def part(old):
+        if "json" not in old:
+            return old
+        return old | {"json": json.dumps(json.loads(old["json"]), ensure_ascii=False)}
+
+    return {"turn": step.turn and list(map(part, step.turn))}
+
+
+def _keeps_old_ids(step):
+    ids = [part["id"] for part in step.turn or () if "tool" in part]
+    calls = [c.model_copy(update={"id": i}) for c, i in zip(step.tool_calls, ids, strict=False)]
+    return {"tool_calls": tuple(calls) or step.tool_calls}
+
+
 def _swaps_results(messages, tools):
     texts = [m.text for m in messages if isinstance(m, ToolResult)]
     return _each(ToolResult, lambda result: {"text": texts.pop()})(messages, tools)
@@ -133,6 +149,8 @@ def _drops_definitions(messages, tools):
 _INPUTS = {
     "RebuildsTheTurn": ("P6", _each(AgentStep, lambda step: {"turn": None})),
     "DropsASignature": ("P6", _each(AgentStep, _unsigned)),
+    "RewritesArgumentText": ("P6", _each(AgentStep, _redumped)),
+    "ClaimsCallIds": ("P6", _each(AgentStep, _keeps_old_ids)),
     "SwapsResults": ("P8", _swaps_results),
     "DropsTheIdsOfResults": ("P8", _each(ToolResult, lambda result: {"call_id": ""})),
     "DropsThePrompt": ("P8", _each(UserMessage, lambda message: {"text": ""})),
@@ -191,6 +209,45 @@ class _DropsATemperatureOfZero(_Model):
         )
 
 
+class _SendsTheTurnAsItIs(_Model):
+    async def step(self, messages, tools=()):
+        honest = acme.parts_of
+        with patch.object(acme, "parts_of", lambda step: step.turn or honest(step)):
+            return await super().step(messages, tools)
+
+
+class _DropsTheQuery(_Model):
+    def __init__(self, client, name, options):
+        super().__init__(client, name, options)
+        client.params = {}
+
+
+class _MergesHeadersByCase(_Model):
+    def __init__(self, client, name, options):
+        super().__init__(client, name, options)
+        own = {name.title(): value for name, value in client.headers.items()}
+        extra = {name: value.get_secret_value() for name, value in options.extra_headers.items()}
+        client.headers = own | extra
+
+
+class _LosesIsErrorBesideAnImage(_Model):
+    async def step(self, messages, tools=()):
+        def shown(message):
+            if not (images := getattr(message, "images", ())):
+                return [message]
+            urls = [f"data:{i.media_type};base64,{b64encode(i.data).decode()}" for i in images]
+            unflagged = message.model_copy(update={"is_error": False})
+            return [unflagged, *(UserMessage(text=url) for url in urls)]
+
+        return await super().step([part for m in messages for part in shown(m)], tools)
+
+
+class _LosesTheLimitBesideExtraBody(_Model):
+    def __init__(self, client, name, options):
+        lost = {"max_output_tokens": None} if options.extra_body else {}
+        super().__init__(client, name, options.model_copy(update=lost))
+
+
 class _IgnoresTheStatus(RawReply):
     def finish(self, status, headers):
         return super().finish()
@@ -204,7 +261,12 @@ class _IgnoresRetryAfter(RawReply):
 # Each takes the place of the example's `Model` or `RawReply`.
 _CLASSES = {
     "ClientTakesErrorsForAnswers": ("P4", _MendsErrors),
+    "SendsArgumentsUnmended": ("P6", _SendsTheTurnAsItIs),
     "DropsATemperatureOfZero": ("P8", _DropsATemperatureOfZero),
+    "DropsTheQuery": ("P8", _DropsTheQuery),
+    "MergesHeadersByCase": ("P8", _MergesHeadersByCase),
+    "LosesIsErrorBesideAnImage": ("P8", _LosesIsErrorBesideAnImage),
+    "LosesTheLimitBesideExtraBody": ("P8", _LosesTheLimitBesideExtraBody),
     "TakesAnHttpErrorForAnAnswer": ("P9", _IgnoresTheStatus),
     "TakesACutStreamForDone": ("P9", _TakesACutStreamForDone),
     "IgnoresRetryAfter": ("P9", _IgnoresRetryAfter),
@@ -213,9 +275,11 @@ _CLASSES = {
     "SwallowsCancellation": ("P9", _SwallowsCancellation),
 }
 # Each declares a feature, and does nothing about it.
-_CLAIMS = {"ClaimsImages": ("P8", "images"), "ClaimsCallIds": ("P6", "call_ids")}
-_CLAIMS |= {"ClaimsExtraHeaders": ("P8", "extra_headers")}
-model_features = [feature for name, (_, feature) in _CLAIMS.items() if name == os.getenv("FAULT")]
+_CLAIMS = {"ClaimsImages": ("P8", "images"), "ClaimsExtraHeaders": ("P8", "extra_headers")}
+_FEATURES = {name: feature for name, (_, feature) in _CLAIMS.items()}
+_FEATURES |= {"ClaimsCallIds": "call_ids"}
+_FEATURES |= {"MergesHeadersByCase": "extra_headers", "LosesIsErrorBesideAnImage": "images"}
+model_features = [feature for name, feature in _FEATURES.items() if name == os.getenv("FAULT")]
 
 BREAKS = {name: fault[0] for name, fault in (_STEPS | _INPUTS | _CLASSES | _CLAIMS).items()}
 

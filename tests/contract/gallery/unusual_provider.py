@@ -78,7 +78,8 @@ def sandline_normalize_step(request):
 async def sandline_model(request):
     if request.options.temperature is not None or not request.api_key:
         raise Unsupported("this API needs a key, and takes no temperature")
-    async with httpx.AsyncClient(base_url=request.base_url, timeout=None) as client:
+    base, _, query = request.base_url.partition("?")
+    async with httpx.AsyncClient(base_url=base, params=query, timeout=None) as client:
         yield _Model(client, request)
 
 

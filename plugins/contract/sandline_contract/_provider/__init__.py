@@ -1,5 +1,6 @@
 """The contract's tests for providers."""
 
+from sandline_contract._provider.combinations import Combinations
 from sandline_contract._provider.conversations import Conversations
 from sandline_contract._provider.counts import Counts
 from sandline_contract._provider.failures import Failures
@@ -11,6 +12,14 @@ from sandline_contract._provider.varied_replies import VariedReplies
 
 
 class ProviderContract(
-    Replies, VariedReplies, Receiving, Replay, Counts, Conversations, Settings, Failures
+    Replies,
+    VariedReplies,
+    Receiving,
+    Replay,
+    Counts,
+    Conversations,
+    Settings,
+    Combinations,
+    Failures,
 ):
     """Subclass this, and supply a `provider` fixture that returns an installed provider's name."""

@@ -43,6 +43,11 @@ class Api:
         self.provider, self.samples, self.server, self._loop = provider, samples, server, loop
         self.unchecked: str | None = None
         """A test sets this to the reason why it could not check this API."""
+        self.label = samples.name
+        """For a report: the samples, and how the test last departed from their options."""
+
+    def has(self, feature: str) -> bool:
+        return feature in getattr(provider_module(self.provider), "model_features", ())
 
     def is_current(self) -> bool:
         """Whether the samples ask for the checks that release one's example would not pass."""
@@ -74,6 +79,8 @@ class Api:
     def open(
         self, name: str = "sample", **options: Any
     ) -> AbstractAsyncContextManager[ModelClient]:
+        changes = [f"{k} {'unset' if v is None else f'= {brief(v)}'}" for k, v in options.items()]
+        self.label = ", with ".join(filter(None, [self.samples.name, ", ".join(changes)]))
         usual = {"base_url": self.server.url, "api_key": KEY, "retries": 0, "max_retry_delay": 0}
         given = {**self.samples.options, **usual, "timeout": 60, **options}
         given = {option: value for option, value in given.items() if value is not None}
@@ -153,6 +160,6 @@ def _run(test: _Test, suite: object, provider: str, samples: Samples) -> str | N
         try:
             runner.run(test(suite, api))
         except Exception as error:
-            error.add_note(f"samples: {samples.name}")
+            error.add_note(f"samples: {api.label}")
             raise
     return api.unchecked

@@ -8,7 +8,6 @@ from typing import Any
 
 from sandline import (
     AgentStep,
-    Image,
     Message,
     SystemMessage,
     ToolCall,
@@ -16,7 +15,6 @@ from sandline import (
     ToolSpec,
     UserMessage,
 )
-from sandline_contract._data import random_bytes
 from sandline_contract._provider import generating
 from sandline_contract._provider.api import QUESTION, WEATHER, Api, each_api
 from sandline_contract._provider.generating import LONG_INPUT, text, word
@@ -29,9 +27,6 @@ from sandline_contract._provider.searching import (
     strings,
 )
 
-_HEADS = {"png": b"\x89PNG\r\n\x1a\n", "jpeg": b"\xff\xd8\xff", "gif": b"GIF89a"}
-_HEADS["webp"] = b"RIFF\0\0\0\0WEBP"
-
 
 def _assert_beside(body: Any, value: Any, own: str, labels: list[str]) -> None:
     """Check the nearest label to `value`. A result may have the tool's name in place of an id."""
@@ -41,11 +36,6 @@ def _assert_beside(body: Any, value: Any, own: str, labels: list[str]) -> None:
         near = near or {leaf for leaf in leaves(at(body, path[:depth])) if leaf in labels}
     is_right = near <= {own, WEATHER.name}
     assert is_right, f"{brief(value)} belongs to {own!r}, but is sent with {near}: {brief(body)}"
-
-
-def _image(kind: str, seed: int, size: int = 3001) -> Image:
-    data = _HEADS[kind] + random_bytes(size, seed)
-    return Image.model_validate({"data": data, "media_type": f"image/{kind}"})
 
 
 class Conversations:
@@ -193,8 +183,10 @@ class Conversations:
 
     @each_api("images")
     async def test_P8_images_are_sent_unchanged(self, api: Api) -> None:
-        kinds = [*_HEADS, "jpeg", "png", "gif", "webp"]
-        images = [_image(kind, n, 3001 if n else LONG_INPUT) for n, kind in enumerate(kinds)]
+        kinds = [*generating.IMAGE_HEADS, "jpeg", "png", "gif", "webp"]
+        images = [
+            generating.image(kind, n, 3001 if n else LONG_INPUT) for n, kind in enumerate(kinds)
+        ]
         async with api.open() as model:
             step = await api.step(model, api.reply("calls"))
             first, second = step.tool_calls

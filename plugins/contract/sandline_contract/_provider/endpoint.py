@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Literal
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 Ending = Literal["complete", "close", "reset"]
 PATIENCE = 10
@@ -50,6 +50,7 @@ class Request:
     path: str
     headers: dict[str, str]
     body: Any
+    query: list[tuple[str, str]]
 
 
 class Endpoint:
@@ -81,7 +82,9 @@ def serving() -> Iterator[Endpoint]:
             headers = {
                 name.lower(): ", ".join(self.headers.get_all(name, [])) for name in self.headers
             }
-            request = Request(unquote(self.path), headers, _read_body(self))
+            target = self.requestline.split()[1]  # `self.path` hides a doubled first slash
+            query = parse_qsl(target.partition("?")[2], keep_blank_values=True)
+            request = Request(unquote(target), headers, _read_body(self), query)
             endpoint.requests.append(request)
             with suppress(ConnectionError):  # the client may give up first
                 _send(self, endpoint.answer(request))

@@ -5,14 +5,17 @@ import random
 from collections import defaultdict
 from typing import Any
 
-from sandline import ToolSpec
-from sandline_contract._data import suggestive_text
+from sandline import Image, ToolSpec
+from sandline_contract._data import random_bytes, suggestive_text
 from sandline_contract._provider.scenarios import CALLS, TEXT
 from sandline_contract._provider.searching import Path, at, key_of, rewrite, strings
 
 LONG_INPUT, LONG_OUTPUT = 1_200_000, 270_000
+HIDDEN = 'the suite cannot find {"city": "Paris"} in the sample "calls"'
 _AWKWARD = "e\u0301 é ﬁ 😀\u2028\x85\u00a0\u200b \"'\\n\\ {0} %s &amp;\r\n\t\x1b"
 _PARIS = CALLS[0][1]
+IMAGE_HEADS = {"png": b"\x89PNG\r\n\x1a\n", "jpeg": b"\xff\xd8\xff", "gif": b"GIF89a"}
+IMAGE_HEADS["webp"] = b"RIFF\0\0\0\0WEBP"
 
 
 def word(seed: object) -> str:
@@ -58,6 +61,11 @@ def tool(seed: int, size: int = 0) -> ToolSpec:
     )
 
 
+def image(kind: str, seed: int, size: int = 3001) -> Image:
+    data = IMAGE_HEADS[kind] + random_bytes(size, seed)
+    return Image.model_validate({"data": data, "media_type": f"image/{kind}"})
+
+
 def replaced(reply: Any, old: str, new: str) -> Any:
     return rewrite(reply, lambda _, part: part.replace(old, new) if isinstance(part, str) else part)
 
@@ -74,6 +82,16 @@ def with_arguments(reply: Any, new: dict[str, Any]) -> Any:
     """Give the first call these arguments. Return None if the reply hides where they are."""
     inner = json.dumps(new, ensure_ascii=False).removeprefix('{"city": "').removesuffix('"}')
     return with_city(reply, inner, new)
+
+
+def with_argument_text(reply: Any, arguments: dict[str, Any], new: str) -> Any:
+    def change(key: str, part: Any) -> Any:
+        try:
+            return new if isinstance(part, str) and json.loads(part) == arguments else part
+        except ValueError:
+            return part
+
+    return rewrite(reply, change)
 
 
 def with_city(reply: Any, in_text: str, as_object: Any) -> Any:

@@ -9,7 +9,7 @@ from sandline import AgentStep, Message, ModelClient, ToolResult, UserMessage
 from sandline_contract._data import random_bytes
 from sandline_contract._provider import generating
 from sandline_contract._provider.api import QUESTION, WEATHER, Api, described, each_api
-from sandline_contract._provider.scenarios import SCENARIOS
+from sandline_contract._provider.scenarios import CALLS, SCENARIOS
 from sandline_contract._provider.searching import (
     assert_in_order,
     at,
@@ -25,6 +25,8 @@ _AGAIN = UserMessage(text="And tomorrow?")
 _OPAQUE_KEY = re.compile(r"(?i)signature|(^|_)sig$|encrypted|opaque|redacted")
 _ENVELOPE_KEY = re.compile(r"(?i)id$|model|version|finger|etag|trace|time|created")
 _BASE64 = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*[\d+/=])[\w+/=-]{8,}")
+# It goes between `{"city": "` and `"}`. No serialiser would write it this way.
+_ODD_JSON = 'Par\\u0069s\\/\\u00E9é" ,\n\t"z" :1.50,"a":  [1E2,-0 ], "m":"'
 
 
 def _opaque_values(api: Api, scenario: str) -> list[str]:
@@ -106,6 +108,44 @@ class Replay:
             for _ in range(2):
                 body = (await api.sent(model, history, [WEATHER])).body
                 assert_in_order(body, [ending, arguments] if calls else [ending])
+
+    @each_api()
+    async def test_P6_argument_text_goes_back_byte_for_byte(self, api: Api) -> None:
+        whole, text = api.forms("calls")[0], f'{{"city": "{_ODD_JSON}"}}'
+        if generating.with_argument_text(whole, CALLS[0][1], text) == whole:
+            return  # the API has objects, or text only while it streams
+        if api.samples.streams:
+            form = generating.with_city(api.form("calls"), _ODD_JSON, json.loads(text))
+            expected = [_ODD_JSON]
+        else:
+            expected = [f" {text}\n", f'\n{{ "city":"{_ODD_JSON[3:]}" }} ']
+            form = whole
+            for (_, old), new in zip(CALLS, expected, strict=True):
+                form = generating.with_argument_text(form, old, new)
+        if not form:
+            api.unchecked = generating.HIDDEN
+            return
+        async with api.open() as model:
+            # The second turn repeats the ids of the first, so its calls may be renamed.
+            history = [*QUESTION, *await _exchange(api, model, form)]
+            history += await _exchange(api, model, form)
+            body = (await api.sent(model, history, [WEATHER])).body
+        for text in expected:
+            is_exact = len(find(body, text)) == 2
+            assert is_exact, f"each turn must go back with {text!r}: {brief(body)}"
+
+    @each_api()
+    async def test_P6_mended_arguments_go_back_mended(self, api: Api) -> None:
+        if api.samples.streams or not api.is_current():
+            return
+        arguments = CALLS[0][1]
+        form = generating.with_argument_text(api.form("calls"), arguments, '{}{"city": "Paris"}')
+        if api.normalize(form).error:  # a provider need not mend them
+            return
+        async with api.open() as model:
+            history = [*QUESTION, *await _exchange(api, model, form)]
+            body = (await api.sent(model, history, [WEATHER])).body
+        assert_in_order(body, [arguments])
 
     @each_api()
     async def test_P6_errors_and_unanswered_calls_stay_behind(self, api: Api) -> None:

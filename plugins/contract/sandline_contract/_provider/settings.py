@@ -6,6 +6,7 @@ import os
 from contextlib import suppress
 from typing import Any
 from unittest.mock import patch
+from urllib.parse import urlencode
 
 from sandline import InvalidRequest, SandlineError, Unsupported
 from sandline_contract._provider import encoding, generating
@@ -18,12 +19,12 @@ from sandline_contract._provider.searching import brief, find, leaves
 _CHOICES = {"auto": {"auto"}, "none": {"none"}, "required": {"required", "any"}}
 
 
-def _holds(request: Request, secret: str) -> bool:
+def holds(request: Request, secret: str) -> bool:
     basic = request.headers.get("authorization", "").partition("Basic ")[2]
     return secret in repr(request) or secret.encode() in base64.b64decode(basic)
 
 
-async def _sent_with(api: Api, **options: Any) -> Request | None:
+async def sent_with(api: Api, **options: Any) -> Request | None:
     """Return None if the provider refuses the options, as it should if its API lacks them."""
     with suppress(InvalidRequest, Unsupported):
         async with api.open(**options) as model:
@@ -32,7 +33,7 @@ async def _sent_with(api: Api, **options: Any) -> Request | None:
     return None
 
 
-def _has_number(request: Request, number: float) -> bool:
+def has_number(request: Request, number: float) -> bool:
     values = [leaf for leaf in leaves(request.body) if not isinstance(leaf, bool)]
     return number in values or str(number) in values or f"={number}" in request.path
 
@@ -46,7 +47,28 @@ class Settings:
         assert name in request.path or find([request.body, request.headers], name), request
         assert request.path.startswith("/gateway/v9"), "the path of base_url was dropped"
         is_signed = "signature" in repr(request.headers).lower()
-        assert _holds(request, KEY) or is_signed, f"the key is not in {request}"
+        assert holds(request, KEY) or is_signed, f"the key is not in {request}"
+
+    @each_api()
+    async def test_P8_the_path_and_the_query_of_the_url_are_kept(self, api: Api) -> None:
+        async def sent_to(end: str) -> Request:
+            async with api.open(base_url=api.server.url + end) as model:
+                return await api.sent(model)
+
+        def path_of(request: Request) -> str:
+            return request.path.partition("?")[0].removesuffix("/")
+
+        usual = await sent_to("/Gate/v9")
+        assert f"{path_of(usual)}/".startswith("/Gate/v9/"), usual.path
+        assert path_of(await sent_to("/Gate/v9/")) == path_of(usual), "a final slash matters"
+        if not api.is_current():
+            return
+        query = [("Team", "a/b&c=d+é %41"), ("blank", ""), ("tag", "1"), ("tag", "2/")]
+        for path in ("/Gate/v9", "/Gate/v9/"):
+            request = await sent_to(f"{path}?{urlencode(query, safe='/')}")
+            assert path_of(request) == path_of(usual), "the query of base_url changed the path"
+            is_kept = sorted(request.query) == sorted(usual.query + query)
+            assert is_kept, f"base_url has the query {query}, but {request.query} was sent"
 
     @each_api()
     async def test_P8_a_key_from_the_environment_stays_off_another_url(self, api: Api) -> None:
@@ -55,7 +77,7 @@ class Settings:
         with patch.dict(os.environ, dict.fromkeys(variables, KEY)), suppress(SandlineError):
             async with api.open(api_key=None) as model:
                 await model.step(QUESTION)
-        assert not any(_holds(request, KEY) for request in api.server.requests)
+        assert not any(holds(request, KEY) for request in api.server.requests)
 
     @each_api()
     async def test_P8_options_are_sent_or_refused(self, api: Api) -> None:
@@ -66,9 +88,9 @@ class Settings:
             {"temperature": 0.0},
         ]
         for options in cases:
-            if request := await _sent_with(api, **options):
+            if request := await sent_with(api, **options):
                 for name, value in options.items():
-                    assert _has_number(request, value), f"{name}={value} is not in {request}"
+                    assert has_number(request, value), f"{name}={value} is not in {request}"
             elif len(options) > 1:
                 cases += [{name: value} for name, value in options.items()]
 
@@ -79,8 +101,8 @@ class Settings:
         extra = {word("field"): {"a_b": [0, False, "é"]}, "temperature": 0.91}
         tool = {"type": word("tool")}
         body = {**extra, "tools": [tool]}
-        request = await _sent_with(api, extra_body=body, temperature=0.37)
-        if request := request or await _sent_with(api, extra_body=body):
+        request = await sent_with(api, extra_body=body, temperature=0.37)
+        if request := request or await sent_with(api, extra_body=body):
             for name, value in extra.items():
                 is_there = any(path[-1:] == (name,) for path in find(request.body, value))
                 assert is_there, f"{name} of extra_body is not in {brief(request.body)}"
@@ -107,11 +129,13 @@ class Settings:
     async def test_P8_extra_headers_are_sent_and_override(self, api: Api) -> None:
         async with api.open() as model:
             usual = (await api.sent(model)).headers
-        names = ["X-Team", *(name.title() for name, value in usual.items() if KEY in value)]
-        extra = {name: word(name) for name in names}
-        async with api.open(extra_headers=extra) as model:
-            headers = (await api.sent(model)).headers
-        assert {name: headers.get(name.lower()) for name in extra} == extra
+        own = [n for n, v in usual.items() if KEY in v or n.endswith(("user-agent", "-version"))]
+        for spell in (str.lower, str.title, str.upper):
+            extra = {spell(name): f"{word(name)} Ab=/;c" for name in ("x-team", *own)}
+            async with api.open(extra_headers=extra) as model:
+                headers = (await api.sent(model)).headers
+            assert {name: headers.get(name.lower()) for name in extra} == extra
+            assert not usual.keys() - headers.keys(), "extra_headers displaced other headers"
 
     @each_api("tool_choice")
     async def test_P8_each_tool_choice_is_sent(self, api: Api) -> None:

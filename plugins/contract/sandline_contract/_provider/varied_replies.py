@@ -20,17 +20,6 @@ _BROKEN_WHOLE = [
     *('["Paris"]', '[{"city": "Paris"}]', '"Paris"', "7", "true"),
 ]
 _NOT_OBJECTS = [["Paris"], 7, '{"city": "Paris', {"city": float("nan")}]
-_HIDDEN = 'the suite cannot find {"city": "Paris"} in the sample "calls"'
-
-
-def _with_argument_text(reply: Any, arguments: dict[str, Any], new: str) -> Any:
-    def change(key: str, part: Any) -> Any:
-        try:
-            return new if isinstance(part, str) and json.loads(part) == arguments else part
-        except ValueError:
-            return part
-
-    return rewrite(reply, change)
 
 
 def _finish_keys(api: Api, scenario: str) -> set[str]:
@@ -57,9 +46,11 @@ class VariedReplies:
             for form in (body, stream)
             for n, inside in enumerate(_BROKEN_INSIDE)
         ]
-        broken += [_with_argument_text(body, call[1], t) for call in CALLS for t in _BROKEN_WHOLE]
+        broken += [
+            generating.with_argument_text(body, call[1], t) for call in CALLS for t in _BROKEN_WHOLE
+        ]
         if not (replies := [reply for reply in broken if reply not in (None, body)]):
-            api.unchecked = _HIDDEN
+            api.unchecked = generating.HIDDEN
         for reply in replies:
             step = api.normalize(reply)
             assert step.stop_reason == "malformed_tool_call", (
@@ -72,7 +63,7 @@ class VariedReplies:
             arguments = generating.arguments("exact", size)
             replies = [generating.with_arguments(form, arguments) for form in api.forms("calls")]
             if not any(replies):
-                api.unchecked = _HIDDEN
+                api.unchecked = generating.HIDDEN
             for step in map(api.normalize, filter(None, replies)):
                 # As JSON, because Python takes False for 0.
                 got = json.dumps([call.arguments for call in step.tool_calls], sort_keys=True)
