@@ -102,6 +102,12 @@ class StepDraft:
         self.fail(f"{why}: {message}" if message else why, meaning)
 
     def build(self) -> AgentStep:
+        """Check the calls, choose the stop reason and return the step.
+
+        A reply with no finish reason, no content or a malformed call gives an error step. The
+        step's `tool_calls` are all of `calls`, in order, or none of them. Its `turn` is a copy of
+        `turn`, or None for an error step and for one whose calls were left out.
+        """
         thought, text = split_reasoning(well_formed("".join(self.text)))
         stop_reason, error, calls = self._classify(text)
         # Providers reject a history that has an unanswered tool call, so such a turn is dropped.
