@@ -1,13 +1,12 @@
 """What goes to a model and what comes back, in terms that fit every provider."""
 
-import base64
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_serializer, model_validator
+from pydantic import Field, model_validator
 
-from sandline._core.values import Value
+from sandline._core.values import Bytes, Value
 
 StopReason = Literal[
     "done",
@@ -28,12 +27,8 @@ FAILURES: frozenset[StopReason] = frozenset(
 class Image(Value):
     """A picture for the model to see."""
 
-    data: bytes = Field(repr=False, min_length=1)
+    data: Bytes = Field(repr=False, min_length=1)
     media_type: Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
-
-    @field_serializer("data", when_used="json")
-    def _as_base64(self, data: bytes) -> str:
-        return base64.b64encode(data).decode()
 
 
 class ToolCall(Value):

@@ -3,9 +3,17 @@
 import base64
 import re
 from datetime import datetime
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    WithJsonSchema,
+    field_serializer,
+    field_validator,
+)
 
 from sandline._core.usage_errors import SuggestsAlternatives
 
@@ -43,23 +51,26 @@ def _takes_other_names(model: type[BaseModel]) -> bool:
     return has_aliases or "extra" in model.model_config
 
 
+Bytes = Annotated[
+    bytes,
+    PlainSerializer(lambda data: base64.b64encode(data).decode(), str, when_used="json"),
+    WithJsonSchema({"type": "string", "format": "base64", "contentEncoding": "base64"}),
+]
+"""Standard base64 in JSON. `b64decode` silently drops parts of pydantic's URL-safe variant."""
+
+
 class CommandResult(SuggestsAlternatives, Value):
     """How a command ended and what it wrote."""
 
     returncode: int
     """The command's exit status (0 to 255), or 128+N if signal N killed it."""
-    stdout: bytes
-    stderr: bytes
+    stdout: Bytes
+    stderr: Bytes
     stdout_dropped: int = 0
     """How many bytes of output were left out of `stdout` by truncation."""
     stderr_dropped: int = 0
     oom_killed: bool | None = None
     """Whether the memory limit killed a process of this command. None if that cannot be known."""
-
-    @field_serializer("stdout", "stderr", when_used="json")
-    def _as_base64(self, data: bytes) -> str:
-        """Use standard base64. `b64decode` silently drops parts of pydantic's URL-safe variant."""
-        return base64.b64encode(data).decode()
 
 
 class Job(Value):

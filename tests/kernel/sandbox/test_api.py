@@ -194,3 +194,11 @@ with sandline.sync.connect() as box:
 print(int(open("/proc/self/status").read().split("SigIgn:")[1].split()[0], 16) & 1)
 """
     assert subprocess.check_output([sys.executable, "-c", program]) == b"129\n1\n"
+
+
+@pytest.mark.parametrize("mode", ["validation", "serialization"])
+def test_the_schema_names_the_base64_that_values_hold(mode):
+    for model, field in ((sandline.CommandResult, "stdout"), (sandline.Image, "data")):
+        assert model.model_json_schema(mode=mode)["properties"][field]["format"] == "base64"
+    result = sandline.CommandResult(returncode=0, stdout=b"\xff\xfe", stderr=b"")
+    assert result.model_dump(mode="json")["stdout"] == "//4="
