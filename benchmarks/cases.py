@@ -16,6 +16,7 @@ from benchmarks.clients import openssh_connecting_far, openssh_large_near, opens
 from benchmarks.measure import Row, expect
 from benchmarks.peers import program
 from benchmarks.snapshots import snapshot_copy
+from benchmarks.startup import startup_run, startup_version
 from benchmarks.terminal import terminal_daytona, terminal_input, terminal_output
 from benchmarks.workspace import forwarding_near, session_far, session_near
 
@@ -224,11 +225,11 @@ async def short_command_local():
 
 async def importing():
     imports = {
-        "sandline": "import sandline",
+        "sandline": "from sandline import connect",
         "its dependencies": "import asyncio, pluggy; from pydantic import BaseModel",
     }
     timer = "import time; started = time.perf_counter(); {}; print(time.perf_counter() - started)"
-    row = Row("import sandline", 1.5)
+    row = Row("from sandline import connect", 1.5)
     compileall.compile_dir(Path(sandline.__file__).parent, quiet=1)  # as installing does
     # Timed inside each interpreter, so that its own start-up flatters neither.
     times = {name: [] for name in imports}
@@ -265,4 +266,4 @@ NEAR = [
     openssh_large_near,
 ]
 ALONE = [short_command_local, importing, terminal_output, terminal_input, terminal_daytona]
-ALONE += [snapshot_copy]
+ALONE += [snapshot_copy, startup_version, startup_run]

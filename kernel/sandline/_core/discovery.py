@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import TYPE_CHECKING, Any, Literal
 
 from sandline._core.errors import PluginError
-from sandline._core.target import suggest
+from sandline._core.usage_errors import suggest
 
 if TYPE_CHECKING:
-    from importlib_metadata import EntryPoint
+    from importlib.metadata import EntryPoint
 
 Kind = Literal["transport", "provider", "command"]
 
@@ -42,10 +43,20 @@ _DISTRIBUTIONS: dict[Kind, dict[str, str]] = {
 
 
 def installed(kind: Kind) -> list[EntryPoint]:
-    import importlib_metadata  # slow to import, and not needed until now
+    _scan.cache_clear()
+    return _known(kind)
 
-    found = importlib_metadata.entry_points(group=f"sandline.{kind}s")
-    return sorted(found, key=lambda entry: (entry.name, distribution(entry)))
+
+def _known(kind: Kind) -> list[EntryPoint]:
+    found = _scan(*sys.path).select(group=f"sandline.{kind}s")
+    return sorted(found, key=lambda entry: (entry.name, entry.value))
+
+
+@functools.lru_cache(maxsize=1)
+def _scan(*path: str) -> Any:
+    from importlib.metadata import entry_points  # slow to import, and not needed until now
+
+    return entry_points()
 
 
 def distribution(entry: EntryPoint) -> str:
@@ -66,12 +77,14 @@ def load(kind: Kind, name: str) -> Any:
 
 
 def _find(kind: Kind, name: str) -> EntryPoint:
-    entries = installed(kind)
+    entries = _known(kind)
+    if name not in (entry.name for entry in entries):
+        entries = installed(kind)  # it may have been installed since
     matches = [entry for entry in entries if entry.name == name]
     if len(matches) == 1:
         return matches[0]
     if matches:
-        owners = " and ".join(distribution(entry) for entry in matches)
+        owners = " and ".join(sorted(map(distribution, matches)))
         raise PluginError(f"the {kind} {name!r} is provided by {owners}; uninstall all but one")
     if owner := _DISTRIBUTIONS[kind].get(name):
         raise PluginError(f"the {kind} {name!r} is not installed; install the {owner} distribution")

@@ -11,10 +11,14 @@ SandlineError
 └── FileError                                             also the matching OSError
 """
 
+from __future__ import annotations
+
 import errno
 import os
+from typing import TYPE_CHECKING
 
-from sandline._core.values import CommandResult
+if TYPE_CHECKING:  # pydantic is slow to import
+    from sandline._core.values import CommandResult
 
 
 class SandlineError(Exception):

@@ -9,13 +9,13 @@ here as `Any`.
 
 # mypy: disable-error-code="empty-body"
 
+from __future__ import annotations
+
 from contextlib import AbstractAsyncContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 
-from sandline._core.model_requests import Model, ModelRequest, NormalizeRequest
-from sandline._core.model_values import AgentStep
 from sandline._core.requests import (
     Connection,
     CopyRequest,
@@ -38,6 +38,10 @@ from sandline._core.requests import (
     WriteRequest,
 )
 from sandline._core.values import FileInfo, Job, Receipt, Transfer
+
+if TYPE_CHECKING:  # a program that uses only sandboxes need not import these
+    from sandline._core.model_requests import Model, ModelRequest, NormalizeRequest
+    from sandline._core.model_values import AgentStep
 
 hookimpl = pluggy.HookimplMarker("sandline")
 _hookspec = pluggy.HookspecMarker("sandline")(firstresult=True)

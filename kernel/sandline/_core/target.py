@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Mapping
 from typing import TypeVar
@@ -11,6 +10,7 @@ from urllib.parse import unquote
 from pydantic import ConfigDict, Field, SecretStr, ValidationError
 
 from sandline._core.errors import InvalidRequest
+from sandline._core.usage_errors import suggest
 from sandline._core.values import Value
 
 _TARGET = re.compile(
@@ -117,10 +117,3 @@ def parse_options(model: type[OptionsT], values: Mapping[str, object], owner: st
                 reason = problem["msg"].removeprefix("Value error, ")
                 problems.append(f"option {name!r}: {reason}" if name else reason)
         raise InvalidRequest(f"{owner}: {'; '.join(problems)}") from None
-
-
-def suggest(name: str, known: list[str]) -> str:
-    """Return a suggestion to append to an error message about a mistyped `name`."""
-    if close := difflib.get_close_matches(name, known, n=1):
-        return f"; did you mean {close[0]!r}?"
-    return f"; choose from {', '.join(known)}" if known else "; there are none"

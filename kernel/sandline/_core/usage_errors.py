@@ -79,3 +79,12 @@ class _AsyncBlock(_Unentered):
         raise TypeError(f"a plain `with` cannot enter this; {self._fix}")
 
     __exit__ = __enter__
+
+
+def suggest(name: str, known: list[str]) -> str:
+    """Return a suggestion to append to an error message about a mistyped `name`."""
+    import difflib
+
+    if close := difflib.get_close_matches(name, known, n=1):
+        return f"; did you mean {close[0]!r}?"
+    return f"; choose from {', '.join(known)}" if known else "; there are none"

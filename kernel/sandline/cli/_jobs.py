@@ -11,7 +11,6 @@ import click
 from pydantic import TypeAdapter, ValidationError
 
 from sandline._core.errors import Unsupported
-from sandline._core.option_types import MemorySize
 from sandline._core.validation import Command
 from sandline._core.values import Job
 from sandline.cli._options import OpenSandbox, sandbox_options
@@ -55,8 +54,12 @@ def detach_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _parse_size(context: object, parameter: object, text: str | None) -> int | None:
+    if text is None:
+        return None
+    from sandline._core.option_types import MemorySize  # which a plain `sandline run` does not need
+
     try:
-        return None if text is None else TypeAdapter[int](MemorySize).validate_python(text)
+        return TypeAdapter[int](MemorySize).validate_python(text)
     except ValidationError:
         raise click.BadParameter("give a size such as 500K or 64M.") from None
 

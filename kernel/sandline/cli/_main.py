@@ -1,5 +1,6 @@
 """The `sandline` command: finds subcommands by entry point, and turns errors into one line."""
 
+import gc
 import logging
 import os
 import sys
@@ -7,6 +8,7 @@ from typing import NoReturn
 
 import click
 
+from sandline import __version__
 from sandline._core import discovery
 from sandline._core.errors import PluginError, SandlineError
 from sandline.cli._output import plain
@@ -37,12 +39,13 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="sandline", message="sandline %(version)s")
+@click.version_option(__version__, message="sandline %(version)s")
 def sandline() -> None:
     """Exact commands and files in any sandbox."""
 
 
 def main() -> NoReturn:
+    gc.set_threshold(100_000)  # importing makes many objects and little garbage
     # If stdin, stdout or stderr is closed, fill its slot, or the next file opened would take it.
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
@@ -73,6 +76,8 @@ def main() -> NoReturn:
         _fail(f"{where}{error.strerror or error}", _OWN_FAILURE)
     except SandlineError as error:
         _fail(str(error), _OWN_FAILURE)
+    finally:
+        gc.freeze()  # or Python spends a tenth of a short command's time on collecting at exit
 
 
 def _one_line(message: str) -> str:

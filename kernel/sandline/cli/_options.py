@@ -5,15 +5,16 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from sandline._connect import connect
 from sandline._core.errors import InvalidRequest
-from sandline._sandbox.sandbox import Sandbox
 
-OpenSandbox = Callable[[], AbstractAsyncContextManager[Sandbox]]
+if TYPE_CHECKING:
+    from sandline._sandbox.sandbox import Sandbox
+
+OpenSandbox = Callable[[], AbstractAsyncContextManager["Sandbox"]]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -38,6 +39,8 @@ def sandbox_options(
         @click.option("--keep-background", is_flag=True, help="Leave background processes alive.")
         @functools.wraps(command)
         def with_sandbox(on: str, via: str | None, keep_background: bool, **rest: Any) -> Any:
+            from sandline._connect import connect  # which `sandline --version` does not need
+
             opener = functools.partial(connect, on, via=via, keep_background=keep_background)
             return command(open_sandbox=opener, **rest)
 

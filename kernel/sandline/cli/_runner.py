@@ -1,6 +1,5 @@
 """Running a subcommand's coroutine so that a signal still closes its sandbox."""
 
-import asyncio
 import signal
 import sys
 from collections.abc import Coroutine
@@ -32,6 +31,8 @@ def run_async(main: Coroutine[Any, Any, _T]) -> _T:
 
     A second signal kills this process at once, and the sandbox's launcher cleans up.
     """
+    import asyncio  # which `sandline --version` does not need
+
     received: list[int] = []
 
     async def guarded() -> _T:

@@ -188,11 +188,12 @@ def test_a_name_clash_names_both_distributions(tmp_path):
 def test_only_what_is_asked_for_is_imported():
     program = """
 import asyncio, sys, sandline
-assert "importlib_metadata" not in sys.modules
+assert not {"importlib.metadata", "pydantic"} & set(sys.modules)
 async def main():
     async with sandline.connect("local") as box:
         await box.run("true")
 asyncio.run(main())
 print([name for name in sys.modules if name.startswith(("asyncssh", "sandline_", "click", "rich"))])
+assert "sandline._core.model_values" not in sys.modules
 """
     assert subprocess.check_output([sys.executable, "-c", program]) == b"[]\n"

@@ -7,7 +7,6 @@ from sandline._builtin.launchers.link import Link
 from sandline._builtin.launchers.python.bootstrap import NoPython
 from sandline._builtin.launchers.python.link import History, PythonLink
 from sandline._builtin.launchers.settings import ShellSettings
-from sandline._builtin.launchers.sh.pool import ShellPool
 from sandline._core.errors import ConnectFailed, Unsupported
 from sandline._core.tasks import logger, uninterrupted
 
@@ -57,6 +56,8 @@ class LinkOpener:
         return link
 
     async def _open_sh(self) -> Link:
+        from sandline._builtin.launchers.sh.pool import ShellPool  # which most sandboxes never need
+
         settings = self._settings
         # A command may have removed the directory since, and another user may have no way to it.
         if self._history.directory or settings.is_other_user:

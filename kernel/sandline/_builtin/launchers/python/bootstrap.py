@@ -58,12 +58,13 @@ def _quote(word: str) -> str:
 def payload(settings: "Settings") -> bytes:
     # Bytecode saves the time to compile, but on a network it takes longer than that to send.
     is_near = not settings["lease"] or settings["is_disposable"]
-    loader, modules = _bundle(with_bytecode=is_near)
+    compression = 0 if not settings["lease"] else 1 if is_near else 6
+    loader, modules = _bundle(compression, with_bytecode=is_near)
     return marshal.dumps((loader, modules, dict(settings), _BOOT), _MARSHAL_VERSION)
 
 
 @functools.cache
-def _bundle(*, with_bytecode: bool) -> tuple[bytes, bytes]:
+def _bundle(compression: int, *, with_bytecode: bool) -> tuple[bytes, bytes]:
     """Return the loader's source, and the other modules as it takes them."""
     paths = {path.stem: path for path in Path(__file__).with_name("remote").glob("*.py")}
     loader = paths.pop("loader").read_bytes()
@@ -75,7 +76,7 @@ def _bundle(*, with_bytecode: bool) -> tuple[bytes, bytes]:
     }
     version = f"{sys.implementation.name} {sys.hexversion >> 16}"
     modules = marshal.dumps((sources, version, code), _MARSHAL_VERSION)
-    return loader, zlib.compress(modules, 1 if with_bytecode else 6)
+    return loader, zlib.compress(modules, compression)
 
 
 class BootOutput(StartupOutput):
