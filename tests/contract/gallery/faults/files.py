@@ -70,3 +70,12 @@ class HashesItsInput(Transport):
         content = await content_of(request)
         await self.box.write_file(request.path, content[: 24 << 20])
         return receipt(content)
+
+
+@breaks("F2_an_atomic")
+class KeepsHardLinks(WritesInPlace):
+    @hookimpl
+    async def sandline_write_file(self, request):
+        if (await self.box.run(["stat", "-c%h", request.path])).stdout == b"2\n":
+            return await super().sandline_write_file(request)
+        return await self.box.write_file(request.path, await content_of(request))

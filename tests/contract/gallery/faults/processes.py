@@ -1,6 +1,7 @@
 """Faults in starting, awaiting and killing commands."""
 
 import asyncio
+import os
 from contextlib import asynccontextmanager, suppress
 
 import sandline
@@ -167,3 +168,15 @@ class FailsAfter300Commands(Transport):
 @breaks("L4_a_crowd")
 class FailsAt128Commands(HasTenSessions):
     limit = 127
+
+
+@breaks("L1_the_directory")
+class TidiesTheDirectory(Transport):
+    def spawn(self, request):
+        return super().spawn(request, cwd=request.cwd and os.path.normpath(request.cwd))
+
+
+@breaks("L5_the_shell_starts")
+class ExportsShellOptions(Transport):
+    def spawn(self, request):
+        return super().spawn(request, env={**request.env, "SHELLOPTS": "pipefail"})

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 import sandline
-from sandline.plugin import Pipe
+from sandline.plugin import Pipe, hookimpl
 from tests.contract.gallery.honest import Process, Transport, breaks, source
 
 
@@ -118,3 +118,14 @@ class CapsStdoutAt256MiB(CapsOutputSilently):
 @breaks("S7_neither")
 class CapsStderrAt16MiB(CapsOutputSilently):
     caps = (1 << 60, 16 << 20)
+
+
+@breaks("S4_forwarding")
+class ReadsAhead(Transport):
+    @hookimpl
+    async def sandline_forward_stream(self, request):
+        moved, chunk = 0, await request.source.read(1 << 16)
+        while chunk:
+            ahead, _ = await asyncio.gather(request.source.read(1 << 16), request.sink(chunk))
+            moved, chunk = moved + len(chunk), ahead
+        return moved
