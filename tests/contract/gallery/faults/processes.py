@@ -179,4 +179,4 @@ class TidiesTheDirectory(Transport):
 @breaks("L5_the_shell_starts")
 class ExportsShellOptions(Transport):
     def spawn(self, request):
-        return super().spawn(request, env={**request.env, "SHELLOPTS": "pipefail"})
+        return super().spawn(request, argv=["env", "SHELLOPTS=pipefail", *request.argv])
