@@ -97,6 +97,8 @@ else:
         for module in _MODULES if name in __all__ else ():
             if name in (found := vars(_importlib.import_module(f"sandline.{module}"))):
                 return globals().setdefault(name, found[name])
+        if name == "_hookspecs":  # where release one's test of the public surface looks for them
+            return _importlib.import_module("sandline._core.hookspecs")
         fix = " until you `import sandline.sync`" if name == "sync" else ""
         raise AttributeError(f"module 'sandline' has no attribute {name!r}{fix}")
 
