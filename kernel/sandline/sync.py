@@ -173,6 +173,16 @@ class Sandbox(_Wrapper[sandline.Sandbox]):
         """Which launcher runs the commands. None if the transport starts them in its own way."""
         return self._wrapped.launcher
 
+    def call(self, work: Callable[[sandline.Sandbox], Coroutine[Any, Any, _Result]]) -> _Result:
+        """Run `work(box)` on the background thread, where `box` is this sandbox's async form."""
+        return self._loop.call(lambda: work(self._wrapped))
+
+    async def acall(
+        self, work: Callable[[sandline.Sandbox], Coroutine[Any, Any, _Result]]
+    ) -> _Result:
+        """Like `call`, but awaited from any event loop. Cancelling it cancels `work`."""
+        return await self._loop.acall(lambda: work(self._wrapped))
+
     run = _blocking(sandline.Sandbox.run)
     spawn = _scoped(sandline.Sandbox.spawn, Process, "process")
     session = _scoped(sandline.Sandbox.session, Session, "shell")

@@ -24,7 +24,8 @@ def parameters(function):
 @pytest.mark.parametrize("name", ["Sandbox", "Process", "Reader", "Writer"])
 def test_it_has_every_async_call_with_the_same_arguments(name):
     original, twin = getattr(sandline, name), getattr(sync, name)
-    assert public(twin) == public(original) | ({"close"} if name == "Sandbox" else set())
+    extra = {"close", "call", "acall"} if name == "Sandbox" else set()
+    assert public(twin) == public(original) | extra
     for member in public(original):
         if callable(getattr(original, member)):
             assert parameters(getattr(twin, member)) == parameters(getattr(original, member))

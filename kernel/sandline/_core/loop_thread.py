@@ -52,6 +52,26 @@ class LoopThread:
             raise
         return call.result()
 
+    async def acall(self, work: Callable[[], Coroutine[Any, Any, _T]]) -> _T:
+        """Await `work` from any loop. Cancelling stops it, and waits until it has stopped."""
+        if threading.current_thread() is self._thread:
+            return await work()
+        finished = Future[None]()
+        finished.set_running_or_notify_cancel()  # so that a cancelled wait leaves it pending
+        call = _Call(work, lambda: finished.set_result(None))
+
+        async def wait() -> None:
+            await asyncio.wrap_future(finished)
+
+        self.soon(call.start)
+        try:
+            await wait()
+        except asyncio.CancelledError:
+            self.soon(call.cancel)
+            await uninterrupted(wait())
+            raise
+        return call.result()
+
 
 @functools.cache
 def _started(pid: int) -> LoopThread:
@@ -68,8 +88,11 @@ def shared_loop() -> LoopThread:
 
 
 class _Call(Generic[_T]):
-    def __init__(self, work: Callable[[], Coroutine[Any, Any, _T]]) -> None:
+    def __init__(
+        self, work: Callable[[], Coroutine[Any, Any, _T]], notify: Callable[[], None] = lambda: None
+    ) -> None:
         self._work = work
+        self._notify = notify
         self._task: asyncio.Task[_T] | None = None
         self._finished = False
         self._wakeup = threading.Lock()  # an Event can be left locked by an interrupt
@@ -93,6 +116,7 @@ class _Call(Generic[_T]):
             task.exception()  # an interrupted caller will not ask for it
         self._finished = True
         self._wakeup.release()
+        self._notify()
 
     def wait(self) -> None:
         before = _cancellations()
