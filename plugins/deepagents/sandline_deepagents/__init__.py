@@ -1,0 +1,5 @@
+"""Any Sandline target as a sandbox backend for deepagents."""
+
+from sandline_deepagents._backend import SandlineBackend
+
+__all__ = ["SandlineBackend"]
