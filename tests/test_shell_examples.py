@@ -18,7 +18,7 @@ from tests.test_docs import PAGES, ROOT, commands, examples
 
 # Each page's commands, by how they begin. A line that is not listed fails the guard below.
 RUN = {
-    "README.md": ["sandline run"],
+    "README.md": ["sandline run", "sandline batch"],
     "docs/acp.md": ["sandline acp"],
     "docs/agents.md": ["export", "sandline agent", "sandline trace"],
     "docs/batch.md": ["sandline batch tasks.jsonl --on namespace: -j"],
@@ -27,6 +27,7 @@ RUN = {
     "docs/daytona.md": ["DAYTONA_API_KEY=... sandline certify"],
     "docs/outages.md": ["sandline run"],
     "docs/plugins.md": ["sandline run", "sandline certify"],
+    "docs/ssh.md": ["sandline run"],
     "docs/serve.md": ["sandline serve", "ssh"],
     "plugins/acp/README.md": ["sandline acp"],
     "plugins/agent/README.md": ["sandline agent", "sandline trace", "sandline batch"],
@@ -93,6 +94,7 @@ def test_a_pages_commands_run(page, server, tmp_path, request):
         "DAYTONA_API_KEY=...": f"DAYTONA_API_KEY={daytona.KEY}",
         "daytona://ID": "daytona://box",
         "http://localhost:8000/v1": openai.url,
+        "--model openai:gpt-4o": f"--model 'openai:gpt-4o?base_url={openai.url}'",
         "gemini --acp": shlex.join(agent),
         "make test": "echo tested",
         "--host-key": f"--port {port} --host-key",
@@ -101,7 +103,8 @@ def test_a_pages_commands_run(page, server, tmp_path, request):
     (tmp_path / ".ssh").mkdir()
     sshd.write_key(tmp_path / ".ssh/id_ed25519")
     (tmp_path / "task.txt").write_text("Say hello")
-    (tmp_path / "tasks.jsonl").write_text(examples("docs/batch.md", "jsonl")[0])
+    tasks = examples(page if page == "README.md" else "docs/batch.md", "jsonl")
+    (tmp_path / "tasks.jsonl").write_text(tasks[0])
     site, tools = tmp_path / "site", tmp_path / "bin"
     install(site, "nice", {"transports": "nice = nice"}, nice=examples("docs/plugins.md")[0])
     if "daytona:" in text:
