@@ -17,7 +17,7 @@ from inspect_ai.util import (
 )
 
 from sandline import CommandResult, CommandTimeout, InvalidRequest, OutputLimitExceeded
-from sandline_inspect._cancellation import apart
+from sandline.plugin import cancel_once
 from sandline_inspect._tools import SharedTools
 from sandline_inspect._workspace import Workspace
 
@@ -134,7 +134,7 @@ class Calls(SandboxEnvironment):
 
 async def _call(call: Coroutine[Any, Any, _T]) -> _T:
     try:
-        return await apart(call)
+        return await cancel_once(call)
     except InvalidRequest as error:  # nothing ran, and the model can correct a NUL or a bad path
         raise ToolError(str(error)) from error
 

@@ -8,9 +8,8 @@ from typing import Self
 import anyio
 
 from sandline import Sandbox, SandlineError
-from sandline.plugin import Outcome, uninterrupted
+from sandline.plugin import Outcome, cancel, uninterrupted
 from sandline_inspect import _directories
-from sandline_inspect._cancellation import stop
 from sandline_inspect._config import SandlineConfig, connect
 
 logger = logging.getLogger("sandline.inspect")
@@ -39,7 +38,8 @@ class Workspace:
         try:
             await self.sandbox()
         except BaseException:
-            await stop(self._holder)
+            with anyio.CancelScope(shield=True):
+                await cancel(self._holder)
             raise
         return self
 
