@@ -23,4 +23,4 @@ def test_the_examples_install_are_listed_and_certify(new_venv):
     listed = json.loads(venv.run("sandline", "plugins", "--json"))["plugins"]
     assert {"nice", "acme"} <= {row["name"] for row in listed if not row["error"]}
     for candidate in ("nice:?level=5", "--provider=acme"):
-        venv.run("sandline", "certify", candidate)
+        venv.run("sandline", "certify", candidate, "--timeout=60")

@@ -42,6 +42,34 @@ def sandline_model(request):
 def sandline_normalize_step(request):
     return StepDraft().build()
 """
+PYDANTIC_AI = """
+import asyncio
+from sandline_pydantic_ai import SandlineWorkspace
+
+async def main():
+    async with SandlineWorkspace("local") as sandboxes:
+        print((await sandboxes.backend().run("echo $((6 * 7))", shell=True)).stdout, end="")
+
+asyncio.run(main())
+"""
+DEEPAGENTS = """
+import sandline.sync
+from sandline_deepagents import SandlineBackend
+
+with sandline.sync.connect("local") as box:
+    print(SandlineBackend(box).execute("echo $((6 * 7))").output, end="")
+"""
+MCP = """
+import asyncio, pathlib, sys, mcp
+
+async def main():
+    program = str(pathlib.Path(sys.executable).with_name("sandline"))
+    server = mcp.StdioServerParameters(command=program, args=["mcp", "--on", "local"])
+    async with mcp.Client(mcp.stdio_client(server)) as client:
+        print((await client.call_tool("shell", {"command": "echo $((6 * 7))"})).content[0].text)
+
+asyncio.run(main())
+"""
 HARBOR_TASK = {
     "task.toml": '[environment]\nnetwork_mode = "no-network"\nworkdir = "/app"\n',
     "instruction.md": "Write 1 to /app/answer.\n",
@@ -119,6 +147,10 @@ def acp(venv, fixture):
     assert answer == "Hello."
 
 
+def adapter(program, venv, fixture):
+    assert "42" in venv.run("python", "-c", program)
+
+
 def inspect(venv, fixture):
     shutil.copy(ROOT / "tests/inspect/tasks.py", venv.work)
     settings = {"TARGET": f"local:{venv.work}", "SCRIPT": "cat prepared", "SAMPLES": "1"}
@@ -153,10 +185,13 @@ JOBS = {
     "sandline-container": container,
     "sandline-contract": contract,
     "sandline-daytona-pty": daytona_pty,
+    "sandline-deepagents": partial(adapter, DEEPAGENTS),
     "sandline-gemini": partial(provider, "gemini", gemini.Endpoint, gemini.says),
     "sandline-harbor": harbor,
     "sandline-inspect": inspect,
+    "sandline-mcp": partial(adapter, MCP),
     "sandline-namespace": namespace,
     "sandline-openai": partial(provider, "openai", chat.OpenAI, chat.OpenAI.says),
+    "sandline-pydantic-ai": partial(adapter, PYDANTIC_AI),
     "sandline-ssh": ssh,
 }
