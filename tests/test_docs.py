@@ -23,6 +23,7 @@ RUN_HERE = ["docs/guide.md", "docs/outages.md", "plugins/gemini/README.md"]
 RUN_ELSEWHERE = {
     "README.md": (1, "container/test_container_docs.py"),
     "docs/acp.md": (1, "acp/test_acp.py"),
+    "docs/adapters.md": (3, "support/adapters.py"),  # and pydantic_ai/check_agent.py
     "docs/agents.md": (2, "agent/test_safeguards.py"),
     "docs/batch.md": (1, "batch/test_scores.py"),
     "docs/containers.md": (2, "container/test_container_docs.py"),

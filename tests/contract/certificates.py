@@ -112,7 +112,7 @@ def certify(name):
 
 def main(names):
     CERTIFICATES.mkdir(parents=True, exist_ok=True)
-    with ProcessPoolExecutor(3) as pool:  # each spends minutes waiting
+    with ProcessPoolExecutor(4) as pool:  # each spends minutes waiting
         if any(list(pool.map(certify, names or CANDIDATES))):
             sys.exit("not every plugin was certified")
     if missing := [name for name in CANDIDATES if not (CERTIFICATES / f"{name}.json").exists()]:
