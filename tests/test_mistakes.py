@@ -4,9 +4,11 @@ import ast
 import asyncio
 import logging
 import os
+import re
 import shlex
 import socket
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -152,7 +154,41 @@ def test_sync_was_not_imported(monkeypatch):
 
 async def test_a_plugin_was_not_installed(monkeypatch):
     monkeypatch.setattr(discovery, "installed", lambda kind: [])
+    monkeypatch.setattr(discovery, "_known", lambda kind: [])
     monkeypatch.setattr(discovery, "load", discovery.load.__wrapped__)
     with pytest.raises(sandline.PluginError, match="not installed; install the sandline-ssh"):
-        async with sandline.connect("ssh://127.0.0.1"):
+        async with sandline.connect("ssh:"):
             pass
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [(kind, name) for kind, names in discovery._DISTRIBUTIONS.items() for name in names],
+)
+def test_a_missing_plugin_names_its_directory(monkeypatch, kind, name):
+    monkeypatch.setattr(discovery, "installed", lambda kind: [])
+    monkeypatch.setattr(discovery, "_known", lambda kind: [])
+    with pytest.raises(sandline.PluginError) as caught:
+        discovery.load.__wrapped__(kind, name)
+    directories = str(caught.value).partition("`pip install ")[2].removesuffix("`").split()
+    files = [Path(__file__).parents[1] / each / "pyproject.toml" for each in directories]
+    projects = [tomllib.loads(file.read_text())["project"] for file in files]
+    needed = re.findall(r"sandline-[a-z-]+", str([each["dependencies"] for each in projects]))
+    assert {each["name"] for each in projects} == {discovery._DISTRIBUTIONS[kind][name], *needed}
+
+
+@pytest.mark.parametrize(
+    ("target", "fix"),
+    [
+        ("docker:debian:12", "?image=NAME"),
+        ("docker://debian:12", "?image=NAME"),
+        ("docker://debian:latest", "?image=NAME"),
+        ("exec:env", "?command=PREFIX"),
+    ],
+)
+async def test_an_option_was_written_as_an_address(monkeypatch, tmp_path, target, fix):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/missing")
+    with pytest.raises(sandline.InvalidRequest) as caught:
+        async with sandline.connect(target):
+            pass
+    assert fix in str(caught.value)

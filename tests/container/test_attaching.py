@@ -73,7 +73,9 @@ async def test_through_ssh_a_timeout_kills_inside_and_no_command_line_has_a_secr
 
 
 async def test_a_missing_container_is_named(target):
-    assert "there is no container 'absent'" in await refusal(ConnectFailed, target("absent"))
+    absent = await refusal(ConnectFailed, target("absent"))
+    assert "there is no container 'absent'" in absent
+    assert ":?image=NAME" in absent
 
 
 async def test_a_container_that_stops_fails_its_calls_and_says_so(podman, target):

@@ -76,6 +76,13 @@ def load(kind: Kind, name: str) -> Any:
         ) from error
 
 
+def _directories(owner: str) -> str:
+    """Paths for pip, which would look up a bare name on an index and may find someone else's."""
+    needed = ["sandline-agent"] if owner in ("sandline-acp", "sandline-mcp") else []
+    names = (name.removeprefix("sandline-").replace("-", "_") for name in [*needed, owner])
+    return " ".join(f"./plugins/{name}" for name in names)
+
+
 def _find(kind: Kind, name: str) -> EntryPoint:
     entries = _known(kind)
     if name not in (entry.name for entry in entries):
@@ -87,7 +94,10 @@ def _find(kind: Kind, name: str) -> EntryPoint:
         owners = " and ".join(sorted(map(distribution, matches)))
         raise PluginError(f"the {kind} {name!r} is provided by {owners}; uninstall all but one")
     if owner := _DISTRIBUTIONS[kind].get(name):
-        raise PluginError(f"the {kind} {name!r} is not installed; install the {owner} distribution")
+        raise PluginError(
+            f"the {kind} {name!r} is not installed; install the {owner} distribution from "
+            f"Sandline's repository, as in `pip install {_directories(owner)}`"
+        )
     if kind == "transport" and "." in name:
         raise PluginError(f"no transport is named {name!r}; write a host as ssh://{name}")
     known = sorted({entry.name for entry in entries} | _DISTRIBUTIONS[kind].keys())

@@ -22,6 +22,7 @@ _TARGET = re.compile(
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[^\[\]]+)\]|(?P<host>[^:\[\]]*))(?::(?P<port>[0-9]{1,5}))?")
 _NOT_A_LIST = ("list_type", "tuple_type", "set_type", "frozen_set_type", "sequence_str")
 _EXAMPLES = "local, local:/dir or ssh://user@host:port/dir"
+_OPTIONS = "an image or a command is an option, as in ?image=NAME or ?command=PREFIX"
 
 
 class Target(Value):
@@ -59,7 +60,7 @@ def _parse(text: str) -> tuple[Target, dict[str, object]]:
     if path and not path.startswith("/"):
         raise InvalidRequest(
             f"a target's path is absolute: write {scheme}:/dir, or {scheme}:/~/dir for a directory "
-            f"under the home; a scheme that takes a host has it after ://"
+            f"under the home; a host goes after ://, and {_OPTIONS}"
         )
     login, _, location = (match["authority"] or "").rpartition("@")
     user, has_password, password = login.partition(":")
@@ -67,7 +68,8 @@ def _parse(text: str) -> tuple[Target, dict[str, object]]:
     if not address or (address["port"] and not 0 < int(address["port"]) < 65536):
         raise InvalidRequest(
             f"the target's address must be host or host:port, with a port from 1 to 65535, as in "
-            f"{scheme}://host:22/dir or {scheme}://[::1]/dir; percent-encode / and ? in a password"
+            f"{scheme}://host:22/dir or {scheme}://[::1]/dir; percent-encode / and ? in a "
+            f"password; {_OPTIONS}"
         )
     target = Target(
         scheme=scheme,

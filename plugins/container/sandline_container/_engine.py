@@ -56,9 +56,10 @@ def name_to_attach(request: ConnectRequest[Any], kind: str) -> str | None:
     """The container or service that the target names, or None if it asks for a new sandbox."""
     target = request.target
     if not _NAME.fullmatch(target.host or "new") or target.port or target.password:
+        image = f"; for an image, write {target.scheme}:?image=NAME" if kind == "container" else ""
         raise InvalidRequest(
             f"a {target.scheme} target names a {kind} in letters, digits and _.-, as in "
-            f"{target.scheme}://web or {target.scheme}://user@web/dir"
+            f"{target.scheme}://web or {target.scheme}://user@web/dir{image}"
         )
     if target.host:
         refuse_making_options(request)

@@ -30,7 +30,7 @@ async def sandline_connect(request: ConnectRequest[ContainerOptions]) -> AsyncIt
         )
     async with Engine.reach(request) as engine:
         if name:
-            opening = engine.attach(await _find_running(engine, name), _snapshots.take)
+            opening = engine.attach(await _find_running(engine, name, scheme), _snapshots.take)
         else:
             making = partial(open_container, await engine.identified(), request.options)
             opening = with_interpreter(engine, making)
@@ -48,10 +48,11 @@ async def sandline_prune(request: PruneRequest[ContainerOptions]) -> None:
         await prune(engine, request)
 
 
-async def _find_running(engine: Engine, name: str) -> Container:
+async def _find_running(engine: Engine, name: str, scheme: str) -> Container:
     if not (found := await engine.describe("container", Container, name, slow=False)):
         raise ConnectFailed(
-            f"there is no container {name!r}; {engine.advice('ps', '-a')} lists them"
+            f"there is no container {name!r}; {engine.advice('ps', '-a')} lists them; to make one "
+            f"from an image, write {scheme}:?image=NAME"
         )
     if (status := found[0].status) != "running":
         verb = "unpause" if status == "paused" else "start"
