@@ -121,6 +121,13 @@ def test_ssh_through_the_systems_client(mac, server):
     assert output_of(mac.python(program(EVERYDAY_USE), target)) == "python"
 
 
+def test_exec(mac, server):
+    mac.install("ssh", need("ssh"))
+    prefix = f"ssh -F /dev/null -i {server.identity} -p {server.port}"
+    prefix += f" -o UserKnownHostsFile={server.directory}/known_hosts dash@127.0.0.1"
+    assert output_of(mac.python(program(EVERYDAY_USE), f"exec:?command={prefix}")) == "python"
+
+
 def test_daytona(mac):
     with daytona.stand_in() as service:
         assert output_of(mac.python(program(EVERYDAY_USE), service.target("v0"))) == "python"
