@@ -8,7 +8,6 @@ from typing import NoReturn
 
 import click
 
-from sandline import __version__
 from sandline._core import discovery
 from sandline._core.errors import PluginError, SandlineError
 from sandline.cli._output import plain
@@ -39,7 +38,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, message="sandline %(version)s")
+@click.version_option(package_name="sandline", message="sandline %(version)s")
 def sandline() -> None:
     """Exact commands and files in any sandbox."""
 
