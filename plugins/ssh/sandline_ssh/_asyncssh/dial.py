@@ -44,6 +44,7 @@ class _Hop:
         self.config = config
         self.previous: asyncssh.SSHClientConnection | None = None
         self._login = login
+        self._broken_exchanges = 0
         self._check = HostKeyCheck(config)
         self._credentials = Credentials(config)
 
@@ -58,11 +59,12 @@ class _Hop:
             except SandlineError:
                 raise
             except (asyncssh.ConnectionLost, ConnectionResetError, BrokenPipeError) as error:
-                if not self._check.is_exchanging_keys:
+                self._broken_exchanges += self._check.is_exchanging_keys
+                if self._broken_exchanges < 3:  # fewer may be the network's doing
                     raise ConnectionResetError(str(error)) from error
                 raise ConnectFailed(  # asyncssh leaves it to the server to notice
-                    f"{self.config} hung up during the key exchange, as sshd does if the client "
-                    "accepts none of its host keys' types; check HostKeyAlgorithms"
+                    f"{self.config} keeps hanging up in the key exchange, as sshd does if we "
+                    "accept none of its host keys' types; check HostKeyAlgorithms"
                 ) from error
             except (asyncssh.Error, ValueError) as error:
                 is_host_key = isinstance(error, asyncssh.HostKeyNotVerifiable)
