@@ -106,7 +106,8 @@ def test_the_walk_through_shows_the_example_transport_and_its_tests_run(tmp_path
 
 
 def test_the_table_of_certificates_has_every_plugin_and_guarantee():
-    guarantees, table = (ROOT / "docs/contract.md").read_text().split("<!-- table -->")
+    guarantees, _, rest = (ROOT / "docs/contract.md").read_text().partition("## Certifying")
+    table = rest.partition("<!-- table -->")[2]
     rows = r"(?m)^\| ([B-Z]\d) \|"  # A is for the agent loop, which has no certificate
     assert sorted(re.findall(rows, table)) == sorted(re.findall(rows, guarantees))
     assert re.findall(r"\w+", table.strip().splitlines()[0]) == list(certificates.CANDIDATES)

@@ -70,7 +70,7 @@ CANDIDATES = {
     "openssh": partial(_ssh, "openssh"),
     "pty": partial(_plain, "pty"),
     "daytona": _daytona,
-    "namespace": partial(_plain, "namespace"),
+    "namespace": partial(_plain, "namespace:?private_root"),
     "docker": partial(_new_container, containers.docker),
     "podman": partial(_new_container, containers.podman),
     "exec_sudo": _exec_sudo,
