@@ -194,7 +194,7 @@ async def test_D1_prune_spares_a_live_client_and_a_killed_one_leaves_nothing(
         assert output_of(mac_with_docker.sandline("prune")) == "nothing to remove"
     await until_gone(docker, name)
     await until(lambda: not docker("images", "--quiet", "localhost/sandline-snapshot"))
-    assert not processes_naming("sleep\x003601")
+    await until(lambda: not processes_naming("sleep\x003601"))
 
 
 @on_docker

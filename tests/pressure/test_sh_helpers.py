@@ -67,9 +67,10 @@ async def test_a_removed_shell_is_not_a_missing_file(debian):
 
 
 async def test_a_kill_that_is_itself_killed_raises(debian):
-    # On TERM, this kills the supervisor's newest shell, which is the one that sent it.
-    supervisor = "$(grep -lz =supervisor$ /proc/[0-9]*/environ | cut -d/ -f3 | sort -n | tail -n 1)"
-    script = f"trap 'kill -9 {supervisor}' TERM; echo; while :; do sleep 90 & wait; done"
+    # On TERM, this kills the supervisor's shells that are newer than itself. One of them sent it.
+    shells = "$(grep -lz =supervisor$ /proc/[0-9]*/environ | cut -d/ -f3 | sort -n)"
+    kill = f"for p in {shells}; do [ $p -lt $$ ] || kill -9 $p; done"
+    script = f"trap '{kill}' TERM; echo; while :; do sleep 90 & wait; done"
     container = debian()
     async with container.connect(keepalive=0.5) as box, box.spawn(script) as process:
         await process.stdout.readline()

@@ -5,6 +5,7 @@ Each call runs in a thread, where cancelling it raises KeyboardInterrupt, as Ctr
 
 import asyncio
 import functools
+import inspect
 import sys
 import threading
 from concurrent.futures import Future
@@ -73,6 +74,9 @@ class Facade:
     async def _call(self, method, *args, **more):
         if progress := more.get("progress"):  # the suite's callbacks belong on the suite's loop
             more["progress"] = functools.partial(_call_on, asyncio.get_running_loop(), progress)
+        if args and inspect.iscoroutinefunction(sink := args[0]):
+            loop = asyncio.get_running_loop()
+            args = [lambda chunk: asyncio.run_coroutine_threadsafe(sink(chunk), loop).result()]
         return await in_thread(method, *args, **more)
 
 

@@ -120,10 +120,14 @@ class Rig:
             self.dir = made.stdout.decode().strip()
             # A faulty transport may alter the output, so check the path before `rm -rf` gets it.
             assert self.dir.rpartition("/")[2].startswith(SCRATCH_NAME), made.stdout
+            remove = ["sh", "-c", 'chmod -R u+rwx "$0"; rm -rf "$0"', self.dir]
             try:
                 yield
-            finally:
-                await self.box.run(["sh", "-c", 'chmod -R u+rwx "$0"; rm -rf "$0"', self.dir])
+            except BaseException:
+                with suppress(Exception):  # which must not replace the test's own failure
+                    await self.box.run(remove)
+                raise
+            await self.box.run(remove)
 
     def option(self, name: str) -> object:
         """Return an option's value from the subject or its target string, or None if unset."""
