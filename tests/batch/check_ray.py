@@ -151,6 +151,8 @@ def test_tasks_in_namespaces_survive_a_killed_node_and_a_killed_driver(rig, coun
             with rig.endpoint.holding(6):  # of which the head node has room for four
                 kill_worker_node()
             wait_for_row(process, count * 3 // 4)
+            # Ray may take longer than that to miss the node.
+            assert all(rig.endpoint.restarts.acquire(timeout=300) for _ in range(2))
             process.kill()
         retried, finished = rig.started_again(), rig.rows.keys()
         assert len(retried) >= 2

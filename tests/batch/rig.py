@@ -20,7 +20,7 @@ class Obedient(OpenAI):
 
     def __init__(self):
         super().__init__()
-        self.started = []
+        self.started, self.restarts = [], threading.Semaphore(0)
         self._open, self._held = threading.Event(), threading.Semaphore(0)
         self._open.set()
         self.replies = {
@@ -43,6 +43,8 @@ class Obedient(OpenAI):
     def answer(self, request):
         first, *later = request.body["messages"]
         if not later:
+            if first["content"] in self.started:
+                self.restarts.release()
             self.started.append(first["content"])
         if not self._open.is_set():
             self._held.release()
