@@ -51,8 +51,8 @@ def test_a_faulty_provider_is_refused(certify, fault, guarantee):
     assert (result.returncode, result.status[guarantee]) == (1, "failed"), result.text
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("over_ssh", [False, pytest.param(True, marks=pytest.mark.matrix)])
+@pytest.mark.matrix
+@pytest.mark.parametrize("over_ssh", [False, True])
 def test_the_gallerys_transport_is_certified_when_it_has_no_fault(certify, server, over_ssh):
     inner = "&inner=" + quote(server.target(), safe="") if over_ssh else ""
     result = certify(f"faulty:?fault=none{inner}", "--timeout=60")
