@@ -7,6 +7,7 @@ once the command is gone.
 
 import atexit
 import functools
+import inspect
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar
@@ -62,6 +63,8 @@ class Reader(_Wrapper[sandline.Reader]):
 
     def forward(self, sink: Callable[[bytes], object]) -> int:
         """Call `sink(chunk)` in another thread until the stream ends. Return the bytes moved."""
+        if inspect.iscoroutinefunction(sink):
+            raise InvalidRequest("nothing would await this sink; pass a plain function")
         return self._loop.call(lambda: self._wrapped.forward(lambda data: in_thread(sink, data)))
 
 

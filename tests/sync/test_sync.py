@@ -167,3 +167,12 @@ def test_sinks_that_block_hold_up_nobody():
 
     with sync.connect() as box, ThreadPoolExecutor(40) as threads:
         assert sum(threads.map(forward, range(40))) == 40
+
+
+def test_forward_refuses_an_async_sink_and_loses_nothing():
+    async def sink(chunk): ...
+
+    with sync.connect("local") as box, box.spawn("echo hi") as process:
+        with pytest.raises(sandline.InvalidRequest, match="plain function"):
+            process.stdout.forward(sink)
+        assert process.stdout.read() == b"hi\n"
