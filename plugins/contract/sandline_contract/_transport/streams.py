@@ -265,7 +265,8 @@ class Streams:
     @contract_test
     async def test_S8_every_size_arrives_with_its_signal(self, rig: Rig) -> None:
         await _need_terminal(rig)
-        script = """trap 'stty size' WINCH; stty size; while :; do sleep 0.05; done"""
+        # Print outside the trap, since bash drops a signal that arrives during its own trap.
+        script = "trap n=1 WINCH; n=1; while :; do [ $n ] && n= && stty size; sleep 0.05; done"
         async with rig.spawn(script, terminal=(301, 7)) as process:
             assert await process.stdout.readline() == b"7 301\r\n"
             for columns, rows in ((20, 260), (80, 24), (81, 24)):
