@@ -1,9 +1,9 @@
-import os
 import tempfile
+from glob import glob
 
 import pytest
 
-from tests.container.support import Spy
+from tests.container.support import Spy, assert_nothing_is_left
 from tests.support import containers
 
 
@@ -30,13 +30,12 @@ def docker_client(api, monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def engine(engine, monkeypatch):
+def engine(engine, monkeypatch, request):
     """Whatever a test does, it must leave nothing in the engine or in the host's TMPDIR."""
     with tempfile.TemporaryDirectory(prefix="sl-", dir="/tmp") as directory:
         monkeypatch.setenv("TMPDIR", directory)
         yield engine
-        assert engine.leftovers() == []
-        assert [name for name in os.listdir(directory) if name.startswith("sandline")] == []
+        assert_nothing_is_left(request, lambda: engine.leftovers() + glob(f"{directory}/sandline*"))
 
 
 @pytest.fixture

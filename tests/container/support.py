@@ -8,6 +8,7 @@ import sys
 from contextlib import asynccontextmanager, suppress
 
 from tests.support.containers import IMAGE
+from tests.support.processes import until
 
 
 class Spy:
@@ -53,6 +54,14 @@ def write_project(directory, top=None, **services):
         json.dumps({"services": services} | (top or {}))
     )
     return path
+
+
+def assert_nothing_is_left(request, leftovers):
+    # That contract test ends with the sandbox's processes, while the reaper is still at work.
+    if request.node.originalname == "test_D1_a_killed_clients_sandbox_is_removed":
+        with suppress(TimeoutError):
+            asyncio.run(until(lambda: not leftovers()))
+    assert leftovers() == []
 
 
 async def sh(box, script, **more):

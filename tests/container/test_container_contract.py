@@ -2,7 +2,7 @@ import pytest
 
 from sandline_container._link import breakable
 from sandline_contract import Subject, TransportContract
-from tests.container.support import write_project
+from tests.container.support import assert_nothing_is_left, write_project
 from tests.support import daytona
 from tests.support.contract import UNDER_SH, part_of_the_contract, variant
 from tests.support.programs import need
@@ -24,10 +24,11 @@ class TestNewContainer(TransportContract):
 
 
 @variant(*UNDER_SH, "D1")
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
 class TestNewContainerUnderSh(TransportContract):
     @pytest.fixture
-    def target(self, docker):
-        return Subject(docker.new(), BRISK | {"memory": "2G", "launcher": "sh"})
+    def target(self, engine):
+        return Subject(engine.new(), BRISK | {"memory": "2G", "launcher": "sh"})
 
 
 @pytest.mark.both_engines
@@ -75,11 +76,11 @@ class TestKilledExecOfANewContainer(
 @variant("C1", "C2", "C3", "C5_a_command", "C5_each", "D1")
 class TestNewContainerOverSSH(part_of_the_contract("C1", "C2", "C3", "C5", "D1")):
     @pytest.fixture
-    def target(self, docker, server, proxy):
+    def target(self, docker, server, proxy, request):
         via = server.target("root-dash", port=proxy.port) + "&keepalive=2&lease=20"
         # After a cut, the host keeps the container for one keepalive. Reconnecting must fit in it.
         yield Subject(docker.new(), {"keepalive": 5, "lease": 20}, via=via, link=proxy)
-        assert docker.leftovers() == []
+        assert_nothing_is_left(request, docker.leftovers)
 
 
 @variant("S1_every", "L3", "W5_a_timeout", "W6", "C2_the_far")
