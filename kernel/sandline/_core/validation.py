@@ -113,6 +113,26 @@ def check_timeout(seconds: object) -> None:
         raise InvalidRequest(f"timeout is a positive number of seconds or None: {seconds!r}")
 
 
+def check_expiry(seconds: object) -> None:
+    if not (isinstance(seconds, int | float) and seconds > 0):
+        raise InvalidRequest(f"expiry is a positive number of seconds, not {seconds!r}")
+
+
+def check_job_id(id: object) -> None:
+    if not isinstance(id, str):
+        raise InvalidRequest(f"a job's id is a str, as in job.id, not {type(id).__name__}")
+
+
+def check_port(port: object, lowest: int = 1) -> None:
+    if type(port) is not int or not lowest <= port <= 65535:
+        raise InvalidRequest(f"a port is a number from 1 to 65535, not {port!r}")
+
+
+def check_offset(offset: object) -> None:
+    if not isinstance(offset, int) or abs(offset) >= 1 << 62:
+        raise InvalidRequest(f"offset is a number of bytes, not {offset!r}")
+
+
 def check_size(size: object, what: str) -> None:
     if not isinstance(size, int) or size < 0:
         raise InvalidRequest(f"{what} is a number of bytes, not {size!r}")

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, nullcontext
 from typing import Literal
 
 from sandline._core import validation
-from sandline._core.errors import CommandTimeout, InvalidRequest, too_large
+from sandline._core.errors import CommandTimeout, too_large
 from sandline._core.hookspecs import (
     _sandline_download,
     _sandline_read_part,
@@ -173,8 +173,7 @@ class Sandbox(SuggestsAlternatives):
         """
         validation.check_timeout(timeout)
         validation.check_size(max_output, "max_output")
-        if not (isinstance(expiry, int | float) and expiry > 0):
-            raise InvalidRequest(f"expiry is a positive number of seconds, not {expiry!r}")
+        validation.check_expiry(expiry)
         self._processes.require(feature="jobs")
         spawn = self._request(command, env, cwd, user, None, has_input=False)
         request = StartJobRequest(
@@ -195,7 +194,8 @@ class Sandbox(SuggestsAlternatives):
         Where output was not kept, a read raises `OutputDropped`, and the next read goes on after
         the gap. If the job has timed out, leaving the block raises `CommandTimeout`.
         """
-        async with self._processes.attach(_job_request(id)) as process:
+        validation.check_job_id(id)
+        async with self._processes.attach(JobRequest(id=id)) as process:
             yield process
             if process.stdout._at_end or process.stderr._at_end:
                 await process.wait_status()  # which is on its way
@@ -208,7 +208,8 @@ class Sandbox(SuggestsAlternatives):
     async def remove_job(self, id: str) -> None:
         """Kill whatever is left of a job's process tree, and forget its output and status."""
         self._processes.require(feature="jobs")
-        await self._processes.hooks.call(sandline_remove_job, _job_request(id))
+        validation.check_job_id(id)
+        await self._processes.hooks.call(sandline_remove_job, JobRequest(id=id))
 
     async def end_processes(self) -> None:
         """Kill every process that this sandbox started, and keep the sandbox open.
@@ -257,8 +258,7 @@ class Sandbox(SuggestsAlternatives):
         `offset` and `length` choose a part, which ends early if the file does. A negative `offset`
         counts from the end.
         """
-        if not isinstance(offset, int) or abs(offset) >= 1 << 62:
-            raise InvalidRequest(f"offset is a number of bytes, not {offset!r}")
+        validation.check_offset(offset)
         validation.check_size(0 if length is None else length, "length")
         validation.check_size(limit, "limit")
         content = Capture(limit)
@@ -341,9 +341,8 @@ class Sandbox(SuggestsAlternatives):
             yield listening
 
     def _port_request(self, destination: int, listen: int) -> PortRequest:
-        for port, lowest in ((destination, 1), (listen, 0)):
-            if type(port) is not int or not lowest <= port <= 65535:
-                raise InvalidRequest(f"a port is a number from 1 to 65535, not {port!r}")
+        validation.check_port(destination)
+        validation.check_port(listen, lowest=0)
         self._processes.require(feature="ports")
         return PortRequest(destination=destination, listen=listen)
 
@@ -403,9 +402,3 @@ class Sandbox(SuggestsAlternatives):
             terminal=terminal,
             has_input=has_input,
         )
-
-
-def _job_request(id: str) -> JobRequest:
-    if not isinstance(id, str):
-        raise InvalidRequest(f"a job's id is a str, as in job.id, not {type(id).__name__}")
-    return JobRequest(id=id)

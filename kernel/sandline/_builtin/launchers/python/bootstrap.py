@@ -27,6 +27,7 @@ _BOOT = (
     'p=marshal.load(open(0,"rb",closefd=False));exec(p[0]);start(p)'
 )
 _KEPT = 1000
+_FOR_A_NETWORK = 6  # a level of zlib
 _MARSHAL_VERSION = 4  # which every Python since 3.4 reads
 _STARTING, _UNUSABLE = b"sandline:starting\n", b"sandline:unusable\n"
 
@@ -56,23 +57,22 @@ def _quote(word: str) -> str:
 
 
 def payload(settings: "Settings") -> bytes:
-    # Bytecode saves the time to compile, but on a network it takes longer than that to send.
-    is_near = not settings["lease"] or settings["is_disposable"]
-    compression = 0 if not settings["lease"] else 1 if is_near else 6
-    loader, modules = _bundle(compression, with_bytecode=is_near)
+    compression = 0 if not settings["lease"] else 1 if settings["is_disposable"] else _FOR_A_NETWORK
+    loader, modules = _bundle(compression)
     return marshal.dumps((loader, modules, dict(settings), _BOOT), _MARSHAL_VERSION)
 
 
 @functools.cache
-def _bundle(compression: int, *, with_bytecode: bool) -> tuple[bytes, bytes]:
+def _bundle(compression: int) -> tuple[bytes, bytes]:
     """Return the loader's source, and the other modules as it takes them."""
     paths = {path.stem: path for path in Path(__file__).with_name("remote").glob("*.py")}
     loader = paths.pop("loader").read_bytes()
     sources = {name: path.read_bytes() for name, path in paths.items()}
+    # Bytecode saves the time to compile, but on a network it takes longer than that to send.
     code = {
         name: marshal.dumps(SourceFileLoader(name, str(path)).get_code(name))
         for name, path in paths.items()
-        if with_bytecode
+        if compression != _FOR_A_NETWORK
     }
     version = f"{sys.implementation.name} {sys.hexversion >> 16}"
     modules = marshal.dumps((sources, version, code), _MARSHAL_VERSION)
