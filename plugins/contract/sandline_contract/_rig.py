@@ -20,8 +20,6 @@ from sandline_contract._subject import LinkControl, Subject
 _T = TypeVar("_T")
 _Test = Callable[[Any, "Rig"], Coroutine[Any, Any, None]]
 
-LONG_ALLOWANCE = 10
-"""A test of the long tier may take this many times as long as an ordinary one."""
 SCRATCH_NAME = "sandline-contract."
 
 _POLL_SECONDS = 0.03
@@ -288,7 +286,8 @@ def waits_long(test: _T) -> _T:
 
 
 def long_test(test: _Test) -> Callable[..., None]:
-    return contract_test(test, LONG_ALLOWANCE)
+    """A test of the long tier may take ten times as long as an ordinary one."""
+    return contract_test(test, allowance=10)
 
 
 def contract_test(test: _Test, allowance: int = 1) -> Callable[..., None]:
@@ -319,4 +318,5 @@ def contract_test(test: _Test, allowance: int = 1) -> Callable[..., None]:
                 raise
 
     run.__name__, run.__doc__ = test.__name__, test.__doc__
+    vars(run)["allowance"] = allowance
     return run

@@ -19,7 +19,6 @@ from sandline_contract import LongTransportContract, ProviderContract, Subject, 
 from sandline_contract._certify.certificate import Check
 from sandline_contract._certify.judging import guarantee_of
 from sandline_contract._certify.recorder import Recorder
-from sandline_contract._transport.endurance import Endurance
 
 # A link plugin reroutes the connection, so the other guarantees are checked without it.
 _BREAK_THE_LINK = ("C1", "C2", "C3", "C4", "C5", "F2")
@@ -54,10 +53,10 @@ class _Reporter:
     def job(self) -> dict[str, Any]:
         return self._job
 
-    def pytest_runtest_logstart(self, nodeid: str) -> None:
-        name = nodeid.rpartition("::")[2]
-        seconds = self._job["timeout"] * (_rig.LONG_ALLOWANCE if hasattr(Endurance, name) else 1)
-        print(json.dumps({"started": name, "seconds": seconds}), file=self._events)
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Function) -> None:
+        seconds = self._job["timeout"] * getattr(item.function, "allowance", 1)
+        print(json.dumps({"started": item.name, "seconds": seconds}), file=self._events)
 
     def record(self, item: pytest.Item, check: Check) -> None:
         print(json.dumps({"check": check.model_dump()}), file=self._events)

@@ -108,8 +108,8 @@ def report(candidate: Candidate, certificate: Certificate, only: tuple[str, ...]
     conditions += [f"{certificate.launcher} launcher"] if certificate.launcher else []
     reasons = [f"{problem}, and was required" for problem in certificate.unmet]
     reasons += ["--only ran a part of it"] if only and not certificate.certified else []
-    outcome = "; ".join([verdict(certificate.certified, certificate.guarantees), *reasons])
-    outcome = outcome.replace("not certified", "NOT certified")
+    said = verdict(True, certificate.guarantees) if certificate.certified else "NOT certified"
+    outcome = "; ".join([said, *reasons])
     plugin = f"{candidate.name} ({certificate.distribution} {certificate.plugin_version})"
     return (
         table(shown, lambda test: f"sandline certify {subject} --only {shlex.quote(test)}")
