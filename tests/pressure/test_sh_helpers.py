@@ -86,7 +86,8 @@ async def test_busybox_ends_a_fork_storm(docker):
         container = Container(docker, name, "sh")
         async with container.connect() as box:
             await container.leave_free(70)
-            call = asyncio.create_task(box.run(f"({STORM}); sleep 90; :", timeout=2))
+            # The limit may fall at any point of the storm, so nothing after it needs a process.
+            call = asyncio.create_task(box.run(f"sleep 90 & ({STORM}); wait", timeout=4))
             await until(lambda: container.sleepers() > 50)
             container.set_limit(1)
             with pytest.raises(sandline.CommandTimeout):
