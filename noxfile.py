@@ -1,4 +1,4 @@
-"""`nox -s tests` is the ordinary suite, `nox -t ci` the other checks, and `nox -l` lists all."""
+"""`nox -s tests` is the ordinary suite, and `nox -l` lists all. .ci/run names CI's sessions."""
 
 import functools
 import os
@@ -142,10 +142,10 @@ def pythons(session: nox.Session) -> None:
     session.run("pytest", *(session.posargs or PARALLEL))
 
 
-@in_shared(tags=["ci"])
+@in_shared()
 def slow(session: nox.Session) -> None:
     """Containers, volume tests, and the contract on further transports, servers and shells."""
-    run(session, "pytest", "-m", "slow and not matrix", *(session.posargs or PARALLEL))
+    run(session, "pytest", "-m", "slow and not matrix", *(session.posargs or [*PARALLEL, "-n4"]))
 
 
 @in_shared()
@@ -154,7 +154,7 @@ def matrix(session: nox.Session) -> None:
     run(session, "pytest", "-m", "matrix", *(session.posargs or PARALLEL))
 
 
-@nox.session(tags=["ci"])
+@nox.session
 def daytona_0x(session: nox.Session) -> None:
     """The Daytona plugin on its SDK's last 0.x release, which cannot share an environment."""
     install(session, "test", plugins=["contract", "daytona_pty", "ssh"])
@@ -166,14 +166,14 @@ def daytona_0x(session: nox.Session) -> None:
     session.run("pytest", *files, *(session.posargs or PARALLEL))
 
 
-@in_shared(tags=["ci"])
+@in_shared()
 def gemini_cli(session: nox.Session) -> None:
     """The real Gemini CLI as an ACP agent, against the scripted endpoint. Needs Node.js 20."""
     program = install_gemini_cli(session)
     run(session, "pytest", "tests/acp/check_gemini_cli.py", *session.posargs, GEMINI_CLI=program)
 
 
-@in_shared(tags=["ci"])
+@in_shared()
 def codex(session: nox.Session) -> None:
     """The real Codex adapter as an ACP agent, against an endpoint that fails. Needs Node.js 20."""
     modules = npm_install(session, "codex", "@agentclientprotocol/codex-acp@2.13.0")
@@ -188,13 +188,13 @@ def llama_cpp(session: nox.Session) -> None:
     session.run("pytest", "--timeout=600", *checks("openai"), *session.posargs)
 
 
-@nox.session(tags=["ci"])
+@nox.session
 def inspect(session: nox.Session) -> None:
     """Inspect's own sandbox checks and real evals, and strict mypy on the plugin."""
     harness(session, "inspect", "inspect-ai==0.3.298")  # its self_check is not public
 
 
-@nox.session(tags=["ci"], python="3.12")
+@nox.session(python="3.12")
 def harbor(session: nox.Session) -> None:
     """Real Harbor trials, and strict mypy on the plugin."""
     harness(session, "harbor")
@@ -208,7 +208,7 @@ def harness(session: nox.Session, name: str, *pins: str) -> None:
     session.run("pytest", *checks(name), *(session.posargs or PARALLEL))
 
 
-@nox.session(tags=["ci"])
+@nox.session
 def adapters(session: nox.Session) -> None:
     """The frameworks' own suites, real agents and MCP clients, and strict mypy on the adapters."""
     plugins = ["agent", "container", "contract", "namespace", "ssh", *ADAPTERS]
@@ -219,7 +219,7 @@ def adapters(session: nox.Session) -> None:
     session.run("pytest", *tests, *(session.posargs or PARALLEL), env=env)
 
 
-@nox.session(tags=["ci"])
+@nox.session
 def ray(session: nox.Session) -> None:
     """Batches on Ray, with a worker node killed."""
     plugins = ["anthropic", "container", "contract", "namespace", "openai", "ssh"]
@@ -228,7 +228,7 @@ def ray(session: nox.Session) -> None:
     session.run("pytest", *checks("batch"), *session.posargs)
 
 
-@in_shared(tags=["ci"])
+@in_shared()
 def soak(session: nox.Session) -> None:
     """Mixed operations under faults, and crowds. `-- full` adds volume and the timings."""
     full = session.posargs == ["full"]
@@ -238,7 +238,7 @@ def soak(session: nox.Session) -> None:
     run(session, "pytest", "-s", "--show-capture=no", *files, **env)
 
 
-@nox.session(tags=["ci"])
+@nox.session
 def fuzz(session: nox.Session) -> None:
     """Coverage-guided fuzzing of our parsers. `-- SECONDS` runs each for that long."""
     install(session, "test")
@@ -246,13 +246,13 @@ def fuzz(session: nox.Session) -> None:
     session.run("python", "-m", "tests.fuzz", *session.posargs)
 
 
-@in_shared(tags=["ci"])
+@in_shared()
 def packaging(session: nox.Session) -> None:
     """Build every distribution, and use it from a clean environment outside the checkout."""
     run(session, "pytest", "--timeout=1200", *checks("packaging"), *(session.posargs or PARALLEL))
 
 
-@nox.session(tags=["ci"])
+@nox.session
 @nox.parametrize("plugin", ["ssh", "gemini"], ids=["ssh", "gemini"])
 def lower_bounds(session: nox.Session, plugin: str) -> None:
     """Tests on the oldest dependencies that we declare. Gemini's SDK needs a newer pydantic."""
@@ -267,6 +267,7 @@ def lower_bounds(session: nox.Session, plugin: str) -> None:
         session.error(f"wanted {bounds}, but got {found}")
     folders = ["kernel", "ssh", "serve"] if plugin == "ssh" else [plugin]
     once = ["-m", "not slow and not variant"]  # variants change nothing on the client
+    once.append("--ignore=tests/kernel/builtin/test_local_contract.py")  # the SSH one covers it
     # These need every provider at once, which the oldest versions do not allow.
     for name in ("features", "linear_work", "markup", "overflow"):
         once.append(f"--ignore=tests/kernel/models/test_{name}.py")

@@ -10,7 +10,8 @@ from tests.support.programs import need
 pytestmark = pytest.mark.slow
 BRISK = {"keepalive": 2, "lease": 10}
 # What the choice of engine can affect.
-_ENGINE = ("S1_every", "S2", "S8", "W3", "W5_a_timeout", "L3", "D1", "D2_a_snapshot")
+_ENGINE = ("S1_every", "S2", "S8_the", "S8_a_terminal", "W3_a_signal", "W5_a_timeout_ends_a")
+_ENGINE += ("L3_commands", "D1_closing", "D1_a_killed", "D1_a_private", "D2_a_snapshot")
 
 
 @pytest.mark.both_engines
@@ -23,7 +24,7 @@ class TestNewContainer(TransportContract):
         return Subject(engine.new(), BRISK | {"memory": "2G", "launcher": "python"})
 
 
-@variant(*UNDER_SH, "D1")
+@variant(*UNDER_SH, "D1_closing", "D1_a_killed")
 @pytest.mark.parametrize("engine", ["docker"], indirect=True)
 class TestNewContainerUnderSh(TransportContract):
     @pytest.fixture

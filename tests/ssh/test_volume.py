@@ -54,30 +54,31 @@ def _measure(program, target):
     return [int(word) for word in subprocess.check_output(command).split()]
 
 
-_STREAM_A_GIBIBYTE = """
+_STREAM = """
 import asyncio, resource, sys, sandline
 async def main():
     async with sandline.connect(sys.argv[1]) as box:
         await box.run("true")
         before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         async with box.spawn(["wc", "-c"]) as process:
-            for _ in range(1024):
+            for _ in range({size} >> 20):
                 await process.stdin.write(bytes(1 << 20))
             await process.stdin.close()
             sent = int(await process.stdout.read())
-        async with box.spawn(["head", "-c", str(1 << 30), "/dev/zero"]) as process:
+        async with box.spawn(["head", "-c", "{size}", "/dev/zero"]) as process:
             received = sum([len(chunk) async for chunk in process.stdout])
         print(sent, received, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
 asyncio.run(main())
 """
 
 
+@counts(256, 1024)
 @pytest.mark.parametrize("transport", ["local", "ssh"])
-def test_a_gibibyte_each_way_takes_under_32_mib(server, transport):
+def test_many_mib_each_way_take_under_32(server, transport, count):
     target = "local" if transport == "local" else server.target()
-    sent, received, growth_kib = _measure(_STREAM_A_GIBIBYTE, target)
+    sent, received, growth_kib = _measure(_STREAM.format(size=count << 20), target)
     print(f"{transport}: memory grew by {growth_kib / 1024:.1f} MiB")
-    assert (sent, received) == (1 << 30, 1 << 30)
+    assert (sent, received) == (count << 20, count << 20)
     assert growth_kib < 32 << 10
 
 

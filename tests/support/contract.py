@@ -11,7 +11,8 @@ import pytest
 from sandline_contract import TransportContract
 
 # What the transport can affect when the sh launcher runs on it.
-UNDER_SH = ("S1_every", "S2", "S8", "W3", "W5_a_timeout", "W6_closing_leaves", "W7_a", "C1_a_cut")
+UNDER_SH = ("S1_every", "S2", "S8", "W3_a_s", "W3_exit", "W5_a_timeout_ends_a", "C1_a_cut")
+UNDER_SH += ("W6_closing_leaves_no_process", "W7_a_blocked")
 
 
 def variant(*beginnings):

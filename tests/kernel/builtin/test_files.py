@@ -14,6 +14,7 @@ from sandline._builtin.files.extract import extract
 from sandline._builtin.files.script import _failure
 from sandline._builtin.launchers.python.call import Call
 from sandline._builtin.scripts import script
+from tests.support.contract import counts
 from tests.support.processes import until
 from tests.support.programs import need
 
@@ -142,9 +143,10 @@ async def test_a_tree_that_spans_a_mount_point_tears_no_file(server, tmp_path):
 
 
 @pytest.mark.slow
+@counts(20_000, 100_000)
 @pytest.mark.parametrize("launcher", ["python", "sh"])
-async def test_100_000_entries_are_listed(tmp_path, launcher):
-    names = sorted(map(str, range(100_000)))
+async def test_a_crowded_directory_is_listed(tmp_path, launcher, count):
+    names = sorted(map(str, range(count)))
     for name in names:
         os.mknod(tmp_path / name)
     os.utime(tmp_path / "0", (0, -1.25))
