@@ -28,9 +28,10 @@ def sandbox(program):
         directory = Path(name)
         (directory / "config.json").write_text(json.dumps({"ociVersion": "1.0.0", **config}))
         command = [runsc, "--root", f"{directory}/state", "--network=none", "--ignore-cgroups"]
-        run = [*command, "run", "--detach", "--bundle", directory, "box"]
+        box = directory.name  # Debian 12's runsc makes a machine-wide socket of this name
+        run = [*command, "run", "--detach", "--bundle", directory, box]
         subprocess.run(run, stdin=subprocess.DEVNULL, check=True)
         try:
-            yield f"exec:?command={quote(shlex.join([*command, 'exec', 'box']))}"
+            yield f"exec:?command={quote(shlex.join([*command, 'exec', box]))}"
         finally:
-            subprocess.run([*command, "delete", "--force", "box"], check=True)
+            subprocess.run([*command, "delete", "--force", box], check=True)
