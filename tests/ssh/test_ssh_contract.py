@@ -53,7 +53,8 @@ class TestTheSystemsClient(TransportContract):
         ]
     )
     def target(self, server, request):
-        with subject(server, "root-dash", request.param, client="openssh") as made:
+        # ssh gives up even a login after three silent keepalives, which a busy machine can reach.
+        with subject(server, "root-dash", request.param, client="openssh", keepalive=3) as made:
             yield made
 
 

@@ -197,6 +197,10 @@ class Engine:
         self.stack.callback(server.terminate)
         return server
 
+    def assert_is_running(self, server):
+        status, log = server.poll(), self.directory / "log"
+        assert status is None, f"the daemon exited with {status}: {log.read_text()[-3000:]}"
+
     def wait_for(self, server, is_ready):
         while not is_ready():
             if server.poll() is not None:
@@ -279,6 +283,7 @@ def docker():
         engine.wait_for(daemon, lambda: _accepts(directory / "socket"))
         engine.command = ["env", *map("=".join, engine.variables.items()), need("docker")]
         yield _with_image(engine)
+        engine.assert_is_running(daemon)
 
 
 @contextmanager

@@ -85,8 +85,8 @@ async def test_other_commands_processes_are_neither_ended_nor_reported(box):
 
 
 async def test_a_command_outlasts_several_heartbeats(target):
-    async with sandline.connect(f"{target}&keepalive=0.25") as box:
-        assert (await box.run("sleep 0.8; echo done")).stdout == b"done\n"
+    async with sandline.connect(f"{target}&keepalive=1") as box:
+        assert (await box.run("sleep 3.2; echo done")).stdout == b"done\n"
 
 
 async def test_without_subreapers_the_sh_launcher_is_chosen():
