@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import sandline
+from sandline_container._scripts import script
 from tests.container.support import client, sh, write_context, write_project
 from tests.support.containers import IMAGE
 from tests.support.contract import counts
@@ -215,3 +216,11 @@ async def test_many_at_once_cause_one_build_and_leave_nothing(
     assert engine.leftovers() == []
     await until(lambda: not processes_naming(os.environ["TMPDIR"]))
     assert not processes_naming(str(spy.log.with_suffix("")))
+
+
+def test_a_process_that_got_the_id_of_podmans_dead_server_is_spared(tmp_path):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
+        (tmp_path / "api.pid").write_text(f"{bystander.pid}\n")
+        subprocess.run(["sh", "-c", script("remove") + '\nstop_api "$0"', tmp_path], check=True)
+    assert bystander.returncode == 0
+    assert not list(tmp_path.iterdir())

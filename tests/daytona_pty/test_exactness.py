@@ -5,16 +5,19 @@ import hashlib
 import json
 import os
 import random
+import re
 import secrets
+import signal
+import subprocess
 import time
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import pytest
 
 import sandline
 from sandline_daytona_pty._local import open_terminal
-from tests.support.processes import is_alive, until
+from tests.support.processes import bystander, is_alive, until
 
 MIB = 1 << 20
 
@@ -118,6 +121,24 @@ def framed_shells(service):
         with suppress(OSError):
             sessions.update(map(int, path.read_text().partition(" (sleep) ")[2].split()[3:4]))
     return sessions & set(service.control("state")["terminals"].values())
+
+
+async def test_a_process_that_got_the_id_of_a_killed_lease_watcher_is_spared(service):
+    def watchers():
+        """The parents of our terminals' `sleep LEASE`."""
+        sessions = ",".join(map(str, service.control("state")["terminals"].values()))
+        listing = subprocess.getoutput(f"ps -o ppid=,args= -s {sessions}")
+        return re.findall(r"(\d+) sleep 777$", listing, re.M)
+
+    options = {"keepalive": 1, "lease": 777, "launcher": "sh"}
+    async with (
+        AsyncExitStack() as until_closed,
+        sandline.connect(service.target(), options=options) as box,
+    ):
+        await until(watchers)
+        os.kill(watcher := int(watchers()[0]), signal.SIGKILL)
+        await until_closed.enter_async_context(bystander(watcher))
+        await box.run("true", check=True)
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ from sandline._builtin.launchers.sh.supervisor import Supervisor
 from sandline._builtin.launchers.sh.worker import Worker
 from sandline_contract import FaultProxy
 from tests.support import sshd
-from tests.support.processes import is_alive, until
+from tests.support.processes import bystander, children, is_alive, until
 
 SH = {"launcher": "sh"}
 each_launcher = pytest.mark.parametrize(
@@ -27,8 +27,9 @@ def _state(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
 
 
-def _supervisor_of(tag):
+async def _supervisor_of(box):
     """The oldest process with the supervisor's tag, since its helpers have that too."""
+    tag = (await box.run("env | grep -o '^SANDLINE_[0-9a-f]*='")).stdout.split()[-1][:-1].decode()
     family = {}
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
@@ -40,8 +41,7 @@ def _supervisor_of(tag):
 async def test_a_command_that_starts_as_the_link_is_lost_sees_no_end_of_input(server):
     ended = server.home("dash") / "ended"
     async with sandline.connect(server.target("dash"), options=SH) as box:
-        tag = (await box.run("env | grep -o '^SANDLINE_[0-9a-f]*='")).stdout.split()[-1][:-1]
-        supervisor = _supervisor_of(tag.decode())
+        supervisor = await _supervisor_of(box)
         os.kill(supervisor, signal.SIGSTOP)
         Path(f"/proc/{supervisor}/fd/9").write_text("lost\n")  # it hears this before "began"
         async with box.spawn("echo $$; read line; : >ended") as process:
@@ -51,6 +51,20 @@ async def test_a_command_that_starts_as_the_link_is_lost_sees_no_end_of_input(se
                 await process.wait()
         await until(lambda: not is_alive(pid))
     assert not ended.exists()
+
+
+async def test_a_lost_supervisor_spares_the_process_that_got_its_helpers_id(server, proxy):
+    async with sandline.connect(server.target("root-dash", port=proxy.port), options=SH) as box:
+        await box.run("sleep 300 &")  # for which the supervisor outlives the link
+        supervisor = await _supervisor_of(box)
+        listener = children(supervisor)[0]
+        async with box.spawn("sleep 300") as process:
+            proxy.cut()
+            with pytest.raises(sandline.ConnectionLost):
+                await process.wait()
+        async with bystander(listener):
+            await box.run("true", check=True)
+            await until(lambda: not is_alive(supervisor))
 
 
 async def test_the_status_survives_a_full_pipe_under_busybox():
@@ -63,8 +77,7 @@ async def test_the_status_survives_a_full_pipe_under_busybox():
         ):
             pid, worker = (await process.stdout.readline()).decode().split()
             # Its children are the keeper, the two relays, the feeder and the command.
-            children = Path(f"/proc/{worker}/task/{worker}/children")
-            relay, feeder = map(int, children.read_text().split()[1::2])
+            relay, feeder = children(worker)[1::2]
             os.kill(relay, signal.SIGSTOP)
             await until(lambda: _state(relay) == "T")
             await process.stdin.write(b"go\n")

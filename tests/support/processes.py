@@ -1,7 +1,23 @@
 """Watching this machine's processes from outside any sandbox."""
 
 import asyncio
+import subprocess
+import sys
+from contextlib import asynccontextmanager
 from pathlib import Path
+
+from tests.support.programs import need_root
+
+# Runs `cat` under a chosen id, with clone3's set_tid, and exits as it does.
+_TAKE_PID = """
+import ctypes, os, signal, struct, sys
+wanted = ctypes.c_int(int(sys.argv[1]))
+arguments = struct.pack("10Q", 0, 0, 0, 0, signal.SIGCHLD, 0, 0, 0, ctypes.addressof(wanted), 1)
+if ctypes.PyDLL(None).syscall(435, arguments, ctypes.c_size_t(len(arguments))) == 0:
+    print(os.getpid(), flush=True)
+    os.execvp("cat", ["cat"])
+sys.exit(os.wait()[1] != 0)
+"""
 
 
 def is_alive(pid):
@@ -16,3 +32,20 @@ async def until(condition, limit=60):
     async with asyncio.timeout(limit):
         while not condition():
             await asyncio.sleep(0.02)
+
+
+def children(pid):
+    """Oldest first."""
+    return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+
+
+@asynccontextmanager
+async def bystander(pid):
+    """Give a dead process's id to another, as Linux does in time. Fail if that one is killed."""
+    need_root()
+    await until(lambda: not Path(f"/proc/{pid}").exists())
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", _TAKE_PID, str(pid)], **pipes) as process:
+        assert process.stdout.readline() == b"%d\n" % pid
+        yield
+    assert process.returncode == 0, "the bystander was killed"

@@ -126,7 +126,8 @@ sl_listen() {
 	while read -r sl_verb sl_line_number sl_value; do
 		[ "$sl_line_number" = "$sl_expected" ] || return
 		sl_expected=$((sl_expected + 1))
-		[ "$sl_watcher" ] && kill -USR1 "$sl_watcher"
+		# If the watcher was killed, its id may be another's by now.
+		[ "/proc/$sl_watcher/fd/6" -ef /proc/self/fd/6 ] && kill -USR1 "$sl_watcher"
 		case $sl_verb in
 		stdout) echo "$sl_value" >&7 ;;
 		stderr) echo "$sl_value" >&5 ;;

@@ -52,6 +52,8 @@ remove_each() {
 # stop_api DIRECTORY: kill the server that serve_api.sh started, if it is still running.
 stop_api() {
 	[ -s "$1/api.pid" ] || return 0
-	kill "$(cat "$1/api.pid")"
+	pid=$(cat "$1/api.pid")
+	# If the server has died, its id may be another's by now.
+	if grep -aqsF "/${1##*/}/api" "/proc/$pid/cmdline"; then kill "$pid"; fi
 	rm "$1/api.pid"
 }

@@ -20,10 +20,6 @@ slurp() {
 	text=$text$part
 }
 
-is_alive() {
-	[ -e "/proc/$1/exe" ]
-}
-
 # tagged PATTERN...: set $found to the processes with a tag that matches. Each pattern is used both
 # as a glob and as a regular expression, so its only wildcard may be a final [0-9]*.
 tagged() {

@@ -22,6 +22,11 @@ in_background() {
 	return 1
 }
 
+# Whether one of our helpers still runs. Its id may be another's by now, but only ours have the inbox.
+is_alive() {
+	[ "/proc/$1/fd/9" -ef /proc/$$/fd/9 ]
+}
+
 # Writes to our own inbox. In the background, because it may be full.
 post() {
 	in_background echo "$*" >&9
@@ -208,7 +213,7 @@ catch_up() {
 }
 
 leave() {
-	kill -KILL "$listener"
+	is_alive "$listener" && kill -KILL "$listener"
 	is_alive "$ticker" && kill -USR1 "$ticker"
 	stop_checker
 	wait
