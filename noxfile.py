@@ -183,7 +183,7 @@ def codex(session: nox.Session) -> None:
 @nox.session
 def llama_cpp(session: nox.Session) -> None:
     """A small real model on llama.cpp. Needs `llama-server` on the PATH, and fetches the model."""
-    install(session, "test", plugins=["agent", "anthropic", "contract", "openai"])
+    install(session, "test", plugins=["agent", "anthropic", "contract", "openai", "ssh"])
     session.install("gguf", "huggingface_hub", "ml_dtypes", "safetensors")
     session.run("pytest", "--timeout=600", *checks("openai"), *session.posargs)
 
