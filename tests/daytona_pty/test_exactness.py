@@ -123,7 +123,7 @@ def framed_shells(service):
     return sessions & set(service.control("state")["terminals"].values())
 
 
-async def test_a_process_that_got_the_id_of_a_killed_lease_watcher_is_spared(service):
+async def test_a_process_that_got_the_id_of_a_killed_lease_watcher_is_spared(service, api):
     def watchers():
         """The parents of our terminals' `sleep LEASE`."""
         sessions = ",".join(map(str, service.control("state")["terminals"].values()))
@@ -133,7 +133,7 @@ async def test_a_process_that_got_the_id_of_a_killed_lease_watcher_is_spared(ser
     options = {"keepalive": 1, "lease": 777, "launcher": "sh"}
     async with (
         AsyncExitStack() as until_closed,
-        sandline.connect(service.target(), options=options) as box,
+        sandline.connect(service.target(api), options=options) as box,
     ):
         await until(watchers)
         os.kill(watcher := int(watchers()[0]), signal.SIGKILL)
