@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
+from tests.support.processes import children
 from tests.support.programs import need, need_root, unavailable
 
 NEW_PLACES = {
@@ -76,7 +77,7 @@ def namespaces():
     """Yield an `nsenter` command that enters new PID, mount and network namespaces."""
     flags = ["--pid", "--fork", "--mount-proc", "--net", need("tini-static"), "--"]
     with _holder(flags, f"{need('ip')} link set lo up", "/") as pid:
-        init = Path(f"/proc/{pid}/task/{pid}/children").read_text().strip()
+        [init] = children(pid)
         yield [need("nsenter"), f"--target={init}", "--pid", "--mount", "--net"]
 
 

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import asyncssh
 
+from tests.support.processes import children
 from tests.support.programs import need, need_root, unavailable
 
 PASSWORD = "pa ss@word"
@@ -48,7 +49,7 @@ class Server:
 
     def from_outside(self, path):
         """The name by which others reach what the server sees at `path`."""
-        server = Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split()[0]
+        server = children(self.pid)[0]
         return Path(f"/proc/{server}/root{path}")
 
     def target(self, user="bash", *, port=None, path=""):
