@@ -4,13 +4,13 @@ import asyncio
 import secrets
 import shlex
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
 import sandline
 from sandline import ConnectFailed, InvalidRequest
 from tests.support.containers import refusal
+from tests.support.processes import processes_naming
 from tests.support.programs import need
 
 slow = pytest.mark.slow
@@ -61,9 +61,7 @@ async def test_through_ssh_a_timeout_kills_inside_and_no_command_line_has_a_secr
     async with sandline.connect(podman.target(name), via=server.target("root-dash")) as box:
         async with box.spawn('echo "$SECRET"; read x', env={"SECRET": secret}) as process:
             assert await process.stdout.readline() == f"{secret}\n".encode()
-            for command_line in Path("/proc").glob("[0-9]*/cmdline"):
-                with suppress(OSError):
-                    assert secret.encode() not in command_line.read_bytes()
+            assert processes_naming(secret) == []
         await box.run("setsid sleep 4321 &")
         with pytest.raises(sandline.CommandTimeout):
             await box.run("setsid sleep 1234 & sleep 1234", timeout=2)

@@ -10,9 +10,9 @@ import pytest
 
 import sandline
 from tests.container.support import sh, write_context, write_project
-from tests.container.test_removal import processes_naming, prune
+from tests.container.test_removal import prune
 from tests.support.containers import IMAGE, refusal
-from tests.support.processes import until
+from tests.support.processes import processes_naming, until
 
 pytestmark = pytest.mark.slow
 _CLIENT = """

@@ -7,7 +7,6 @@ import shlex
 import signal
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
@@ -17,7 +16,7 @@ from tests.container.support import client, sh, write_context, write_project
 from tests.support.containers import IMAGE
 from tests.support.contract import counts
 from tests.support.plugins import SANDLINE
-from tests.support.processes import until
+from tests.support.processes import processes_naming, until
 
 pytestmark = pytest.mark.slow
 
@@ -28,14 +27,6 @@ def target(request, engine, tmp_path):
         return engine.new()
     file = write_project(tmp_path, {"volumes": {"data": {}}}, main={"volumes": ["data:/d"]}, db={})
     return engine.project(f"file={file}")
-
-
-def processes_naming(text):
-    found = []
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        with suppress(OSError):
-            found += [int(path.parent.name)] if text.encode() in path.read_bytes() else []
-    return found
 
 
 def name_in(engine):

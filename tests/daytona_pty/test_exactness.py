@@ -10,14 +10,14 @@ import secrets
 import signal
 import subprocess
 import time
-from contextlib import AsyncExitStack, suppress
-from pathlib import Path
+from contextlib import AsyncExitStack
 
 import pytest
 
 import sandline
+from sandline_contract._proc import read_all
 from sandline_daytona_pty._local import open_terminal
-from tests.support.processes import bystander, is_alive, until
+from tests.support.processes import bystander, is_alive, processes_naming, until
 
 MIB = 1 << 20
 
@@ -104,9 +104,7 @@ async def test_a_secret_is_only_in_the_data_stream(service, api):
         box.spawn('echo "${#SECRET} seen"; read x', env={"SECRET": secret}) as process,
     ):
         assert await process.stdout.readline() == b"32 seen\n"
-        for path in Path("/proc").glob("[0-9]*/cmdline"):
-            with suppress(OSError):
-                assert secret.encode() not in path.read_bytes()
+        assert processes_naming(secret) == []
     recording = service.control("state")["recording"]
     assert all(sign in recording for sign in ("32 seen", "Welcome", "Bearer"))
     assert secret not in recording
@@ -117,9 +115,8 @@ async def test_a_secret_is_only_in_the_data_stream(service, api):
 def framed_shells(service):
     """The terminals that are past their hand-off, which shows in a watcher's `sleep`."""
     sessions = set()
-    for path in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):
-            sessions.update(map(int, path.read_text().partition(" (sleep) ")[2].split()[3:4]))
+    for stat in read_all("/proc/[0-9]*/stat").values():
+        sessions.update(map(int, stat.partition(b" (sleep) ")[2].split()[3:4]))
     return sessions & set(service.control("state")["terminals"].values())
 
 

@@ -34,10 +34,10 @@ def processes_in(namespace):
     """The host's ids for the processes in a sandbox."""
     assert namespace != os.readlink("/proc/self/ns/pid")
     found = []
-    for link in Path("/proc").glob("[0-9]*/ns/pid"):
+    for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            if os.readlink(link) == namespace:
-                found.append(link.parts[2])
+            if os.readlink(process / "ns/pid") == namespace:
+                found.append(process.name)
     return found
 
 

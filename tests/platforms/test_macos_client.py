@@ -11,11 +11,11 @@ import pytest
 
 from tests.container.conftest import engine  # noqa: F401 (checks that nothing is left)
 from tests.container.support import Spy, write_context, write_project
-from tests.container.test_removal import name_in, processes_naming, until_gone
+from tests.container.test_removal import name_in, until_gone
 from tests.support import daytona
 from tests.support.containers import IMAGE
 from tests.support.macos import Mac
-from tests.support.processes import is_alive, until
+from tests.support.processes import is_alive, processes_naming, until
 from tests.support.programs import need
 
 pytestmark = pytest.mark.slow

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import sandline
+from sandline_contract._proc import read_all
 from tests.support import sshd
 from tests.support.processes import until
 
@@ -19,9 +20,9 @@ PR_SET_CHILD_SUBREAPER = 36
 
 def descendants(parent):
     """Names and states, but not of the server or of the session leaders that are its to reap."""
-    for children in Path(f"/proc/{parent}/task").glob("*/children"):
-        with suppress(OSError):
-            for pid in children.read_text().split():
+    for children in read_all(f"/proc/{parent}/task/*/children").values():
+        for pid in children.decode().split():
+            with suppress(OSError):
                 _, name, state, _, _, session, *_ = Path(f"/proc/{pid}/stat").read_text().split()
                 if name not in ("(bwrap)", "(sshd)") and session != pid:
                     yield name.strip("()"), state

@@ -81,7 +81,7 @@ async def test_the_status_survives_a_full_pipe_under_busybox():
             os.kill(relay, signal.SIGSTOP)
             await until(lambda: _state(relay) == "T")
             await process.stdin.write(b"go\n")
-            await until(lambda: not Path("/proc", pid).exists() and _state(worker) == "S")
+            await until(lambda: not os.path.exists(f"/proc/{pid}") and _state(worker) == "S")
             await process.stdin.close()
             await until(lambda: not is_alive(feeder))
             os.kill(relay, signal.SIGCONT)

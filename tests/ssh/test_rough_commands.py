@@ -4,11 +4,12 @@ import asyncio
 import os
 import signal
 import subprocess
-from pathlib import Path
+from contextlib import suppress
 
 import pytest
 
 import sandline
+from sandline_contract._proc import processes_with
 from tests.support import sshd
 from tests.support.plugins import SANDLINE
 from tests.support.processes import is_alive, until
@@ -52,13 +53,10 @@ async def test_killing_the_supervisors_timer_loses_no_link(box):
     tag = (await box.run("env | grep -o '^SANDLINE_[0-9a-f]*'")).stdout.strip()
 
     def kill_timer():
-        for process in Path("/proc").glob("[0-9]*"):
-            try:
-                if tag + b"=timer" in (process / "environ").read_bytes():
-                    os.kill(int(process.name), signal.SIGKILL)
-                    return True
-            except OSError:
-                continue
+        for pid in processes_with(tag + b"=timer", "environ"):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+                return True
         return False
 
     await until(kill_timer)

@@ -1,11 +1,13 @@
 """Watching this machine's processes from outside any sandbox."""
 
 import asyncio
+import os
 import subprocess
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from sandline_contract._proc import processes_with
 from tests.support.programs import need_root
 
 # Runs `cat` under a chosen id, with clone3's set_tid, and exits as it does.
@@ -27,6 +29,10 @@ def is_alive(pid):
         return False
 
 
+def processes_naming(text):
+    return processes_with(text.encode(), "cmdline")
+
+
 async def until(condition, limit=60):
     """Wait for something that has no event to wait on."""
     async with asyncio.timeout(limit):
@@ -43,7 +49,7 @@ def children(pid):
 async def bystander(pid):
     """Give a dead process's id to another, as Linux does in time. Fail if that one is killed."""
     need_root()
-    await until(lambda: not Path(f"/proc/{pid}").exists())
+    await until(lambda: not os.path.exists(f"/proc/{pid}"))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", _TAKE_PID, str(pid)], **pipes) as process:
         assert process.stdout.readline() == b"%d\n" % pid

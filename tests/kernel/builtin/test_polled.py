@@ -48,13 +48,10 @@ def leftovers(service):
     relays = {command.split()[1] for command in service.commands if "/relay " in command}
     directories = {os.path.dirname(relay) for relay in relays}
     found = [directory for directory in directories if os.path.exists(directory)]
-    for link in Path("/proc").glob("[0-9]*/cwd"):
-        if os.path.islink(link) and is_alive(link.parent.name):
-            try:
-                place = os.readlink(link).removesuffix(" (deleted)")
-            except OSError:
-                continue
-            found += [link.parent.name] * (place in directories)
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            place = os.readlink(process / "cwd").removesuffix(" (deleted)")
+            found += [process.name] * (place in directories and is_alive(process.name))
     return found
 
 

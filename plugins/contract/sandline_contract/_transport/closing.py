@@ -6,12 +6,11 @@ import json
 import os
 import secrets
 import tempfile
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
 import sandline
+from sandline_contract._proc import processes_with, read_all
 from sandline_contract._rig import Rig, contract_test, eventually
 from sandline_contract._transport.waiting import LEAVES_CHILDREN, TREE, recorded
 
@@ -43,19 +42,12 @@ async def _tagged(rig: Rig, tags: set[bytes]) -> list[str]:
     for tag in tags:
         script = 'grep -lsz "^$1=" /proc/[0-9]*/environ; true'
         found += (await rig.sh(script, tag.decode())).split()
-        for environ in Path("/proc").glob("[0-9]*/environ"):
-            with suppress(OSError):
-                if tag + b"=" in environ.read_bytes():
-                    found.append(str(environ))
+        found += map(str, processes_with(tag + b"=", "environ"))
     return found
 
 
-def _children() -> set[str]:
-    found: set[str] = set()
-    for listing in Path("/proc/self/task").glob("*/children"):
-        with suppress(OSError):
-            found.update(listing.read_text().split())
-    return found
+def _children() -> set[int]:
+    return set(map(int, b" ".join(read_all("/proc/self/task/*/children").values()).split()))
 
 
 class Closing:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import sandline
+from sandline_contract._proc import processes_with
 from sandline_contract._rig import Rig, contract_test, eventually, waits
 from sandline_contract._skips import not_checked
 
@@ -33,11 +34,7 @@ async def _in_each(box: sandline.Sandbox, places: str, script: str, name: str) -
 
 
 def _is_running_here(mark: str) -> bool:
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        with suppress(OSError):
-            if mark.encode() in path.read_bytes():
-                return True
-    return False
+    return bool(processes_with(mark.encode(), "cmdline"))
 
 
 def _skip_unless_visible(mark: str) -> None:

@@ -6,8 +6,6 @@ import os
 import posixpath
 import secrets
 import traceback
-from contextlib import suppress
-from pathlib import Path
 
 import hypothesis
 import pytest
@@ -16,6 +14,7 @@ from hypothesis import strategies
 import sandline
 from sandline.plugin import together
 from sandline_contract._data import KIB, random_bytes
+from sandline_contract._proc import processes_with
 from sandline_contract._rig import Rig, assert_same, contract_test
 
 _AWKWARD = [
@@ -196,9 +195,7 @@ class Launching:
             async with rig.spawn(script, env={"SECRET": canary}, terminal=terminal) as process:
                 assert (await process.stdout.readline()).strip() == b"32"
                 assert await rig.files_that_hold(canary) == []
-                for command_line in Path("/proc").glob("[0-9]*/cmdline"):
-                    with suppress(OSError):
-                        assert canary.encode() not in command_line.read_bytes()
+                assert processes_with(canary.encode(), "cmdline") == []
         users = [None, "nobody"] if "user" in rig.box.capabilities else [None]
         for user in users:  # these may start in another way
             await rig.box.run("true", cwd="/", env={"SECRET": canary}, user=user)

@@ -220,10 +220,10 @@ class World:
     def end_processes(self, sandbox=""):
         mark = f"STAND_IN={self.run}/{sandbox}".encode()
         for _ in range(2):
-            for environ in Path("/proc").glob("[0-9]*/environ"):
+            for process in Path("/proc").glob("[0-9]*"):
                 with suppress(OSError):
-                    if mark in environ.read_bytes():
-                        os.kill(int(environ.parent.name), signal.SIGKILL)
+                    if mark in (process / "environ").read_bytes():
+                        os.kill(int(process.name), signal.SIGKILL)
 
 
 class Controls:
