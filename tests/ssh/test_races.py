@@ -15,16 +15,12 @@ from sandline._builtin.launchers.sh.supervisor import Supervisor
 from sandline._builtin.launchers.sh.worker import Worker
 from sandline_contract import FaultProxy
 from tests.support import sshd
-from tests.support.processes import bystander, children, is_alive, until
+from tests.support.processes import bystander, children, is_alive, state, until
 
 SH = {"launcher": "sh"}
 each_launcher = pytest.mark.parametrize(
     "options", [{"launcher": "python"}, SH], ids=["python", "sh"]
 )
-
-
-def _state(pid):
-    return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
 
 
 async def _supervisor_of(box):
@@ -79,9 +75,9 @@ async def test_the_status_survives_a_full_pipe_under_busybox():
             # Its children are the keeper, the two relays, the feeder and the command.
             relay, feeder = children(worker)[1::2]
             os.kill(relay, signal.SIGSTOP)
-            await until(lambda: _state(relay) == "T")
+            await until(lambda: state(relay) == "T")
             await process.stdin.write(b"go\n")
-            await until(lambda: not os.path.exists(f"/proc/{pid}") and _state(worker) == "S")
+            await until(lambda: not os.path.exists(f"/proc/{pid}") and state(worker) == "S")
             await process.stdin.close()
             await until(lambda: not is_alive(feeder))
             os.kill(relay, signal.SIGCONT)

@@ -22,9 +22,13 @@ sys.exit(os.wait()[1] != 0)
 """
 
 
+def state(pid):
+    return Path(f"/proc/{int(pid)}/stat").read_text().rpartition(") ")[2][0]
+
+
 def is_alive(pid):
     try:
-        return Path(f"/proc/{int(pid)}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
+        return state(pid) not in "ZX"
     except (FileNotFoundError, ProcessLookupError):
         return False
 

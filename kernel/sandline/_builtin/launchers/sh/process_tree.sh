@@ -130,15 +130,16 @@ find_members() {
 	[ "$members" ]
 }
 
-# Kills the selected tree: TERM, then KILL after two seconds. Fails if any process survives.
+# kill_tree [0]: send the selected tree TERM, then KILL after two seconds. Fail if any of it survives.
+# With 0, do not stop it first.
 kill_tree() {
-	frozen=''
+	frozen='' stop=${1:-STOP}
 	# Freeze the tree until it stops growing, so that no child is born between the list and TERM.
 	for _ in 1 2 3 4 5 6 7 8; do
 		find_members || return 0
 		[ "$members" = "$frozen" ] && break
 		frozen=$members
-		kill -STOP $frozen
+		kill -$stop $frozen
 	done
 	kill -TERM $frozen
 	kill -CONT $frozen
@@ -149,7 +150,7 @@ kill_tree() {
 		if [ "$now" -ge "$grace" ]; then
 			[ $((kills += 1)) -gt 10 ] && [ "$now" -gt $((grace + 500)) ] && return 1
 			# Stop them all first, or a reader could act on the EOF from its writer's death.
-			kill -STOP $members
+			kill -$stop $members
 			kill -KILL $members
 		fi
 		command eval 'sleep 0.03'

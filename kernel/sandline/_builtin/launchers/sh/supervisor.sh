@@ -216,6 +216,7 @@ leave() {
 	is_alive "$listener" && kill -KILL "$listener"
 	is_alive "$ticker" && kill -USR1 "$ticker"
 	stop_checker
+	kill -CONT 0 # su stops if we are ever stopped
 	wait
 	exit 0
 }
@@ -226,7 +227,7 @@ close() {
 		select_everything
 		kill_tree || outcome=survivors
 		patterns='worker-[0-9]*' sessions=''
-		kill_tree
+		kill_tree 0 # stopping a worker would stop its su, which we may not signal
 	fi
 	say "closed $outcome"
 	leave

@@ -78,6 +78,7 @@ sl_report_death() {
 # Afterwards, the monitor discards what background processes write, to spare them SIGPIPE.
 sl_discard() {
 	trap '' USR2
+	kill -CONT 0 # su stops if the worker is ever stopped, and the supervisor may not signal it
 	exec >/dev/null 3>&-
 	cat <&4 &
 	cat <&5
