@@ -25,6 +25,8 @@ ADAPTERS = ["deepagents", "mcp", "pydantic_ai"]  # which share one
 LIGHT = [name for name in PLUGINS if name not in HARNESSES + ADAPTERS]
 # Much of the suite waits on other processes, so it pays to have more workers than cores.
 PARALLEL = ["-n", "3", "--dist", "worksteal"]
+# CI runs some sessions two at a time, and each of their workers is slow to import its frameworks.
+PAIRED = ["-n", "2", "--dist", "worksteal"]
 LAYERS = ["plugin | sync", "cli", "_connect", "_builtin", "_sandbox | _models", "_core"]
 SHARED = Path(".nox/shared").resolve()
 
@@ -163,7 +165,7 @@ def daytona_0x(session: nox.Session) -> None:
         f"tests/daytona_pty/test_{name}.py"
         for name in ("sandboxes", "new_sandboxes", "saving", "exactness")
     ]
-    session.run("pytest", *files, *(session.posargs or PARALLEL))
+    session.run("pytest", *files, *(session.posargs or PAIRED))
 
 
 @in_shared()
@@ -205,7 +207,7 @@ def harness(session: nox.Session, name: str, *pins: str) -> None:
     plugins += ["acp", "agent"] if name == "harbor" else []  # for the traces that it validates
     install(session, "test", "lint", plugins=plugins, pins=pins)
     session.run("mypy", source(name))
-    session.run("pytest", *checks(name), *(session.posargs or PARALLEL))
+    session.run("pytest", *checks(name), *(session.posargs or PAIRED))
 
 
 @nox.session
@@ -216,7 +218,7 @@ def adapters(session: nox.Session) -> None:
     session.run("mypy", *map(source, ADAPTERS))
     tests = [path for name in (*ADAPTERS, "mini_swe_agent") for path in checks(name)]
     env = {"GEMINI_CLI": install_gemini_cli(session)}
-    session.run("pytest", *tests, *(session.posargs or PARALLEL), env=env)
+    session.run("pytest", *tests, *(session.posargs or PAIRED), env=env)
 
 
 @nox.session
@@ -249,7 +251,7 @@ def fuzz(session: nox.Session) -> None:
 @in_shared()
 def packaging(session: nox.Session) -> None:
     """Build every distribution, and use it from a clean environment outside the checkout."""
-    run(session, "pytest", "--timeout=1200", *checks("packaging"), *(session.posargs or PARALLEL))
+    run(session, "pytest", "--timeout=1200", *checks("packaging"), *(session.posargs or PAIRED))
 
 
 @nox.session
@@ -271,7 +273,7 @@ def lower_bounds(session: nox.Session, plugin: str) -> None:
     # These need every provider at once, which the oldest versions do not allow.
     for name in ("features", "linear_work", "markup", "overflow"):
         once.append(f"--ignore=tests/kernel/models/test_{name}.py")
-    session.run("pytest", *(f"tests/{f}" for f in folders), *once, *(session.posargs or PARALLEL))
+    session.run("pytest", *(f"tests/{f}" for f in folders), *once, *(session.posargs or PAIRED))
 
 
 def oldest_allowed(*directories: Path) -> dict[str, Version]:

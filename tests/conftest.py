@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import pytest
@@ -17,6 +18,10 @@ def pytest_configure():
 @pytest.hookimpl(tryfirst=True)  # before -m selects by marks
 def pytest_collection_modifyitems(items):
     contract.mark_matrix(items)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks every SDK's classes, and stalls the event loop
 
 
 @pytest.fixture(scope="session")
