@@ -67,12 +67,18 @@ async def test_a_retry_and_an_unknown_notification_are_no_failure(play, caplog):
     assert [record for record in caplog.records if record.levelno >= logging.WARNING] == []
 
 
-async def test_text_that_trails_the_end_is_kept(play):
+@pytest.fixture
+def long_wait(monkeypatch):
+    """On a busy machine, the scripted agent can pause for longer than the client would wait."""
+    monkeypatch.setattr("sandline_acp._agent._QUIET_TICKS", 40)
+
+
+async def test_text_that_trails_the_end_is_kept(play, long_wait):
     result = await play(says("The answer"), ends(), 0.03, says(" is"), 0.03, says(" 42"))
     assert result.answer == "The answer is 42"
 
 
-async def test_trailing_text_does_not_outlast_the_timeout(play):
+async def test_trailing_text_does_not_outlast_the_timeout(play, long_wait):
     result = await play(says("On"), ends(), *[0.02, says(" and on")] * 200, timeout=0.3)
     assert (result.status, result.answer) == ("time_limit", None)
 

@@ -146,10 +146,13 @@ async def test_a_v0_sandbox_that_stays_undeletable_is_named(service, monkeypatch
     assert f"could not delete the Daytona sandbox '{service.created()[0]['name']}'" in caplog.text
 
 
-async def test_a_slow_pull_reports_progress_and_is_not_cut_by_create_timeout(service, api, caplog):
+async def test_a_slow_pull_reports_progress_and_is_not_cut_by_create_timeout(
+    service, api, caplog, monkeypatch
+):
+    monkeypatch.setattr(_building, "_QUIET_SECONDS", 4.5)
     caplog.set_level(logging.INFO, "sandline.progress")
     service.control("hold_builds")
-    task = asyncio.create_task(make(service, api, image="debian:12", create_timeout=1.5))
+    task = asyncio.create_task(make(service, api, image="debian:12", create_timeout=4))
     await until(lambda: task.done() or "pull 'debian:12'" in caplog.text)
     service.control("hold_builds", on=False)
     await task

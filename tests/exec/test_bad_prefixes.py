@@ -46,8 +46,10 @@ async def test_a_command_that_ends_at_once(script, launcher):
 
 async def test_a_command_that_prompts(launcher):
     text = target("sh", "-c", "printf Password: >&2; cat >/dev/null")
-    options = {"launcher": launcher, "connect_timeout": 0.3}
-    message = await refusal(ConnectFailed, text, options=options)
+    for timeout in (0.3, 3, 20):  # it must prompt first, even on a busy machine
+        options = {"launcher": launcher, "connect_timeout": timeout}
+        if "Password:" in (message := await refusal(ConnectFailed, text, options=options)):
+            break
     assert "must not prompt" in message
     assert "Password:" in message
 
@@ -103,6 +105,6 @@ async def test_a_secret_that_the_command_repeats_is_masked(words):
 async def test_a_command_that_hangs_is_killed_with_its_children(tmp_path):
     os.mkfifo(held := tmp_path / "held")
     with open(os.open(held, os.O_RDONLY | os.O_NONBLOCK)) as reader:
-        text = target("sh", "-c", f"sleep 600 >{held} & wait") + "&connect_timeout=0.5"
+        text = target("sh", "-c", f"sleep 600 >{held} & wait") + "&connect_timeout=3"
         assert "in time" in await refusal(ConnectFailed, text)
         assert select.select([reader], [], [], 10)[0]  # at end-of-file

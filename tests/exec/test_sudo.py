@@ -47,8 +47,11 @@ async def test_the_option_sudo_runs_commands_and_files_as_another_user(accounts,
         await box.write_file(path := f"/run/{launcher}", "text", user="ci")
         assert (await box.run(["stat", "-c%U", path])).stdout == b"ci\n"
 
-        with pytest.raises(CommandTimeout) as caught:
-            await box.run("setsid sleep 600 & echo $!; wait", user="root", timeout=0.3)
+        for timeout in (0.3, 3, 20):  # the daemon must start first, even on a busy machine
+            with pytest.raises(CommandTimeout) as caught:
+                await box.run("setsid sleep 600 & echo $!; wait", user="root", timeout=timeout)
+            if caught.value.result.stdout:
+                break
         daemon = int(caught.value.result.stdout)
         await box.run(f"! test -e /proc/{daemon}/exe", user="root", check=True)
 

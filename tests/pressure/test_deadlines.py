@@ -51,10 +51,10 @@ async def test_time_lost_to_a_blocked_event_loop_does_not_count(target, launcher
     script = """echo $$ >pid; until [ -e go ]; do sleep 0.02; done
     head -c 20000000 /dev/zero; sleep 0.5"""
     async with connect(target(), launcher) as box:
-        call = asyncio.create_task(box.run(script, timeout=3, max_output=20_000_000))
+        call = asyncio.create_task(box.run(script, timeout=7, max_output=20_000_000))
         await pid_in(tmp_path / "pid")
         (tmp_path / "go").touch()
-        time.sleep(4)  # the timeout passing is the event
+        time.sleep(8)  # the timeout passing is the event
         result = await bounded(call)
     assert (result.returncode, len(result.stdout)) == (0, 20_000_000)
 

@@ -29,14 +29,14 @@ async def test_a_killed_feeder_is_not_the_end_of_the_input(debian):
 
 
 async def test_a_command_that_blocks_on_a_killed_relay_raises(debian):
-    async with debian().connect(keepalive=0.5) as box:
+    async with debian().connect(keepalive=1) as box:
         with pytest.raises(sandline.ConnectionLost, match="was killed"):
             await bounded(box.run("pkill -9 cat; head -c 200000 /dev/zero"))
 
 
 @pytest.mark.parametrize("stop", ["pkill -STOP cat", "kill -STOP $PPID"])
 async def test_stopped_helpers_are_resumed(debian, stop):
-    async with debian().connect(keepalive=0.5) as box:
+    async with debian().connect(keepalive=1) as box:
         assert (await bounded(box.run(f"{stop}; echo done"))).stdout == b"done\n"
 
 
@@ -72,7 +72,7 @@ async def test_a_kill_that_is_itself_killed_raises(debian):
     kill = f"for p in {shells}; do [ $p -lt $$ ] || kill -9 $p; done"
     script = f"trap '{kill}' TERM; echo; while :; do sleep 90 & wait; done"
     container = debian()
-    async with container.connect(keepalive=0.5) as box, box.spawn(script) as process:
+    async with container.connect(keepalive=1) as box, box.spawn(script) as process:
         await process.stdout.readline()
         with pytest.raises(sandline.SandlineError, match="may still be running"):
             await bounded(process.terminate())

@@ -15,13 +15,15 @@ def connect(server):
 
 
 async def su_and_shell(box, role):
-    tag = (await box.run("env | grep -o '^SANDLINE_[0-9a-f]*=[0-9]'", user="dash")).stdout[:-2]
-    ours = processes_with(b"\0" + tag + role, "cmdline")
-    su = min(set(ours) & set(processes_with(b"su\0-s\0", "cmdline")))
+    script = "grep -zo '^SANDLINE_[0-9a-f]*=worker-.*' /proc/$PPID/environ"
+    tag = (await box.run(script, user="dash", check=True)).stdout
+    if role == "supervisor":
+        tag = tag.partition(b"=")[0] + b"=supervisor\0"
+    [su] = set(processes_with(tag, "cmdline")) & set(processes_with(b"su\0-s\0", "cmdline"))
     return su, children(su)[0]
 
 
-@pytest.mark.parametrize("role", [b"worker", b"supervisor"])
+@pytest.mark.parametrize("role", ["worker", "supervisor"])
 async def test_su_exits_though_its_child_was_once_stopped(server, role):
     async with connect(server) as box:
         su, shell = await su_and_shell(box, role)
@@ -33,7 +35,8 @@ async def test_su_exits_though_its_child_was_once_stopped(server, role):
 
 async def test_su_exits_though_closing_had_to_kill_its_child(server):
     async with connect(server) as box:
-        su, worker = await su_and_shell(box, b"worker")
-        pipe = os.open(f"/proc/{worker}/fd/4", os.O_WRONLY)  # the worker waits for it to close
+        su, worker = await su_and_shell(box, "worker")
+        # While this is open, the worker's relay sees no end-of-file, so closing must kill them.
+        pipe = os.open(f"/proc/{worker}/fd/4", os.O_WRONLY)
     with open(pipe, "wb"):
         await until(lambda: not is_alive(su), 5)

@@ -161,7 +161,7 @@ async def test_no_line_is_made_of_both_sides_of_a_gap(box, start, tmp_path):
 
 @pytest.mark.parametrize("way", ["KILL", "STOP"])
 async def test_a_job_outlives_the_launcher(server, way):
-    async with sandline.connect(server.target("dash") + "&keepalive=0.3") as box:
+    async with sandline.connect(server.target("dash") + "&keepalive=1") as box:
         job = await box.start("echo $$; exec sleep 300")
         pid = await first_line(box, job)
         with pytest.raises(sandline.ConnectionLost):

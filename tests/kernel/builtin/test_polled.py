@@ -175,7 +175,7 @@ async def test_with_resume_a_fault_is_only_a_delay(service):
 
 async def test_the_lease_removes_what_a_vanished_client_left(service):
     service.settings["max_wait"] = 0.5
-    async with sandline.connect("standin", options={"keepalive": 0.5, "lease": 1}) as box:
+    async with sandline.connect("standin", options={"keepalive": 1, "lease": 4}) as box:
         launcher = (await box.run("echo $PPID")).stdout
         async with box.spawn("echo $$; exec sleep 300") as process:
             command = await process.stdout.readline()

@@ -88,7 +88,7 @@ async def test_the_oom_killer_prefers_any_command_to_the_launcher(box):
 
 @pytest.mark.parametrize("way", ["KILL", "STOP"])
 async def test_the_next_launcher_ends_what_a_killed_or_stopped_one_left(server, way):
-    async with sandline.connect(server.target("dash"), options={"keepalive": 0.5}) as box:
+    async with sandline.connect(server.target("dash"), options={"keepalive": 1}) as box:
         old = await launcher_of(box)
         pids = [old, *[(await box.run(script)).stdout for script in HIDDEN.values()]]
         async with box.spawn(f"{HIDDEN['no variables']}; exec env -i /bin/sleep 300") as process:

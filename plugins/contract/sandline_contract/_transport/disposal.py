@@ -11,7 +11,8 @@ from sandline_contract._proc import processes_with
 from sandline_contract._rig import Rig, contract_test, eventually, waits
 from sandline_contract._skips import not_checked
 
-_DAEMON = 'setsid sh -c "sleep 600; :" "$0" </dev/null >/dev/null 2>&1 &'
+# It returns once the daemon has closed its stdout. During an exec, /proc shows no command line.
+_DAEMON = ': "$(setsid sh -c "exec >/dev/null; sleep 600; :" "$0" </dev/null 2>/dev/null &)"'
 _CLIENT = f"""
 async def main(box, mark):
     await box.run(["sh", "-c", {_DAEMON!r}, mark], check=True)

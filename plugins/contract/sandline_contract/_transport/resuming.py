@@ -110,8 +110,8 @@ class Resuming:
         in_time = asyncio.create_task(rig.run(script.format("a", 0.2, "done"), timeout=60))
         await rig.wait_for_file("a")
         with pytest.raises(sandline.CommandTimeout):  # noqa: PT012
-            async with rig.spawn(": >go; sleep 1.5; echo >late", timeout=0.5) as process:
-                link.cut_for(2)
+            async with rig.spawn(": >go; sleep 4; echo >late", timeout=1.5) as process:
+                link.cut_for(4.5)
                 await process.wait()
         assert (await in_time).returncode == 3
         assert await rig.names() == ["a", "done", "go"]

@@ -130,8 +130,8 @@ find_members() {
 	[ "$members" ]
 }
 
-# kill_tree [0]: send the selected tree TERM, then KILL after two seconds. Fail if any of it survives.
-# With 0, do not stop it first.
+# kill_tree [SIGNAL]: send the selected tree TERM, then KILL after two seconds. Fail if any survive.
+# SIGNAL is what freezes the tree before each of those: STOP by default, or 0 for no freezing.
 kill_tree() {
 	frozen='' stop=${1:-STOP}
 	# Freeze the tree until it stops growing, so that no child is born between the list and TERM.

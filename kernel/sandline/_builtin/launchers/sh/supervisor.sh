@@ -216,7 +216,7 @@ leave() {
 	is_alive "$listener" && kill -KILL "$listener"
 	is_alive "$ticker" && kill -USR1 "$ticker"
 	stop_checker
-	kill -CONT 0 # su stops if we are ever stopped
+	kill -CONT 0 # resumes our su, which stops itself if we are ever stopped
 	wait
 	exit 0
 }

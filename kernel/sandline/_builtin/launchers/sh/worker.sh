@@ -78,7 +78,8 @@ sl_report_death() {
 # Afterwards, the monitor discards what background processes write, to spare them SIGPIPE.
 sl_discard() {
 	trap '' USR2
-	kill -CONT 0 # su stops if the worker is ever stopped, and the supervisor may not signal it
+	# Resume the worker's su, which stops whenever the worker does. The supervisor may not signal su.
+	kill -CONT 0
 	exec >/dev/null 3>&-
 	cat <&4 &
 	cat <&5
