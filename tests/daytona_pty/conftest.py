@@ -1,3 +1,4 @@
+from importlib import import_module
 from importlib.metadata import version
 
 import pytest
@@ -5,6 +6,9 @@ import pytest
 from tests.support import daytona
 
 APIS = ["v0"] if version("daytona").startswith("0.") else ["v2", "v0"]
+# The plugin imports these on first use. If a test had patched a constant, they would keep it so.
+for _api in APIS:
+    import_module(f"sandline_daytona_pty._{_api}_client")
 
 
 @pytest.fixture(scope="module")
