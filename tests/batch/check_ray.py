@@ -1,5 +1,6 @@
 """Batches on Ray: a new instance, and a cluster of two nodes on this machine."""
 
+import asyncio
 import ctypes
 import fcntl
 import os
@@ -19,22 +20,25 @@ from tests.batch.rig import PRICES, wait_for_row
 from tests.container.support import write_context
 from tests.support.contract import counts
 from tests.support.plugins import SANDLINE
+from tests.support.processes import is_alive, until
 from tests.support.programs import need, need_root
 from tests.test_docs import commands
 
 CLONE_NEWNET, SIOCSIFFLAGS, IFF_UP = 0x40000000, 0x8914, 1
-# Says the address, kills the worker node at a line on stdin, and shuts down at its end.
+# Prints the address. At a line on stdin, kills the worker node and prints the ids of its processes.
 CLUSTER = """
 import sys
 from ray.cluster_utils import Cluster
+import psutil  # Ray's own copy
 
 small = dict(num_cpus=1, object_store_memory=100_000_000)
 cluster = Cluster(initialize_head=True, head_node_args=dict(include_dashboard=False, **small))
 worker = cluster.add_node(**small)
 print(cluster.address, flush=True)
 if sys.stdin.readline():
+    processes = psutil.Process(worker.all_processes["raylet"][0].process.pid).children()
     cluster.remove_node(worker, allow_graceful=False)
-    print(flush=True)
+    print(*[process.pid for process in processes], flush=True)
 sys.stdin.read()
 cluster.shutdown()
 """
@@ -73,7 +77,10 @@ def cluster():
 
         def kill_worker_node():
             print(file=process.stdin, flush=True)
-            assert process.stdout.readline()
+            pids = process.stdout.readline().split()
+            assert pids
+            # They outlive the node by up to a second, which is long enough to finish a task.
+            asyncio.run(until(lambda: not any(map(is_alive, pids))))
 
         yield process.stdout.readline().strip(), kill_worker_node
 
