@@ -113,7 +113,7 @@ async def create_and_connect(request):
             end(1008, "slow consumer")
 
     def on_exit(status):
-        del world.terminals[name]
+        world.terminals.pop(name, None)  # a reset may have forgotten it
         world.opened.remove(name)
         end(1011 if status else 1000, json.dumps({"exitCode": max(status, -1)}))
 

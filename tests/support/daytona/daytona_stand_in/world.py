@@ -144,7 +144,7 @@ class World:
     def __init__(self, shell, home, key, run):
         self.shell, self.home, self.key, self.run = shell, home, key, run
         self.disks = Path(home).with_name("disks")
-        self.terminals, self.opened = {}, set()
+        self.opened = set()
         self.flowing, self.answering = asyncio.Event(), asyncio.Event()
         self.building = asyncio.Event()
         Controls(self).reset()
@@ -238,7 +238,7 @@ class Controls:
         world.creations = world.overflows = world.longest_queue = 0
         world.never_start = world.quota_spent = False
         world.images = {"img_base": Image("img_base", "base", status="ready")}
-        world.uploads, world.storage, world.busy = {}, {}, []
+        world.terminals, world.uploads, world.storage, world.busy = {}, {}, {}, []
         world.builds, world.build_error = 0, None
         world.building.set()
         world.flowing.set()
