@@ -18,8 +18,9 @@ def target(request):
     if request.param == "ssh":
         return request.getfixturevalue("server").target()
     docker = request.getfixturevalue("docker")
-    root = containers.busybox_root(docker.directory / "nobody-root")
-    docker.import_root(root, "localhost/nobody", "USER nobody", "WORKDIR /tmp")
+    if not docker("images", "--quiet", "localhost/nobody"):  # a worker can set this up twice
+        root = containers.busybox_root(docker.directory / "nobody-root")
+        docker.import_root(root, "localhost/nobody", "USER nobody", "WORKDIR /tmp")
     return docker.new("image=localhost/nobody")
 
 
