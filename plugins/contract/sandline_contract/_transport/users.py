@@ -53,7 +53,7 @@ class Users:
         await box.write_file(rig.path("new/written"), "x", user="nobody")
         await box.upload(here / "f", rig.path("new/uploaded"), user="nobody")
         await box.upload(here, rig.path("new/tree"), user="nobody")
-        owners = await rig.sh("stat -c %u new new/* new/tree/f")
+        owners = await rig.sh("stat -c %u new new/* new/tree/f", user="nobody")
         await rig.sh("rm -r new/*", user="nobody")
         assert owners.split() == [uid] * 5
         private = rig.path("shut/f")
