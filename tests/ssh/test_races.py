@@ -14,6 +14,7 @@ import sandline
 from sandline._builtin.launchers.sh.supervisor import Supervisor
 from sandline._builtin.launchers.sh.worker import Worker
 from sandline_contract import FaultProxy
+from sandline_contract._proc import processes_with
 from tests.support import sshd
 from tests.support.processes import bystander, children, is_alive, state, until
 
@@ -27,11 +28,10 @@ async def _supervisor_of(box):
     """The oldest process with the supervisor's tag, since its helpers have that too."""
     tag = (await box.run("env | grep -o '^SANDLINE_[0-9a-f]*='")).stdout.split()[-1][:-1].decode()
     family = {}
-    for process in Path("/proc").glob("[0-9]*"):
+    for pid in processes_with(f"{tag}=supervisor\0".encode(), "environ"):
         with suppress(OSError):
-            if f"{tag}=supervisor\0".encode() in (process / "environ").read_bytes():
-                family[process.name] = (process / "stat").read_text().rpartition(") ")[2].split()[1]
-    return next(int(pid) for pid, parent in family.items() if parent not in family)
+            family[pid] = int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
+    return next(pid for pid, parent in family.items() if parent not in family)
 
 
 async def test_a_command_that_starts_as_the_link_is_lost_sees_no_end_of_input(server):
