@@ -118,8 +118,8 @@ class Engine:
     """For the option `engine`."""
     has_registry: bool = False
 
-    def __call__(self, *arguments):
-        result = subprocess.run([*self.command, *arguments], capture_output=True, text=True)
+    def __call__(self, *arguments, under=()):
+        result = subprocess.run([*under, *self.command, *arguments], capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
         return result.stdout.strip()
 
@@ -219,7 +219,18 @@ class Engine:
         try:
             yield name
         finally:
-            self("rm", "--force", name)
+            self.remove(name)
+
+    def remove(self, *names):
+        apart = []
+        if self.brand == "podman":
+            # `rm` signals the pid of any exec whose conmon a test has killed, though the pid may be
+            # another process's by now. So it runs where it can see no other process.
+            apart = [need("unshare"), "--pid", "--fork", need("setsid")]
+            # If such a pid is in use, this stops the container but reports an error.
+            stop = [*self.command, "stop", "--ignore", "--time=0", *names]
+            subprocess.run(stop, stdout=subprocess.DEVNULL)
+        self("rm", "--force", *names, under=apart)
 
     @contextmanager
     def api(self):
@@ -241,7 +252,7 @@ class Engine:
 
     def remove_containers(self):
         if ids := self("ps", "--all", "--quiet").split():
-            self("rm", "--force", *["--time=0"] * (self.brand == "podman"), *ids)
+            self.remove(*ids)
 
 
 @contextmanager
