@@ -13,13 +13,15 @@ from sandline._builtin.launchers.shell import Shell, ShellRequest
 from sandline._builtin.launchers.startup import StartupOutput, as_connection_lost, send_first
 from sandline._core.errors import IntegrityError, SandlineError, file_error
 from sandline._core.requests import CHUNK, Source
-from sandline._core.tasks import together
+from sandline._core.tasks import together, uninterrupted
+from sandline._sandbox.process import Process
 
 NextCommand = Callable[["Worker"], Awaitable[Command | None]]
 
 _READY_SECONDS = 1.0
 """If a worker is not ready this long after an exit, a background process holds its pipes."""
 _EXIT_SECONDS = 5.0
+_HANG_UP_SECONDS = 2.0
 _FLUSH_SECONDS = 0.005
 _DIED = "was killed, lacked a tool, or met the sandbox's limit on processes"
 
@@ -62,18 +64,12 @@ class Worker:
                 asyncio.timeout(self._settings.options.connect_timeout) as self._deadline,
                 self._settings.open_shell(ShellRequest(argv=argv, terminal=terminal)) as shell,
             ):
-                remote = await self._supervisor.remote.get()
-                script = first_line(
-                    *self._scripts,
-                    sl_nonce=self._nonce,
-                    sl_limit_tag=self._settings.limit_tag,
-                    sl_supervisor=remote.supervisor_pid,
-                    sl_setsid=self._supervisor.wrapper.setsid,
-                    sl_private="yes" if self._settings.has_private_root else "",
-                    sl_other_user="yes" if self._settings.is_other_user else "",
-                )
-                await send_first(shell, script)
-                await together(self._work(shell), self._receive(shell))
+                try:
+                    await self._send_scripts(shell)
+                    await together(self._work(shell), self._receive(shell))
+                finally:
+                    if isinstance(shell, Process) and not (self.command or terminal):
+                        await uninterrupted(_hang_up(shell))
         except Exception as error:
             if not self._leaving:
                 return (
@@ -82,6 +78,19 @@ class Worker:
                     else self._startup_output.explain(error)
                 )
         return None
+
+    async def _send_scripts(self, shell: Shell) -> None:
+        remote = await self._supervisor.remote.get()
+        script = first_line(
+            *self._scripts,
+            sl_nonce=self._nonce,
+            sl_limit_tag=self._settings.limit_tag,
+            sl_supervisor=remote.supervisor_pid,
+            sl_setsid=self._supervisor.wrapper.setsid,
+            sl_private="yes" if self._settings.has_private_root else "",
+            sl_other_user="yes" if self._settings.is_other_user else "",
+        )
+        await send_first(shell, script)
 
     async def _work(self, shell: Shell) -> None:
         await self._ready.wait()
@@ -221,3 +230,16 @@ class TerminalWorker(Worker):
             await shell.stdin.write(data)
         if not command.status.settled:
             await shell.stdin.write(b"\x04")
+
+
+async def _hang_up(shell: Process) -> None:
+    """End an idle shell that is another sandbox's command, without killing its tree.
+
+    The tree may hold a helper that has to clean up, such as Podman's conmon.
+    """
+    with suppress(SandlineError, TimeoutError):
+        await shell.stdin.close()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(shell.wait(), _HANG_UP_SECONDS)
+        await shell.send_signal("KILL")
+        await asyncio.wait_for(shell.wait(), _HANG_UP_SECONDS)
